@@ -1,0 +1,4 @@
+//! Submits applications to Hearth, drives their tasks and follows them.
+
+#[doc(hidden)]
+pub mod plan;

@@ -1,0 +1,99 @@
+//! Between an application's client and the master. After a dropped connection the client attaches again, learns
+//! the whole state from `RegisteredApplication`, and repeats its demand, its kills and its unstored events.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Refusal, Timers};
+use crate::application::{ApplicationDescription, ExecutorDemand, Outcome};
+use crate::executor::{ExecutorInfo, ExecutorStatus, WorkerInfo};
+use crate::history::Event;
+use crate::ids::{AppId, Epoch, ExecutorId, WorkerId};
+use crate::waiting::Waiting;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ClientToMaster {
+    /// The client of a detached application leaves once it has the answer.
+    RegisterApplication {
+        /// Random, so that a repeat after a dropped connection finds the same application.
+        submission: String,
+        description: ApplicationDescription,
+        /// May be empty: a driver sends `RequestExecutors` once it has planned.
+        demand: Vec<ExecutorDemand>,
+    },
+    /// From a client that reconnects, a detached driver that starts, or a client after `Request::Resume`.
+    AttachApplication {
+        app: AppId,
+        epoch: Epoch,
+    },
+    Heartbeat,
+    RequestExecutors(Vec<ExecutorDemand>),
+    /// Releases executors. A new demand takes effect in the same step, so that they are not replaced.
+    KillExecutors {
+        executors: Vec<ExecutorId>,
+        demand: Option<Vec<ExecutorDemand>>,
+    },
+    /// `first` numbers the first of them, counting from 0 in each epoch. Repeats are ignored.
+    RecordEvents {
+        first: u64,
+        events: Vec<Event>,
+    },
+    /// Answered by `ApplicationRemoved`, once it and all events before it are stored.
+    UnregisterApplication(Outcome),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum MasterToClient {
+    RegisteredApplication(Registration),
+    /// Final. The application was not accepted or is unknown, or this driver's epoch is over.
+    Refused(Refusal),
+    /// Answers each heartbeat.
+    Heartbeat,
+    ExecutorAdded(ExecutorInfo),
+    ExecutorUpdated {
+        executor: ExecutorId,
+        status: ExecutorStatus,
+    },
+    /// To task applications alone: a worker joined, or began or stopped draining.
+    WorkerUpdated(Member),
+    /// To task applications alone: a worker is lost, and its blocks with it.
+    WorkerRemoved(WorkerId),
+    /// To task applications alone: others wait for their share. For each profile, the most executors to keep; the
+    /// rest go back as their tasks end. An empty list lifts the request.
+    GiveBack {
+        keep: Vec<u32>,
+    },
+    /// `hearth scale`, or `hearth kill --no-replace`: from now on this fixed number, of each profile.
+    Scaled {
+        executors: u32,
+    },
+    /// Why its demand is unmet: at once where that is hopeless, else after a few seconds. Empty once it is met.
+    Waiting(Vec<Waiting>),
+    /// This many events of the epoch are stored.
+    EventsStored {
+        count: u64,
+    },
+    /// Final, and also the answer to attaching to an application that is over. The master goes on storing the
+    /// driver's events until the connection closes, so that it can record the attempts that this cut short.
+    ApplicationRemoved(Outcome),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Registration {
+    pub app: AppId,
+    pub epoch: Epoch,
+    pub timers: Timers,
+    /// For a task application: every worker that is not lost.
+    pub workers: Vec<Member>,
+    /// This epoch's executors that have not ended, and those that ended since the client was last heard.
+    /// Any other that the client knows is lost.
+    pub executors: Vec<ExecutorInfo>,
+    pub scaled: Option<u32>,
+    pub events_stored: u64,
+}
+
+/// A worker that is not lost.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub worker: WorkerInfo,
+    pub draining: bool,
+}

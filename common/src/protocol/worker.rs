@@ -1,0 +1,106 @@
+//! Between a worker and the master. After a dropped connection the worker registers again with all that it runs,
+//! and the master repeats whatever that shows to be missing.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Timers;
+use crate::application::Program;
+use crate::executor::{ExitCause, KillReason, WorkerInfo};
+use crate::ids::{AppId, Epoch, ExecutorId};
+use crate::resources::Resources;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum WorkerToMaster {
+    RegisterWorker {
+        worker: WorkerInfo,
+        /// All that have not ended, and the ended ones that the master has not acknowledged.
+        executors: Vec<(AppId, ExecutorId, ProcessState)>,
+        drivers: Vec<(AppId, Epoch, ProcessState)>,
+        /// The applications whose blocks or shipped files it holds.
+        applications: Vec<AppId>,
+    },
+    Heartbeat,
+    ExecutorStateChanged {
+        app: AppId,
+        executor: ExecutorId,
+        state: ProcessState,
+    },
+    DriverStateChanged {
+        app: AppId,
+        epoch: Epoch,
+        state: ProcessState,
+    },
+    /// It was told to stop, and asks to be drained. It exits when it has nothing left, or at the deadline.
+    /// Repeated after each registration. The drain is this worker's alone, and ends with it.
+    Leaving {
+        within: Duration,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProcessState {
+    Launching,
+    Running {
+        pid: u32,
+    },
+    /// The whole process tree is gone.
+    Ended(ExitCause),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum MasterToWorker {
+    RegisteredWorker {
+        timers: Timers,
+    },
+    /// Final: the worker exits with this reason.
+    RegisterWorkerFailed {
+        reason: String,
+    },
+    /// Answers each heartbeat, so that the worker notices a dead link.
+    Heartbeat,
+    /// Ignored if the worker knows that executor already.
+    LaunchExecutor(ExecutorLaunch),
+    /// TERM, then KILL. The worker reports an executor that it does not know as ended.
+    KillExecutor {
+        app: AppId,
+        executor: ExecutorId,
+        reason: KillReason,
+    },
+    /// The executor's end is stored, so the worker can forget it.
+    ExecutorEndStored {
+        app: AppId,
+        executor: ExecutorId,
+    },
+    /// Runs `hearth driver`, which takes no resources.
+    LaunchDriver {
+        app: AppId,
+        epoch: Epoch,
+    },
+    KillDriver {
+        app: AppId,
+        epoch: Epoch,
+        reason: KillReason,
+    },
+    DriverEndStored {
+        app: AppId,
+        epoch: Epoch,
+    },
+    /// The application is over: its blocks and shipped files can go once its processes have. Logs stay.
+    ReleaseApplication {
+        app: AppId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExecutorLaunch {
+    pub app: AppId,
+    pub executor: ExecutorId,
+    /// The only driver that a built-in executor obeys.
+    pub epoch: Epoch,
+    pub resources: Resources,
+    pub program: Program,
+    /// The worker first downloads the application's files, once.
+    pub ships_files: bool,
+}

@@ -1,0 +1,94 @@
+//! The asking side of the request conversations, for the command line, drivers and the web page.
+
+use bytes::Bytes;
+
+use crate::address::Address;
+use crate::ids::{AppId, ExecutorId};
+use crate::protocol::{Answer, Attachment, ExecutorHello, LogId, MasterHello, Refusal, Request, WorkerRequest};
+use crate::task::OutputStream;
+use crate::transport::{Connection, Endpoint, TransportError};
+
+/// A connection to the master for [`Request`]s.
+pub struct Requests(Connection);
+
+impl Requests {
+    pub async fn dial(endpoint: &Endpoint, master: &Address) -> Result<Self, TransportError> {
+        let mut connection = endpoint.dial(master).await?;
+        connection.writer.queue(&MasterHello::Requests)?;
+        Ok(Self(connection))
+    }
+
+    pub async fn ask(&mut self, request: &Request) -> Result<Result<Answer, Refusal>, TransportError> {
+        self.0.call(request).await
+    }
+}
+
+/// A connection on which the attachment's byte stream follows.
+pub async fn download(
+    endpoint: &Endpoint,
+    master: &Address,
+    app: AppId,
+    attachment: Attachment,
+) -> Result<Connection, TransportError> {
+    let mut connection = endpoint.dial(master).await?;
+    connection.writer.send(&MasterHello::Download { app, attachment }).await?;
+    Ok(connection)
+}
+
+/// A connection to an executor, through its worker. The inner error is the worker's word that the executor is gone.
+pub async fn dial_executor(
+    endpoint: &Endpoint,
+    worker: &Address,
+    app: AppId,
+    executor: ExecutorId,
+    hello: &ExecutorHello,
+) -> Result<Result<Connection, String>, TransportError> {
+    let mut connection = endpoint.dial(worker).await?;
+    if let Err(gone) = connection.call::<Result<(), String>>(&WorkerRequest::Executor { app, executor }).await? {
+        return Ok(Err(gone));
+    }
+    connection.writer.send(hello).await?;
+    Ok(Ok(connection))
+}
+
+/// One log, read from the first of its possible holders that has it.
+pub struct LogReader {
+    connection: Connection,
+    /// Read ahead, to see that this holder has the log.
+    first: Option<Option<Bytes>>,
+}
+
+impl LogReader {
+    pub async fn open(
+        endpoint: &Endpoint,
+        holders: &[Address],
+        app: &AppId,
+        log: LogId,
+        stream: OutputStream,
+        follow: bool,
+    ) -> Result<Self, TransportError> {
+        let request = WorkerRequest::ReadLogs { app: app.clone(), logs: vec![log], stream, follow };
+        let mut last_error = TransportError::StreamFailed("the worker that has this log is not running".to_owned());
+        for holder in holders {
+            let opening = async {
+                let mut connection = endpoint.dial(holder).await?;
+                connection.writer.send(&request).await?;
+                let first = Some(connection.reader.receive_chunk().await?);
+                Ok(Self { connection, first })
+            };
+            match opening.await {
+                Ok(reader) => return Ok(reader),
+                Err(error) => last_error = error,
+            }
+        }
+        Err(last_error)
+    }
+
+    /// The next piece, or `None` at the end, after which it must not be called again.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, TransportError> {
+        match self.first.take() {
+            Some(first) => Ok(first),
+            None => self.connection.reader.receive_chunk().await,
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Users' text: kept exactly on its way to a command, and made harmless on its way to a terminal.
+
+use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
+
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// An argument, item, path or variable. Linux lets these be any bytes, so JSON holds a string where
+/// they are UTF-8 and a list of numbers where they are not.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OsText(Bytes);
+
+impl OsText {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn as_os_str(&self) -> &OsStr {
+        OsStr::from_bytes(&self.0)
+    }
+
+    pub fn as_path(&self) -> &Path {
+        Path::new(self.as_os_str())
+    }
+
+    /// This text with every `marker` replaced by `value`. What is put in is not searched again.
+    pub fn replace(&self, marker: &[u8], value: &[u8]) -> Self {
+        if marker.is_empty() {
+            return self.clone();
+        }
+        let mut replaced = Vec::with_capacity(self.0.len());
+        let mut rest = self.as_bytes();
+        while let Some(at) = rest.windows(marker.len()).position(|window| window == marker) {
+            replaced.extend_from_slice(&rest[..at]);
+            replaced.extend_from_slice(value);
+            rest = &rest[at + marker.len()..];
+        }
+        replaced.extend_from_slice(rest);
+        replaced.into()
+    }
+}
+
+impl From<Bytes> for OsText {
+    fn from(bytes: Bytes) -> Self {
+        Self(bytes)
+    }
+}
+
+impl From<Vec<u8>> for OsText {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(bytes.into())
+    }
+}
+
+impl From<String> for OsText {
+    fn from(text: String) -> Self {
+        text.into_bytes().into()
+    }
+}
+
+impl From<&str> for OsText {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl From<OsString> for OsText {
+    fn from(text: OsString) -> Self {
+        text.into_vec().into()
+    }
+}
+
+impl From<PathBuf> for OsText {
+    fn from(path: PathBuf) -> Self {
+        path.into_os_string().into()
+    }
+}
+
+impl fmt::Display for OsText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        String::from_utf8_lossy(&self.0).fmt(f)
+    }
+}
+
+impl fmt::Debug for OsText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_os_str().fmt(f)
+    }
+}
+
+impl Serialize for OsText {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(&self.0) {
+            Ok(text) if serializer.is_human_readable() => serializer.serialize_str(text),
+            _ => serializer.serialize_bytes(&self.0),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for OsText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Bytes::deserialize(deserializer).map(Self)
+    }
+}
+
+/// `text` on one line, with control characters escaped so that they cannot steer a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(char::is_control) {
+        return text.into();
+    }
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// "1 core", "2 cores".
+pub fn count(number: impl Into<u64>, noun: &str) -> String {
+    let number = number.into();
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The known name that `typed` was most likely meant to be.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const LEAST_SIMILARITY: f64 = 0.8;
+    const LONGEST_TYPO: usize = 256;
+    known
+        .into_iter()
+        .filter(|name| name.len().max(typed.len()) <= LONGEST_TYPO)
+        .map(|name| (strsim::jaro_winkler(typed, name), name))
+        .filter(|(similarity, _)| *similarity >= LEAST_SIMILARITY)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+/// Reads a job, queue or config file of at most `max_bytes`, however an editor saved it: the
+/// result has no byte order mark and no CRLF.
+pub fn read_document(path: &Path, max_bytes: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    io::copy(&mut io::Read::take(fs::File::open(path)?, max_bytes + 1), &mut bytes)?;
+    if bytes.len() as u64 > max_bytes {
+        let limit = crate::units::Size(max_bytes);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than the limit of {limit}")));
+    }
+    let text = match decode_utf16(&bytes) {
+        Some(text) => text,
+        None => String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = valid.split(|byte| *byte == b'\n').count();
+            io::Error::new(io::ErrorKind::InvalidData, format!("line {line} is not UTF-8: save the file as UTF-8"))
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// The text of a file that starts with a UTF-16 byte order mark, as Windows tools write.
+pub fn decode_utf16(bytes: &[u8]) -> Option<String> {
+    let (unit, body): (fn([u8; 2]) -> u16, _) = match bytes {
+        [0xff, 0xfe, body @ ..] => (u16::from_le_bytes, body),
+        [0xfe, 0xff, body @ ..] => (u16::from_be_bytes, body),
+        _ => return None,
+    };
+    let (pairs, []) = body.as_chunks() else { return None };
+    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_survive_json() {
+        for (text, json) in [(OsText::from("a b"), r#""a b""#), (OsText::from(vec![255, 0]), "[255,0]")] {
+            assert_eq!(serde_json::to_string(&text).unwrap(), json);
+            assert_eq!(serde_json::from_str::<OsText>(json).unwrap(), text);
+        }
+    }
+
+    #[test]
+    fn a_replacement_is_not_replaced_again() {
+        assert_eq!(OsText::from("{}-{}.x").replace(b"{}", b"a{}"), "a{}-a{}.x".into());
+    }
+
+    #[test]
+    fn control_characters_are_escaped() {
+        assert_eq!(printable("é\x1b[2J\n"), "é\\u{1b}[2J\\n");
+    }
+
+    #[test]
+    fn documents_read_alike_however_they_were_saved() {
+        let read = |bytes: &[u8]| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&file, bytes).unwrap();
+            read_document(file.path(), 12).map_err(|error| error.to_string())
+        };
+        for saved in [&b"a\nb"[..], b"a\r\nb", b"\xef\xbb\xbfa\nb", b"\xff\xfea\0\r\0\n\0b\0"] {
+            assert_eq!(read(saved).unwrap(), "a\nb");
+        }
+        assert!(read(b"a\n\xe9").unwrap_err().contains("line 2"));
+        assert!(read(&[b'a'; 13]).unwrap_err().contains("limit of 12b"));
+    }
+}

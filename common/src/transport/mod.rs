@@ -1,0 +1,58 @@
+//! Connections between Hearth's processes: mutual TLS 1.3, a version handshake, then length-prefixed frames.
+
+pub mod codec;
+mod connection;
+mod endpoint;
+mod outbox;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::io;
+
+pub use connection::{Chunk, Connection, FrameReader, FrameWriter};
+pub use endpoint::{Endpoint, Listener};
+pub use outbox::Outbox;
+
+use crate::units::Size;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TransportError {
+    /// Nothing listens there.
+    #[error("connection refused")]
+    Refused,
+    #[error("the peer closed the connection")]
+    Closed,
+    #[error("the peer did not answer in time")]
+    TimedOut,
+    #[error("the secrets differ: copy the file `secret` from the master's HEARTH_HOME")]
+    WrongSecret,
+    #[error("the peer does not speak Hearth's protocol, or has no secret")]
+    Foreign,
+    #[error("the peer speaks protocol version {theirs} and this program version {ours}: run one release on both")]
+    Version { ours: u32, theirs: u32 },
+    #[error("a message of {} is over the limit of {}", Size(*.0 as u64), Size(codec::MAX_FRAME_BYTES as u64))]
+    FrameTooLarge(usize),
+    #[error("a malformed message: {0}")]
+    Malformed(String),
+    /// The sender of a byte stream could not finish it, and said why.
+    #[error("{0}")]
+    StreamFailed(String),
+    /// The file or pipe at this end of a byte stream failed, not the connection.
+    #[error("{0}")]
+    Local(io::Error),
+    #[error("{0}")]
+    Io(io::Error),
+}
+
+impl From<io::Error> for TransportError {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+        match (error.kind(), error.get_ref().and_then(|inner| inner.downcast_ref())) {
+            (_, Some(tls_error)) => tls::explain(tls_error),
+            (ConnectionRefused, _) => Self::Refused,
+            (BrokenPipe | ConnectionReset | UnexpectedEof, _) => Self::Closed,
+            _ => Self::Io(error),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Mutual TLS 1.3 with one Ed25519 key, derived from the secret, that both ends must prove they hold.
+//!
+//! The key is sent bare (RFC 7250). With no certificate there is no name to match and no date to expire.
+
+use std::sync::Arc;
+
+use rustls::client::AlwaysResolvesClientRawPublicKeys;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
+use rustls::server::AlwaysResolvesServerRawPublicKeys;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::CertifiedKey;
+use rustls::{
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
+    SignatureScheme,
+};
+
+use super::TransportError;
+use crate::secret::Secret;
+
+/// What precedes the 32-byte seed in an Ed25519 PKCS #8 document (RFC 8410).
+const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+
+pub(super) fn configs(secret: &Secret) -> (ClientConfig, ServerConfig) {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
+    let provider = Arc::new(ring::default_provider());
+    let document = [&PKCS8_PREFIX[..], &secret.derive("hearth 2026 transport key")].concat();
+    let key = ring::sign::any_eddsa_type(&PrivatePkcs8KeyDer::from(document)).expect("any 32 bytes are a seed");
+    let public_key = key.public_key().expect("an Ed25519 key has a public half").into_owned();
+    let identity = Arc::new(CertifiedKey::new(vec![public_key.to_vec().into()], key));
+    let verifier = Arc::new(SameKey { public_key, algorithms: provider.signature_verification_algorithms });
+
+    let mut client = ClientConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .expect("ring supports TLS 1.3")
+        .dangerous()
+        .with_custom_certificate_verifier(verifier.clone())
+        .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(identity.clone())));
+    client.resumption = rustls::client::Resumption::disabled();
+
+    let mut server = ServerConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .expect("ring supports TLS 1.3")
+        .with_client_cert_verifier(verifier)
+        .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(identity)));
+    server.send_tls13_tickets = 0;
+    (client, server)
+}
+
+pub(super) fn explain(error: &Error) -> TransportError {
+    match error {
+        Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure)
+        | Error::AlertReceived(AlertDescription::AccessDenied) => TransportError::WrongSecret,
+        _ => TransportError::Foreign,
+    }
+}
+
+#[derive(Debug)]
+struct SameKey {
+    public_key: SubjectPublicKeyInfoDer<'static>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl SameKey {
+    fn check(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
+        if **presented == *self.public_key {
+            Ok(())
+        } else {
+            Err(CertificateError::ApplicationVerificationFailure.into())
+        }
+    }
+}
+
+/// rustls asks for these same methods in its two verifier traits.
+macro_rules! signature_checks {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer<'_>,
+            _: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            _: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls13_signature_with_raw_key(message, &self.public_key, signature, &self.algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            vec![SignatureScheme::ED25519]
+        }
+
+        fn requires_raw_public_keys(&self) -> bool {
+            true
+        }
+    };
+}
+
+impl ServerCertVerifier for SameKey {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.check(presented).map(|()| ServerCertVerified::assertion())
+    }
+
+    signature_checks!();
+}
+
+impl ClientCertVerifier for SameKey {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.check(presented).map(|()| ClientCertVerified::assertion())
+    }
+
+    signature_checks!();
+}

@@ -1,0 +1,222 @@
+//! What the master shows of itself. These types are also the JSON of the command line and the HTTP API, so their
+//! field names are a promise. None of them holds an environment value.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::application::{ApplicationKind, ApplicationState};
+use crate::executor::{ExecutorState, KillReason, MemoryEnforcement, WorkerState};
+use crate::history::{AttemptState, Locality, StageState};
+use crate::ids::{AppId, ExecutorId, ProfileId, StageId, WorkerId};
+use crate::named_variants;
+use crate::time::Timestamp;
+use crate::waiting::Waiting;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ClusterView {
+    /// `hearth://host:port`
+    pub master: String,
+    /// The address of the web page, if there is one.
+    pub web: Option<String>,
+    pub workers: Vec<WorkerView>,
+    /// The unfinished ones and the latest finished ones, oldest first.
+    pub applications: Vec<ApplicationView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct WorkerView {
+    pub id: WorkerId,
+    pub node: String,
+    pub rack: Option<String>,
+    /// `host:port`
+    pub address: String,
+    pub state: WorkerState,
+    pub cores: u32,
+    pub cores_used: u32,
+    pub memory: u64,
+    pub memory_used: u64,
+    pub resources: BTreeMap<String, u32>,
+    pub resources_used: BTreeMap<String, u32>,
+    pub memory_enforcement: MemoryEnforcement,
+    pub drain_deadline: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ApplicationView {
+    pub id: AppId,
+    pub name: String,
+    pub queue: String,
+    pub kind: ApplicationKind,
+    pub state: ApplicationState,
+    /// Why it failed.
+    pub error: Option<String>,
+    pub detached: bool,
+    /// Held now.
+    pub cores: u32,
+    pub memory: u64,
+    /// Cores held times seconds held, so far.
+    pub core_seconds: f64,
+    /// `None` where it takes all that it can get.
+    pub target_executors: Option<u32>,
+    pub held_executors: u32,
+    pub submitted: Timestamp,
+    pub started: Option<Timestamp>,
+    pub finished: Option<Timestamp>,
+    pub link: Option<String>,
+    /// A detached application's current driver.
+    pub driver: Option<DriverView>,
+    pub tasks: TaskCounts,
+    /// The live executors and the latest ended ones, by id.
+    pub executors: Vec<ExecutorView>,
+    /// Grows with every change to its state or its executors, also across restarts of the master.
+    pub revision: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct DriverView {
+    pub epoch: u32,
+    pub worker: WorkerId,
+    pub node: String,
+    pub pid: Option<u32>,
+}
+
+/// Summed over an application's stages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct TaskCounts {
+    pub total: u64,
+    pub running: u64,
+    pub finished: u64,
+    pub failed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ExecutorView {
+    pub id: ExecutorId,
+    pub profile: ProfileId,
+    pub worker: WorkerId,
+    pub node: String,
+    pub rack: Option<String>,
+    /// The host that its worker advertises.
+    pub host: String,
+    pub state: ExecutorState,
+    pub cores: u32,
+    pub memory: u64,
+    pub resources: BTreeMap<String, u32>,
+    pub pid: Option<u32>,
+    pub started: Timestamp,
+    pub finished: Option<Timestamp>,
+    /// Set from the moment that it is warned or told to end.
+    pub kill_reason: Option<KillReason>,
+    pub exit_code: Option<i32>,
+    /// Why it ended, in words. The application is to blame only if the state is `failed`.
+    pub cause: Option<String>,
+    /// The application's revision when this executor last changed.
+    pub revision: u64,
+}
+
+/// One attempt of a task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TaskView {
+    pub stage: StageId,
+    /// The last step of its stage.
+    pub step: String,
+    pub index: u32,
+    pub item: Option<String>,
+    pub attempt: u32,
+    pub state: AttemptState,
+    pub executor: ExecutorId,
+    pub node: String,
+    pub locality: Locality,
+    pub speculative: bool,
+    pub exit_code: Option<i32>,
+    pub started: Timestamp,
+    pub finished: Option<Timestamp>,
+    pub error: Option<String>,
+    pub stderr_tail: String,
+    pub remote_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StageView {
+    pub id: StageId,
+    pub steps: Vec<String>,
+    pub parents: Vec<StageId>,
+    pub prints: bool,
+    pub state: StageState,
+    pub tasks: TaskCounts,
+}
+
+/// What an application's driver has reported, apart from its attempts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ProgressView {
+    pub stages: Vec<StageView>,
+    /// Thinned to a bounded number.
+    pub allocation: Vec<AllocationSample>,
+    /// The latest ones.
+    pub notices: Vec<NoticeView>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct AllocationSample {
+    pub at: Timestamp,
+    pub target: u32,
+    pub held: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct NoticeView {
+    pub at: Timestamp,
+    pub text: String,
+}
+
+/// Why an application waits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct WhyView {
+    pub id: AppId,
+    pub state: ApplicationState,
+    /// A detached application for whose driver no live worker qualifies.
+    pub lacks_driver: bool,
+    pub waiting: Vec<Waiting>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct QueueView {
+    /// A dotted path without `root.`.
+    pub name: String,
+    pub weight: f64,
+    pub policy: Policy,
+    pub min: Amount,
+    /// With percentages worked out, and the cluster's size where there is no limit.
+    pub max: Amount,
+    pub used: Amount,
+    pub demand: Amount,
+    pub fair_share: Amount,
+    pub max_running_apps: Option<u32>,
+    pub running_apps: u32,
+    pub waiting_apps: u32,
+    pub preempt_after_seconds: Option<f64>,
+    /// Whether it takes new applications: a leaf that is neither closed nor removed from the file.
+    pub open: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Amount {
+    pub cores: u32,
+    pub memory: u64,
+}
+
+/// How a queue orders what is inside it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Policy {
+    /// By cores over weight.
+    #[default]
+    Fair,
+    /// By the dominant resource over weight.
+    Drf,
+    /// By arrival.
+    Fifo,
+}
+named_variants!(Policy { Fair = "fair", Drf = "drf", Fifo = "fifo" });
