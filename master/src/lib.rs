@@ -1,1 +1,9 @@
-//! proptest.
+//! Hearth's master: it owns the cluster's resources and grants them to applications as executors.
+
+mod handle;
+mod metrics;
+mod options;
+mod running;
+
+pub use options::MasterOptions;
+pub use running::{JobSubmission, JobSubmitter, RunningMaster, start, start_embedded};
