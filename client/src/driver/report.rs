@@ -1,0 +1,52 @@
+//! What a run tells its user, as it goes and at its end.
+
+use hearth_common::application::Outcome;
+use hearth_common::executor::ExecutorStatus;
+use hearth_common::history::{AttemptRecord, Event};
+use hearth_common::ids::{AppId, ExecutorId};
+use hearth_common::waiting::Waiting;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Update {
+    /// The first update, sent once.
+    Registered(AppId),
+    /// A task application's event. Warnings come as [`Event::Notice`].
+    Event(Event),
+    /// One of the application's executors was granted, or changed.
+    Executor { executor: ExecutorId, status: ExecutorStatus },
+    /// Why its demand is unmet. Empty once it is met.
+    Waiting(Vec<Waiting>),
+    /// The master stopped answering. Tasks go on.
+    MasterAway,
+    MasterBack,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub app: AppId,
+    pub outcome: Outcome,
+    /// It was killed because the reader of its standard output went away.
+    pub output_closed: bool,
+    /// All zero for a service.
+    pub summary: Summary,
+}
+
+/// The figures of one run. A resumed run counts only what it ran itself.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Summary {
+    pub finished_tasks: u64,
+    /// Tasks that have no retry left.
+    pub failed_tasks: u64,
+    /// The last attempt of each of the first [`MAX_FAILURES`](Self::MAX_FAILURES) of those.
+    pub failures: Vec<AttemptRecord>,
+    /// Finished tasks that preferred some place.
+    pub located_tasks: u64,
+    /// Those of them that ran process-local or node-local.
+    pub local_tasks: u64,
+    pub remote_bytes: u64,
+    pub peak_executors: u32,
+}
+
+impl Summary {
+    pub const MAX_FAILURES: usize = 1_000;
+}

@@ -1,0 +1,84 @@
+//! What goes into a run, and what comes out of it.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hearth_common::address::Address;
+use hearth_common::application::{ApplicationDescription, ExecutorDemand};
+use hearth_common::ids::AppId;
+use hearth_common::protocol::Refusal;
+use hearth_common::task::OutputStream;
+use hearth_common::transport::{Endpoint, TransportError};
+use hearth_common::units::Span;
+use tokio::sync::Notify;
+
+pub use crate::driver::{Report, Update};
+use crate::plan::Plan;
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub endpoint: Endpoint,
+    pub master: Address,
+    /// How long to go on redialling a master that is needed. A first connection fails at once.
+    pub patience: Duration,
+}
+
+pub enum Start {
+    New {
+        description: ApplicationDescription,
+        work: Work,
+        /// A tar archive, which is sent from its start. Present exactly if the description `ships_files`.
+        files: Option<File>,
+    },
+    /// Reopens a failed or killed task application. `description` replaces the stored one.
+    Resume { app: AppId, description: ApplicationDescription, plan: Box<Plan> },
+}
+
+pub enum Work {
+    Tasks(Box<Plan>),
+    Service(Vec<ExecutorDemand>),
+}
+
+/// Whoever watches an attached run.
+pub struct Observer {
+    /// Called on the actor's thread. It must not block, or the leases run out.
+    pub on_update: Box<dyn FnMut(Update)>,
+    pub console: Box<dyn Console>,
+    pub interrupt: Interrupt,
+}
+
+/// Where tasks' output is printed. It is called on a thread of its own and may block, which slows the job.
+pub trait Console: Send {
+    /// Writes all of `bytes`, unbuffered. `BrokenPipe` on standard output ends the run quietly.
+    fn write(&mut self, stream: OutputStream, bytes: &[u8]) -> io::Result<()>;
+}
+
+/// Ends a run as killed, from any thread, even before the run has begun.
+#[derive(Clone, Debug, Default)]
+pub struct Interrupt(Arc<Notify>);
+
+impl Interrupt {
+    pub fn interrupt(&self) {
+        self.0.notify_one();
+    }
+
+    pub async fn interrupted(&self) {
+        self.0.notified().await;
+    }
+}
+
+/// Why a run has no outcome.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("cannot reach the master at {master}: {cause}")]
+    Unreachable { master: Address, cause: TransportError },
+    #[error("lost the master at {master}, and could not reach it again for {}", Span(*waited))]
+    MasterLost { master: Address, waited: Duration },
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// Something on this machine, or a stored plan, cannot be used. One line with the cause and the fix.
+    #[error("{0}")]
+    Unusable(String),
+}
