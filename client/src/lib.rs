@@ -3,4 +3,8 @@
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
+pub mod driver;
+#[doc(hidden)]
 pub mod plan;
+#[doc(hidden)]
+pub mod run;
