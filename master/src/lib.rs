@@ -7,3 +7,10 @@ mod running;
 
 pub use options::MasterOptions;
 pub use running::{JobSubmission, JobSubmitter, RunningMaster, start, start_embedded};
+
+#[doc(hidden)]
+pub mod queue_file;
+#[doc(hidden)]
+pub mod scheduler;
+
+pub use queue_file::describe_queue_file;

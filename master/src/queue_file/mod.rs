@@ -1,0 +1,30 @@
+//! The queue file, in Hearth's TOML or as YARN's `fair-scheduler.xml`.
+
+use std::path::{Path, PathBuf};
+
+use hearth_common::queue_rules::QueueFileView;
+
+use crate::scheduler::QueueConfig;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueFile {
+    pub config: QueueConfig,
+    /// What the file says that Hearth does not apply, each on one line.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {problem}", path.display())]
+pub struct QueueFileError {
+    path: PathBuf,
+    problem: String,
+}
+
+pub fn read(_path: &Path) -> Result<QueueFile, QueueFileError> {
+    Ok(QueueFile::default())
+}
+
+/// What the queue file at `path` means.
+pub fn describe_queue_file(path: &Path) -> anyhow::Result<QueueFileView> {
+    Ok(QueueFileView { queues: Vec::new(), warnings: read(path)?.warnings })
+}
