@@ -12,7 +12,6 @@ pub mod history;
 pub mod home;
 pub mod ids;
 pub mod protocol;
-pub mod queue_rules;
 pub mod remote;
 pub mod resources;
 pub mod secret;

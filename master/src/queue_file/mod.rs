@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use hearth_common::queue_rules::QueueFileView;
+use hearth_common::view::{Amount, QueueView};
 
 use crate::scheduler::QueueConfig;
 
@@ -25,6 +25,6 @@ pub fn read(_path: &Path) -> Result<QueueFile, QueueFileError> {
 }
 
 /// What the queue file at `path` means.
-pub fn describe_queue_file(path: &Path) -> anyhow::Result<QueueFileView> {
-    Ok(QueueFileView { queues: Vec::new(), warnings: read(path)?.warnings })
+pub fn describe_queue_file(path: &Path, _cluster: Amount) -> anyhow::Result<(Vec<QueueView>, Vec<String>)> {
+    Ok((Vec::new(), read(path)?.warnings))
 }

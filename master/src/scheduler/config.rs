@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hearth_common::queue_rules::QueueRules;
+use super::rules::QueueRules;
 
 /// Where an application goes that names no queue.
 pub(crate) const DEFAULT_QUEUE: &str = "default";

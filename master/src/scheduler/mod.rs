@@ -2,6 +2,7 @@
 
 mod config;
 mod options;
+mod rules;
 
 use hearth_common::application::{ApplicationDescription, ExecutorDemand};
 use hearth_common::executor::WorkerInfo;
@@ -14,6 +15,7 @@ use hearth_common::waiting::Waiting;
 
 pub use self::config::QueueConfig;
 pub use self::options::SchedulerOptions;
+pub use self::rules::{Limit, Limits, QueueRules};
 
 /// One executor's resources on one worker.
 #[derive(Clone, Debug, PartialEq, Eq)]

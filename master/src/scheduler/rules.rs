@@ -1,11 +1,10 @@
 //! What a queue file says of each queue, before there is a cluster to work its percentages out against.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
-use crate::resources::ResourceKind;
-use crate::view::Policy;
+use hearth_common::resources::ResourceKind;
+use hearth_common::view::Policy;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueueRules {
@@ -56,34 +55,4 @@ impl Limit {
             }
         }
     }
-}
-
-impl fmt::Display for Limits {
-    /// "50% of cores, 256g", or "-" where nothing is bound.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let describe = |(kind, limit): (&ResourceKind, &Limit)| match limit {
-            Limit::Amount(amount) => kind.describe(*amount),
-            Limit::Percent(percent) => format!("{percent}% of {kind}"),
-        };
-        let parts: Vec<String> = self.0.iter().map(describe).collect();
-        f.pad(&if parts.is_empty() { "-".to_owned() } else { parts.join(", ") })
-    }
-}
-
-/// A queue file, as `hearth queues --file` shows it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct QueueFileView {
-    /// Each parent stands before the queues inside it.
-    pub queues: Vec<DeclaredQueue>,
-    /// What the file says that Hearth does not apply, each on one line.
-    pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct DeclaredQueue {
-    /// A dotted path without `root.`.
-    pub name: String,
-    pub rules: QueueRules,
-    /// Whether it takes applications: a leaf that is not closed.
-    pub open: bool,
 }
