@@ -14,7 +14,7 @@ pub enum DriverToExecutor {
     /// Precedes the stage's first task. A later description applies to the tasks launched after it.
     DescribeStage(Arc<StageSpec>),
     /// The executor queues it, and starts its tasks in order as their resources come free.
-    LaunchTask(TaskSpec),
+    LaunchTask(Arc<TaskSpec>),
     /// Takes back a task that has not started. Ignored if it has.
     RecallTask(AttemptId),
     /// A running task gets TERM, then KILL, and ends as `Killed`. A queued one is recalled.

@@ -1,0 +1,39 @@
+//! Sandboxes and clusters for the tests. Whatever a test starts is killed when its sandbox is dropped.
+
+mod cluster;
+mod network;
+mod process;
+mod sandbox;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use cluster::Cluster;
+pub use network::{Proxy, free_port};
+pub use process::{Process, Run, Signal, is_alive, send_signal};
+pub use sandbox::Sandbox;
+
+/// Long enough for a busy machine. Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    poll(probe).unwrap_or_else(|| panic!("gave up waiting for {what}"))
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
+        if let Some(value) = probe() {
+            return Some(value);
+        }
+        thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(100)));
+    }
+    None
+}

@@ -1,0 +1,104 @@
+//! Free ports, and a forwarder whose link a test can cut.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+/// A port that stays free while a daemon restarts on it: it is below the range that the kernel hands out, and
+/// reserved against other tests, in any process, by a socket of its name.
+pub fn free_port() -> u16 {
+    static RESERVED: Mutex<Vec<UnixListener>> = Mutex::new(Vec::new());
+    loop {
+        let port = fastrand::u16(10_000..32_000);
+        let name = SocketAddr::from_abstract_name(format!("hearth-test-port-{port}")).unwrap();
+        // Binding it to find out would let a child that is just starting hold it for a moment.
+        if let (Ok(reservation), Err(_)) = (UnixListener::bind_addr(&name), TcpStream::connect(("127.0.0.1", port))) {
+            RESERVED.lock().unwrap().push(reservation);
+            return port;
+        }
+    }
+}
+
+/// Forwards a port to `target`. Dropping it closes the port and every connection.
+pub struct Proxy {
+    /// `127.0.0.1:port`
+    pub address: String,
+    link: Arc<Link>,
+    accepting: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct Link {
+    is_cut: AtomicBool,
+    is_closed: AtomicBool,
+    streams: Mutex<Vec<TcpStream>>,
+}
+
+impl Proxy {
+    pub fn start(target: &str) -> Self {
+        let address = format!("127.0.0.1:{}", free_port());
+        let listener = TcpListener::bind(&address).unwrap();
+        let link = Arc::<Link>::default();
+        let (shared, target) = (link.clone(), target.to_owned());
+        let accepting = thread::spawn(move || {
+            for near in listener.incoming().flatten().take_while(|_| !shared.is_closed.load(SeqCst)) {
+                shared.join(near, &target);
+            }
+        });
+        Self { address, link, accepting: Some(accepting) }
+    }
+
+    /// From now on all traffic vanishes, and no connection is closed or refused.
+    pub fn cut(&self) {
+        self.link.is_cut.store(true, SeqCst);
+    }
+
+    /// Resets the open connections, and lets new ones through.
+    pub fn heal(&self) {
+        for stream in self.link.streams.lock().unwrap().drain(..) {
+            _ = stream.shutdown(Shutdown::Both);
+        }
+        self.link.is_cut.store(false, SeqCst);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.link.is_closed.store(true, SeqCst);
+        _ = TcpStream::connect(&self.address);
+        self.accepting.take().unwrap().join().unwrap();
+        self.heal();
+    }
+}
+
+impl Link {
+    fn join(self: &Arc<Self>, near: TcpStream, target: &str) {
+        let mut streams = self.streams.lock().unwrap();
+        if self.is_cut.load(SeqCst) {
+            return streams.push(near);
+        }
+        let Ok(far) = TcpStream::connect(target) else { return };
+        for (from, to) in [(&near, &far), (&far, &near)] {
+            let (link, from, to) = (self.clone(), from.try_clone().unwrap(), to.try_clone().unwrap());
+            thread::spawn(move || link.pump(from, to));
+        }
+        streams.extend([near, far]);
+    }
+
+    fn pump(&self, mut from: TcpStream, mut to: TcpStream) {
+        _ = to.set_nodelay(true);
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            if !self.is_cut.load(SeqCst) && to.write_all(&buffer[..length]).is_err() {
+                break;
+            }
+        }
+        if !self.is_cut.load(SeqCst) {
+            _ = to.shutdown(Shutdown::Both);
+        }
+    }
+}

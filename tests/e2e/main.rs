@@ -1,0 +1,3 @@
+//! Hearth from end to end: real processes, on loopback and free ports. One binary, so that it links once.
+
+mod harness;
