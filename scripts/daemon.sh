@@ -1,0 +1,114 @@
+# shellcheck shell=bash
+# Starts and stops one daemon of this machine. The other scripts source this file.
+
+set -euo pipefail
+
+scripts=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")" && pwd)
+HEARTH_HOME=$(realpath -m "${HEARTH_HOME:-$HOME/.hearth}")
+export HEARTH_HOME
+# File names hold the host's name, since several hosts may share one home.
+host=$(uname -n)
+
+fail() {
+    echo "error: $*" >&2
+    exit 2
+}
+
+find_binary() {
+    if [[ -n ${HEARTH_BIN:-} ]]; then
+        command -v "$HEARTH_BIN" || fail "HEARTH_BIN names $HEARTH_BIN, which is not a program"
+        return
+    fi
+    local builds=${CARGO_TARGET_DIR:-$scripts/../target} candidate
+    for candidate in "$scripts"/{,../,../bin/}hearth "$builds"/{release,debug}/hearth; do
+        if [[ -f $candidate && -x $candidate ]]; then
+            realpath "$candidate"
+            return
+        fi
+    done
+    command -v hearth || fail "cannot find hearth: run 'cargo build --release', or set HEARTH_BIN"
+}
+
+# Prints a live process's pid, start time and boot, which together are never reused.
+identify() {
+    local stat fields
+    { stat=$(<"/proc/$1/stat"); } 2>/dev/null || return 1
+    read -ra fields <<<"${stat##*) }"
+    [[ ${fields[0]} != Z ]] && echo "$1 ${fields[19]} $(</proc/sys/kernel/random/boot_id)"
+}
+
+# Prints the pid of the daemon of this name, if it runs.
+running_pid() {
+    local pid
+    [[ -s $HEARTH_HOME/run/$1.pid && -s $HEARTH_HOME/run/$1.identity ]] || return 1
+    pid=$(<"$HEARTH_HOME/run/$1.pid")
+    [[ $(identify "$pid") == "$(<"$HEARTH_HOME/run/$1.identity")" ]] && echo "$pid"
+}
+
+forget() {
+    rm -f "$HEARTH_HOME/run/$1".{pid,identity}
+}
+
+# start_daemon NAME master|worker [ARGUMENT]...
+start_daemon() {
+    local name=$1 role=$2 binary pid
+    shift 2
+    binary=$(find_binary)
+    if [[ " $* " == *" --help "* || " $* " == *" -h "* ]]; then
+        exec "$binary" "$role" --help
+    fi
+    (umask 077 && mkdir -p "$HEARTH_HOME"/{run,logs})
+    exec 9>"$HEARTH_HOME/run/$name.lock"
+    flock 9
+    if pid=$(running_pid "$name"); then
+        echo "The $role is running already, as process $pid."
+        return
+    fi
+
+    local log=$HEARTH_HOME/logs/$name.log
+    [[ ! -s $log ]] || mv "$log" "$log.1"
+    : >>"$log"
+    env "HEARTH_${role^^}_LOG_FILE=$log" setsid "$binary" "$role" "$@" </dev/null >>"$log" 2>&1 9>&- &
+    pid=$!
+    echo "$pid" >"$HEARTH_HOME/run/$name.pid"
+    identify "$pid" >"$HEARTH_HOME/run/$name.identity" || true
+    await_ready "$name" "$role" "$pid" "$log"
+}
+
+await_ready() {
+    local name=$1 role=$2 pid=$3 log=$4 patience=${HEARTH_START_TIMEOUT:-20} status=0
+    local deadline=$((SECONDS + patience)) problem="did not start"
+    until grep -q "^The $role is ready" "$log"; do
+        if ! running_pid "$name" >/dev/null; then
+            wait "$pid" || status=$?
+        elif ((SECONDS >= deadline)); then
+            problem="was not ready after ${patience}s, and is stopped again" status=3
+            stop_daemon "$name" >/dev/null
+        else
+            sleep 0.02
+            continue
+        fi
+        forget "$name"
+        { echo "error: the $role $problem. The end of $log:" && tail -n 10 "$log"; } >&2
+        exit $((status ? status : 1))
+    done
+    grep -E "^(The $role is ready|  (web page|Spark):)" "$log"
+    grep -E '^\[[^]]* WARN *\]' "$log" >&2 || true
+    echo "  log:      $log"
+}
+
+# A worker takes TERM as a short drain, so this can take that long.
+stop_daemon() {
+    local name=$1 pid deadline=$((SECONDS + ${HEARTH_STOP_TIMEOUT:-60}))
+    if pid=$(running_pid "$name"); then
+        kill -TERM "$pid"
+        while running_pid "$name" >/dev/null; do
+            ((SECONDS < deadline)) || kill -KILL "$pid" 2>/dev/null || true
+            sleep 0.02
+        done
+        echo "Stopped the ${name%%-*} (process $pid)."
+    else
+        echo "The ${name%%-*} is not running."
+    fi
+    forget "$name"
+}

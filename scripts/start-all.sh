@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# start-all.sh [FLAG]...    Starts the master here, with these flags, and then all the workers.
+
+# shellcheck source=daemon.sh
+source "$(dirname "$(readlink -f "$0")")/daemon.sh"
+
+"$scripts/start-master.sh" "$@"
+HEARTH_MASTER='' "$scripts/start-workers.sh"

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# start-master.sh [FLAG]...    Starts the master in the background, with the flags of `hearth master`.
+
+# shellcheck source=daemon.sh
+source "$(dirname "$(readlink -f "$0")")/daemon.sh"
+
+start_daemon "master-$host" master "$@"

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# start-worker.sh MASTER [FLAG]...    Starts a worker in the background, with the flags of `hearth worker`.
+# The same arguments name the same worker. For one more on this machine, give it another --node and --port.
+
+# shellcheck source=daemon.sh
+source "$(dirname "$(readlink -f "$0")")/daemon.sh"
+
+read -r checksum _ < <(printf '%s\0' "$@" | cksum)
+start_daemon "worker-$host-$checksum" worker "$@"

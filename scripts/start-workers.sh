@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# start-workers.sh [MASTER] [FLAG]...    Starts a worker for each line of $HEARTH_HOME/workers, over ssh.
+# MASTER defaults to HEARTH_MASTER, then to the master that runs from this home, then to each host's config file.
+
+# shellcheck source=hosts.sh
+source "$(dirname "$(readlink -f "$0")")/hosts.sh"
+
+arguments=("$@")
+if [[ ${1:--} == -* ]]; then
+    master=${HEARTH_MASTER:-$(grep -so 'hearth://[^"]*' "$HEARTH_HOME/run/master.json" || true)}
+    arguments=(${master:+"$master"} "$@")
+fi
+
+start_on() {
+    run_on "$1" start-worker.sh "${arguments[@]}" "${@:2}"
+}
+
+list_workers | for_each_line start_on

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Stops the master. Running work goes on, and finds the master again when it is back.
+
+# shellcheck source=daemon.sh
+source "$(dirname "$(readlink -f "$0")")/daemon.sh"
+
+stop_daemon "master-$host"

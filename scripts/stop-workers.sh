@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Stops the workers on each host of $HEARTH_HOME/workers, over ssh.
+
+# shellcheck source=hosts.sh
+source "$(dirname "$(readlink -f "$0")")/hosts.sh"
+
+stop_on() {
+    run_on "$1" stop-worker.sh
+}
+
+list_workers | awk '!seen[$1]++ { print $1 }' | for_each_line stop_on
