@@ -6,8 +6,6 @@ set -euo pipefail
 scripts=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")" && pwd)
 HEARTH_HOME=$(realpath -m "${HEARTH_HOME:-$HOME/.hearth}")
 export HEARTH_HOME
-# File names hold the host's name, since several hosts may share one home.
-host=$(uname -n)
 
 fail() {
     echo "error: $*" >&2
@@ -35,6 +33,11 @@ identify() {
     { stat=$(<"/proc/$1/stat"); } 2>/dev/null || return 1
     read -ra fields <<<"${stat##*) }"
     [[ ${fields[0]} != Z ]] && echo "$1 ${fields[19]} $(</proc/sys/kernel/random/boot_id)"
+}
+
+# A daemon's files are named after its host, since several hosts may share one home.
+name_here() {
+    echo "$1-$(uname -n)"
 }
 
 # Prints the pid of the daemon of this name, if it runs.

@@ -4,4 +4,4 @@
 # shellcheck source=daemon.sh
 source "$(dirname "$(readlink -f "$0")")/daemon.sh"
 
-start_daemon "master-$host" master "$@"
+start_daemon "$(name_here master)" master "$@"

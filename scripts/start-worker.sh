@@ -6,4 +6,4 @@
 source "$(dirname "$(readlink -f "$0")")/daemon.sh"
 
 read -r checksum _ < <(printf '%s\0' "$@" | cksum)
-start_daemon "worker-$host-$checksum" worker "$@"
+start_daemon "$(name_here worker)-$checksum" worker "$@"

@@ -4,4 +4,4 @@
 # shellcheck source=daemon.sh
 source "$(dirname "$(readlink -f "$0")")/daemon.sh"
 
-stop_daemon "master-$host"
+stop_daemon "$(name_here master)"

@@ -6,7 +6,7 @@ source "$(dirname "$(readlink -f "$0")")/daemon.sh"
 
 for file in "$HEARTH_HOME"/run/worker-*.pid; do
     name=$(basename "$file" .pid)
-    if [[ ${name%-*} == "worker-$host" ]]; then
+    if [[ ${name%-*} == "$(name_here worker)" ]]; then
         stop_daemon "$name" &
     fi
 done

@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Checks the two ways to install: the release archive, and `cargo install` from git.
+set -euo pipefail
+repository=$(cd "$(dirname "$0")/../.." && pwd)
+unset "${!HEARTH_@}"
+
+outside=$(mktemp -d)
+export HEARTH_HOME=$outside/home
+trap '"$repository/scripts/stop-all.sh" >/dev/null; rm -rf "$outside"' EXIT
+cd "$outside"
+tar -xzf "$("$repository/scripts/package.sh")"
+release=$(echo "$outside"/hearth-*)
+
+# word_count BINARY
+word_count() {
+    "$1" submit "$release/examples/wordcount/job.toml" >counted
+    grep -qw the counted
+    [[ -e expected ]] || cp counted expected
+    cmp counted expected
+}
+
+# on_daemons BINARY
+on_daemons() {
+    "$release/scripts/start-master.sh" --port 0 --webui-port 0
+    "$release/scripts/start-worker.sh" --port 0
+    word_count "$1"
+    [[ $("$1" status wordcount --json) == *'"finished"'* ]]
+    "$release/scripts/stop-all.sh"
+}
+
+word_count "$release/bin/hearth"
+on_daemons "$release/bin/hearth"
+for file in systemd/hearth-{master,worker}.service completions/hearth.bash conf/hearth.toml; do
+    [[ -s $release/$file ]]
+done
+"$release/bin/hearth" queues --file "$release/conf/queues.toml"
+
+rm "$release/bin/hearth"
+cargo install --locked --git "file://$repository" --rev "$(git -C "$repository" rev-parse HEAD)" \
+    --root "$outside/cargo" --target-dir "${CARGO_TARGET_DIR:-$repository/target}" hearth
+export PATH=$outside/cargo/bin:$PATH
+word_count hearth
+on_daemons hearth
+echo "Both installations run the word count."
