@@ -1,0 +1,110 @@
+//! Holding a process tree to a memory limit: by a cgroup where the worker may make one, else by watching it.
+
+mod group;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::io;
+use std::process::Command;
+use std::time::Duration;
+
+use hearth_common::executor::MemoryEnforcement;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::group::Delegation;
+use self::group::MemoryGroup;
+use self::watch::Watcher;
+use crate::cgroup::{Cgroup, Version};
+
+/// The kernel does the killing in a cgroup. Looking only ends the rest of a tree that has lost a member.
+const CGROUP_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What makes limits.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Enforcer {
+    /// Each limit is a group beneath this one.
+    Cgroup(Cgroup),
+    Watch,
+}
+
+impl Enforcer {
+    pub(crate) fn kind(&self) -> MemoryEnforcement {
+        match self {
+            Self::Cgroup(Cgroup { version: Version::V1, .. }) => MemoryEnforcement::CgroupV1,
+            Self::Cgroup(Cgroup { version: Version::V2, .. }) => MemoryEnforcement::CgroupV2,
+            Self::Watch => MemoryEnforcement::Watch,
+        }
+    }
+
+    /// `name` is a file name that none of this enforcer's other limits has.
+    pub(crate) fn limit(&self, name: &str, bytes: u64) -> io::Result<MemoryLimit> {
+        let means = match self {
+            Self::Cgroup(parent) => Means::Group(MemoryGroup::create(parent.child(name), bytes)?),
+            Self::Watch => Means::Watcher(Watcher::default()),
+        };
+        Ok(MemoryLimit { bytes, means })
+    }
+
+    /// Removes what is left of the limits whose owner was killed.
+    pub(crate) fn remove_limits(&self, is_abandoned: impl Fn(&str) -> bool) {
+        let Self::Cgroup(parent) = self else { return };
+        for group in parent.children() {
+            if group.path.file_name().and_then(|name| name.to_str()).is_some_and(&is_abandoned) {
+                group.remove();
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Exceeded {
+    pub peak: u64,
+    pub limit: u64,
+}
+
+/// One limit. Drop it once its processes are gone.
+pub(crate) struct MemoryLimit {
+    bytes: u64,
+    means: Means,
+}
+
+enum Means {
+    Group(MemoryGroup),
+    Watcher(Watcher),
+}
+
+impl MemoryLimit {
+    /// Makes the command start under the limit.
+    pub(crate) fn confine(&self, command: &mut Command) {
+        if let Means::Group(group) = &self.means {
+            group.confine(command);
+        }
+    }
+
+    /// Puts this process, which must have one thread, under the limit. Returns what makes limits within it.
+    pub(crate) fn enter(&self) -> io::Result<Enforcer> {
+        match &self.means {
+            Means::Group(group) => group.enter().map(Enforcer::Cgroup),
+            Means::Watcher(_) => Ok(Enforcer::Watch),
+        }
+    }
+
+    /// Whether the limit was passed, in which case the caller kills the tree. That is the children and process
+    /// groups of `leaders`, and their descendants. Ask once more when it has ended badly, to learn if this was why.
+    pub(crate) fn check(&mut self, leaders: &[u32]) -> Option<Exceeded> {
+        let peak = match &mut self.means {
+            Means::Group(group) => group.has_killed().then(|| group.peak().unwrap_or(self.bytes)),
+            Means::Watcher(watcher) => watcher.peak_over(self.bytes, leaders),
+        };
+        peak.map(|peak| Exceeded { peak, limit: self.bytes })
+    }
+
+    /// How long from one check to the next.
+    pub(crate) fn next_check(&self) -> Duration {
+        match &self.means {
+            Means::Group(_) => CGROUP_CHECK_INTERVAL,
+            Means::Watcher(watcher) => watcher.pause(self.bytes),
+        }
+    }
+}

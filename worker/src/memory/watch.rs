@@ -1,0 +1,69 @@
+//! Measuring a process tree's memory from `/proc`, where there is no cgroup to be had.
+
+use std::collections::HashSet;
+use std::fs;
+use std::time::Duration;
+
+use crate::process::table::{self, Process};
+
+/// About the fastest that a process can touch new memory. The nearer the limit, the more often a tree is measured.
+const GROWTH_BYTES_PER_SECOND: f64 = (2u64 << 30) as f64;
+const MIN_PAUSE: Duration = Duration::from_millis(25);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Watcher {
+    /// A process outside the tree never joins it, so it is read only once.
+    outsiders: HashSet<u32>,
+    last: u64,
+    peak: u64,
+}
+
+impl Watcher {
+    /// The highest measurement, if one was over `limit`.
+    pub(super) fn peak_over(&mut self, limit: u64, leaders: &[u32]) -> Option<u64> {
+        let members = self.members(leaders);
+        self.last = members.iter().map(resident_bytes).sum();
+        if self.last > limit {
+            // That sum counts mapped files, and shared pages once for each process. The true figure costs more.
+            self.last = members.iter().map(owned_bytes).sum();
+        }
+        self.peak = self.peak.max(self.last);
+        (self.peak > limit).then_some(self.peak)
+    }
+
+    pub(super) fn pause(&self, limit: u64) -> Duration {
+        let headroom = limit.saturating_sub(self.last) as f64;
+        Duration::from_secs_f64(headroom / GROWTH_BYTES_PER_SECOND).clamp(MIN_PAUSE, MAX_PAUSE)
+    }
+
+    fn members(&mut self, leaders: &[u32]) -> Vec<Process> {
+        let mut listed: HashSet<u32> = table::pids().collect();
+        let candidates: Vec<Process> = listed.difference(&self.outsiders).copied().filter_map(Process::read).collect();
+        let members = table::trees(&candidates, |process| {
+            let is_led = [process.pid, process.parent, process.group].iter().any(|pid| leaders.contains(pid));
+            is_led && process.pid != std::process::id()
+        });
+        for member in &members {
+            listed.remove(&member.pid);
+        }
+        self.outsiders = listed;
+        members
+    }
+}
+
+fn resident_bytes(process: &Process) -> u64 {
+    process.resident_pages * rustix::param::page_size() as u64
+}
+
+/// Its share of the memory that the kernel could not get back by dropping files from its cache.
+fn owned_bytes(process: &Process) -> u64 {
+    let sum = |file: &str, fields: [&str; 2]| -> Option<u64> {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", process.pid)).ok()?;
+        let value = |field: &str| text.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+        fields.into_iter().map(|field| value(field)?.trim().parse::<u64>().ok()).sum()
+    };
+    let kibibytes =
+        sum("smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]).or_else(|| sum("status", ["RssAnon:", "RssShmem:"]));
+    kibibytes.unwrap_or(0) << 10
+}
