@@ -171,6 +171,29 @@ pub struct NoticeView {
     pub text: String,
 }
 
+/// When an application's attempts ran, and where. Neighbours are merged to keep its size bounded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimelineView {
+    /// How many executors of consecutive ids share a row.
+    pub executors_per_row: u32,
+    /// Whether a bar may stand for several attempts.
+    pub merged: bool,
+    pub bars: Vec<TimelineBar>,
+}
+
+/// One attempt, or several of one locality and state, which the first then names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimelineBar {
+    pub stage: StageId,
+    pub index: u32,
+    pub executor: ExecutorId,
+    pub locality: Locality,
+    pub state: AttemptState,
+    pub started: Timestamp,
+    pub finished: Option<Timestamp>,
+    pub attempts: u32,
+}
+
 /// Why an application waits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct WhyView {

@@ -9,7 +9,7 @@ use crate::address::Address;
 use crate::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::history::{AttemptState, TaskRecord};
 use crate::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId};
-use crate::view::{ApplicationView, ClusterView, ProgressView, QueueView, TaskView, WhyView};
+use crate::view::{ApplicationView, ClusterView, ProgressView, QueueView, TaskView, TimelineView, WhyView};
 
 use super::{LogId, Member};
 
@@ -38,6 +38,8 @@ pub enum Request {
     Progress { app: String },
     /// `Tasks`, ordered by stage, index and attempt, starting behind `after`.
     Tasks { app: String, filter: TaskFilter, after: Option<AttemptId>, limit: u32 },
+    /// `Timeline`
+    Timeline { app: String },
     /// `TaskRecords`, ordered by stage and index, starting behind `after`. The last page is empty.
     TaskRecords { app: AppId, after: Option<(StageId, u32)> },
     /// `LogSource`
@@ -82,6 +84,7 @@ pub enum Answer {
     Why(WhyView),
     Progress(ProgressView),
     Tasks(Vec<TaskView>),
+    Timeline(TimelineView),
     TaskRecords(Vec<TaskRecord>),
     /// The worker that ran it or, where that one is lost, the live workers of its node, which may share its folder.
     LogSource {
