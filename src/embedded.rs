@@ -1,0 +1,52 @@
+//! A master and one worker on a thread of the client's own process.
+
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
+
+use anyhow::Context;
+use hearth_client::cli::Embedded;
+use hearth_common::home::Home;
+use hearth_master::RunningMaster;
+use hearth_worker::RunningWorker;
+use tokio::sync::oneshot;
+
+/// Returns once the worker has registered.
+pub(crate) fn start(home: &Home, folder: &Path, cores: Option<u32>) -> anyhow::Result<Embedded> {
+    let (home, folder) = (home.clone(), folder.to_owned());
+    let (report, started) = mpsc::channel();
+    let (stop, stopped) = oneshot::channel::<()>();
+    let serving = async move {
+        match start_daemons(&home, &folder, cores).await {
+            Err(error) => _ = report.send(Err(error)),
+            Ok((master, worker)) => {
+                _ = report.send(Ok(master.address()));
+                _ = stopped.await;
+                worker.stop().await;
+                master.stop().await;
+            }
+        }
+    };
+    let thread = thread::Builder::new().name("cluster".into()).spawn(|| actix_rt::System::new().block_on(serving))?;
+    let master = started.recv().context("the embedded cluster ended as it started")??;
+    let stop = move || {
+        drop(stop);
+        _ = thread.join();
+    };
+    Ok(Embedded { master, stop: Box::new(stop) })
+}
+
+async fn start_daemons(
+    home: &Home,
+    folder: &Path,
+    cores: Option<u32>,
+) -> anyhow::Result<(RunningMaster, RunningWorker)> {
+    let master = hearth_master::start_embedded(&folder.join("state"), &home.initialize()?).await?;
+    let worker = hearth_worker::start_embedded(master.address(), &folder.join("work"), cores, home).await?;
+    tokio::select! {
+        biased;
+        ended = worker.ended() => ended?,
+        () = worker.registered() => {}
+    }
+    Ok((master, worker))
+}
