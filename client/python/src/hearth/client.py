@@ -1,0 +1,133 @@
+"""Submitting and steering applications."""
+
+import json
+import math
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import cast, overload
+
+from hearth._api import Api, StrPath, persist
+from hearth.errors import ApplicationFailed
+from hearth.views import Application, Cluster, Task, Waiting, is_over
+
+POLL_SECONDS = 10.0
+
+
+class Client:
+    """A master's HTTP API. Where a method takes `app`, that is an id, or a name for the latest of that name.
+
+    `url` is the address of the master's page, by default that of the master which runs from `HEARTH_HOME`.
+    `token` is by default the contents of `$HEARTH_HOME/token`. `ca_file` holds PEM certificates to trust for HTTPS.
+    `patience` is how many seconds a wait lasts through the absence of the master.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        ca_file: StrPath | None = None,
+        patience: float = 300.0,
+    ) -> None:
+        self._api = Api(url, token, ca_file)
+        self.patience = patience
+
+    @property
+    def url(self) -> str:
+        return self._api.url
+
+    def submit(self, job: str | os.PathLike[str], *, folder: StrPath | None = None) -> str:
+        """Starts a detached job and returns its id. A string is a job file's text, and a `Path` is the file.
+
+        The job's relative paths start at `folder` on the master's machine, by default a file's own folder.
+        """
+        if not isinstance(job, str):
+            file = Path(job).absolute()
+            job, folder = file.read_text(encoding="utf-8-sig"), folder or file.parent
+        body = {"kind": "tasks", "job": job, "folder": None if folder is None else os.path.abspath(folder)}
+        return str(self._api.call("POST", "applications", body=body)["id"])
+
+    def submit_command(
+        self,
+        command: Sequence[str],
+        *,
+        items: Iterable[str] | None = None,
+        name: str | None = None,
+        queue: str | None = None,
+        folder: StrPath | None = None,
+    ) -> str:
+        """Runs `command` with no shell: once, or once for each item, which takes the place of `{}`."""
+        if isinstance(command, str) or isinstance(items, str):
+            raise TypeError('command and items are lists, such as ["gzip", "{}"] and ["a.txt", "b.txt"]')
+        top = _toml(name=name or os.path.basename(next(iter(command), "")), queue=queue)
+        step = _toml(run=list(command), each=None if items is None else list(items))
+        return self.submit(f"{top}[steps.main]\n{step}", folder=folder)
+
+    def wait(self, app: str, *, timeout: float | None = None) -> Application:
+        """Returns the application once it has finished. Raises `ApplicationFailed`, or `TimeoutError`."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        application = self.status(app)
+
+        def poll() -> Application:
+            remaining = deadline - time.monotonic()
+            if remaining <= 0:
+                raise TimeoutError(f"{application['id']} is still {application['state']} after {timeout}s")
+            wait = f"{math.ceil(min(remaining, POLL_SECONDS) * 1000)}ms"
+            path = ("applications", application["id"], "events")
+            return cast(Application, self._api.call("GET", *path, after=application["revision"], wait=wait))
+
+        while not is_over(application):
+            application = persist(poll, self.patience)
+        # An event holds only the executors that changed.
+        application = persist(lambda: self.status(application["id"]), self.patience)
+        if application["state"] != "finished":
+            raise ApplicationFailed(application)
+        return application
+
+    @overload
+    def status(self) -> Cluster: ...
+    @overload
+    def status(self, app: str) -> Application: ...
+    def status(self, app: str | None = None) -> Cluster | Application:
+        """The cluster, or one application."""
+        path = ("cluster",) if app is None else ("applications", app)
+        return cast(Cluster | Application, self._api.call("GET", *path))
+
+    def why(self, app: str) -> list[Waiting]:
+        """Why it lacks executors that it wants."""
+        return cast(list[Waiting], self._api.call("GET", "applications", app, "why")["waiting"])
+
+    def tasks(self, app: str, *, state: str | None = None) -> Iterator[Task]:
+        """Every attempt, or those in one state."""
+        after = None
+        while True:
+            page = self._api.call("GET", "applications", app, "tasks", state=state, after=after)
+            yield from page["tasks"]
+            if (after := page["next"]) is None:
+                return
+
+    def logs(
+        self,
+        app: str,
+        *,
+        executor: int | None = None,
+        task: int | str | None = None,
+        item: str | None = None,
+        stderr: bool = False,
+    ) -> bytes:
+        """What the application printed, or one of its executors, tasks (`INDEX` or `STEP:INDEX`) or items."""
+        query = {"executor": executor, "task": task, "item": item, "stream": "stderr" if stderr else None}
+        return self._api.exchange("GET", ("applications", app, "logs"), query)
+
+    def kill(self, app: str, *, executor: int | None = None) -> Application:
+        """Kills the application, or just one executor, which is replaced."""
+        path = () if executor is None else ("executors", str(executor))
+        return cast(Application, self._api.call("POST", "applications", app, *path, "kill"))
+
+
+def _toml(**values: str | list[str] | None) -> str:
+    """Strings and lists of them are written in TOML as in JSON, except that DEL must be escaped."""
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items() if value is not None)
+    return "".join(lines).replace("\x7f", "\\u007f")

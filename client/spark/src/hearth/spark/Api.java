@@ -1,0 +1,162 @@
+package hearth.spark;
+
+import com.fasterxml.jackson.core.JsonProcessingException;
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.IOException;
+import java.io.InputStream;
+import java.net.URI;
+import java.net.URISyntaxException;
+import java.net.http.HttpClient;
+import java.net.http.HttpRequest;
+import java.net.http.HttpRequest.BodyPublishers;
+import java.net.http.HttpResponse;
+import java.net.http.HttpResponse.BodyHandlers;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.security.GeneralSecurityException;
+import java.security.KeyStore;
+import java.security.cert.Certificate;
+import java.security.cert.CertificateFactory;
+import java.time.Duration;
+import javax.net.ssl.SSLContext;
+import javax.net.ssl.SSLHandshakeException;
+import javax.net.ssl.TrustManagerFactory;
+import org.apache.spark.SparkConf;
+
+/** Single calls to the master's HTTP API. */
+final class Api {
+  static final String SCHEME = "spark+hearth";
+
+  private static final int DEFAULT_PORT = 8080;
+  /** Well inside the lease, so that a call which a dead connection swallowed is repeated in time. */
+  private static final Duration TIMEOUT = Duration.ofSeconds(10);
+
+  private static final ObjectMapper JSON = new ObjectMapper();
+
+  /** The master's page, with no slash at the end. */
+  final String web;
+
+  private final Path tokenFile;
+  private final String token;
+  private final HttpClient client;
+
+  Api(String masterUrl, SparkConf conf) {
+    web = webAddress(masterUrl);
+    tokenFile = Path.of(conf.get("spark.hearth.tokenFile", hearthHome().resolve("token").toString()));
+    token = readToken(tokenFile);
+    HttpClient.Builder builder = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).connectTimeout(TIMEOUT);
+    if (conf.contains("spark.hearth.caFile")) {
+      builder.sslContext(trusting(Path.of(conf.get("spark.hearth.caFile"))));
+    }
+    client = builder.build();
+  }
+
+  static ObjectNode object() {
+    return JSON.createObjectNode();
+  }
+
+  JsonNode get(String path) throws InterruptedException {
+    return call(request(path).GET());
+  }
+
+  JsonNode send(String method, String path, JsonNode body) throws InterruptedException {
+    return call(
+        request(path)
+            .header("Content-Type", "application/json")
+            .method(method, BodyPublishers.ofString(body.toString())));
+  }
+
+  private HttpRequest.Builder request(String path) {
+    return HttpRequest.newBuilder(URI.create(web + "/api/v1/" + path))
+        .header("Authorization", "Bearer " + token)
+        .timeout(TIMEOUT);
+  }
+
+  private JsonNode call(HttpRequest.Builder request) throws InterruptedException {
+    HttpResponse<String> response;
+    try {
+      response = client.send(request.build(), BodyHandlers.ofString());
+    } catch (IOException error) {
+      String advice =
+          error instanceof SSLHandshakeException
+              ? "if its certificate is your own, name it in spark.hearth.caFile"
+              : "check that it runs, and that the URL is the one that it printed at its start";
+      throw new HearthException.Unavailable("cannot reach the Hearth master at " + web + " (" + error + "): " + advice);
+    }
+    int status = response.statusCode();
+    if (status == 401) {
+      throw new HearthException(
+          "the Hearth master at " + web + " refused the token in " + tokenFile
+              + ": copy the file `token` from the master's HEARTH_HOME");
+    }
+    // A proxy in front of the master answers 502 or 504 while the master restarts.
+    if (status >= 502 && status <= 504) {
+      throw new HearthException.Unavailable(
+          "the Hearth master at " + web + " is unavailable: " + response.body().strip());
+    }
+    JsonNode answer;
+    try {
+      answer = JSON.readTree(response.body());
+    } catch (JsonProcessingException error) {
+      throw new HearthException(web + " is not a Hearth master: use the URL that the master printed at its start");
+    }
+    if (status >= 300) {
+      throw new HearthException("the Hearth master refused: " + answer.at("/error/message").asText("status " + status));
+    }
+    return answer;
+  }
+
+  private static String webAddress(String masterUrl) {
+    try {
+      URI url = new URI(masterUrl).parseServerAuthority();
+      boolean secure = (SCHEME + "+https").equals(url.getScheme());
+      if ((secure || SCHEME.equals(url.getScheme())) && url.getHost() != null) {
+        int port = url.getPort() < 0 ? DEFAULT_PORT : url.getPort();
+        return (secure ? "https://" : "http://") + url.getHost() + ":" + port;
+      }
+      throw new URISyntaxException(masterUrl, "unknown form");
+    } catch (URISyntaxException error) {
+      throw new HearthException(
+          masterUrl + " is not a master URL: write " + SCHEME + "://HOST:PORT or " + SCHEME + "+https://HOST:PORT");
+    }
+  }
+
+  private static Path hearthHome() {
+    String named = System.getenv().getOrDefault("HEARTH_HOME", "");
+    String userHome = System.getenv().getOrDefault("HOME", System.getProperty("user.home"));
+    return named.isEmpty() ? Path.of(userHome, ".hearth") : Path.of(named);
+  }
+
+  private static String readToken(Path file) {
+    String advice = ": copy the file `token` from the master's HEARTH_HOME, or name it in spark.hearth.tokenFile";
+    String token;
+    try {
+      token = Files.readString(file).replace("\uFEFF", "").strip();
+    } catch (IOException error) {
+      throw new HearthException("cannot read Hearth's token (" + error + ")" + advice);
+    }
+    if (!token.matches("\\p{Graph}+")) {
+      throw new HearthException(file + " does not hold a token" + advice);
+    }
+    return token;
+  }
+
+  private static SSLContext trusting(Path file) {
+    try (InputStream pem = Files.newInputStream(file)) {
+      KeyStore store = KeyStore.getInstance(KeyStore.getDefaultType());
+      store.load(null, null);
+      for (Certificate certificate : CertificateFactory.getInstance("X.509").generateCertificates(pem)) {
+        store.setCertificateEntry("certificate-" + store.size(), certificate);
+      }
+      TrustManagerFactory trust = TrustManagerFactory.getInstance(TrustManagerFactory.getDefaultAlgorithm());
+      trust.init(store);
+      SSLContext context = SSLContext.getInstance("TLS");
+      context.init(null, trust.getTrustManagers(), null);
+      return context;
+    } catch (IOException | GeneralSecurityException error) {
+      throw new HearthException("spark.hearth.caFile must name PEM certificates, but " + file + " gave " + error);
+    }
+  }
+}

@@ -1,0 +1,257 @@
+package hearth.spark;
+
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+import static java.util.concurrent.TimeUnit.SECONDS;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.time.Duration;
+import java.util.Map;
+import java.util.OptionalInt;
+import java.util.concurrent.ScheduledExecutorService;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.apache.spark.SparkContext;
+import org.apache.spark.resource.ResourceProfile;
+import org.apache.spark.rpc.RpcAddress;
+import org.apache.spark.scheduler.ExecutorDecommissionInfo;
+import org.apache.spark.scheduler.ExecutorExited;
+import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend;
+import org.apache.spark.util.ThreadUtils;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import scala.Option;
+import scala.concurrent.Future;
+
+/** Turns Spark's wishes into Hearth's demand, and Hearth's events into Spark's. */
+final class HearthBackend extends CoarseGrainedSchedulerBackend implements Application.Listener {
+  private static final Logger LOG = LoggerFactory.getLogger(HearthBackend.class);
+  private static final long IDLE_CHECK_MILLIS = 250;
+
+  private final HearthScheduler scheduler;
+  private final SparkContext context;
+  private final Api api;
+  private final Sizing sizing;
+  private final ScheduledExecutorService timer = ThreadUtils.newDaemonSingleThreadScheduledExecutor("hearth-timer");
+  private final AtomicBoolean stopped = new AtomicBoolean();
+
+  private volatile Application application;
+  private volatile ObjectNode shape;
+  private volatile String failure;
+
+  HearthBackend(HearthScheduler scheduler, Api api) {
+    super(scheduler, scheduler.sc().env().rpcEnv());
+    this.scheduler = scheduler;
+    this.context = scheduler.sc();
+    this.api = api;
+    this.sizing = new Sizing(conf());
+  }
+
+  @Override
+  public void start() {
+    super.start();
+    shape = shape();
+    Duration patience = Duration.ofSeconds(conf().getTimeAsSeconds("spark.hearth.masterPatience", "5m"));
+    OptionalInt initial = sizing.initialExecutors();
+    try {
+      api.get("workers").forEach(scheduler.topology::addWorker);
+      application = new Application(api, description(), profile(initial), patience, this);
+    } catch (InterruptedException interrupted) {
+      Thread.currentThread().interrupt();
+      throw new HearthException("interrupted while registering with Hearth");
+    }
+    LOG.info("Registered with Hearth: {}/applications/{}", api.web, application.id);
+    application.start();
+    // SparkContext.requestExecutors and killExecutors count from the total that the superclass has seen.
+    initial.ifPresent(this::requestExecutors);
+  }
+
+  @Override
+  public void stop(int exitCode) {
+    if (exitCode != 0 && failure == null) {
+      failure = "the Spark driver exited with status " + exitCode;
+    }
+    stop();
+  }
+
+  @Override
+  public void stop() {
+    if (stopped.getAndSet(true)) {
+      return;
+    }
+    try {
+      // Hearth hears first, so that it does not replace the executors that Spark is about to stop.
+      if (application != null) {
+        application.end(failure);
+      }
+    } catch (InterruptedException interrupted) {
+      Thread.currentThread().interrupt();
+    } finally {
+      super.stop();
+      timer.shutdownNow();
+    }
+  }
+
+  @Override
+  public String applicationId() {
+    return application == null ? super.applicationId() : application.id;
+  }
+
+  @Override
+  public boolean sufficientResourcesRegistered() {
+    OptionalInt executors = sizing.initialExecutors();
+    int cores = sizing.totalCores().orElse(executors.isPresent() ? Integer.MAX_VALUE : 0);
+    if (executors.isPresent()) {
+      cores = (int) Math.min(cores, (long) executors.getAsInt() * sizing.cores().orElse(1));
+    }
+    return totalCoreCount().get() >= cores * minRegisteredRatio();
+  }
+
+  @Override
+  public Future<Object> doRequestTotalExecutors(scala.collection.immutable.Map<ResourceProfile, Object> totals) {
+    // Spark allows only the default profile under an external manager.
+    int total = Scala.toJavaMap(totals).values().stream().mapToInt(count -> (Integer) count).sum();
+    application.demand(profile(OptionalInt.of(total)));
+    return Scala.acknowledged();
+  }
+
+  /** Overrides in Spark 4. */
+  public Future<Object> doKillExecutors(scala.collection.immutable.Seq<String> executors) {
+    return release(executors);
+  }
+
+  /** Overrides in Spark 3.5, whose Scala has another {@code Seq}. */
+  public Future<Object> doKillExecutors(scala.collection.Seq<String> executors) {
+    return release(executors);
+  }
+
+  private Future<Object> release(scala.collection.Seq<String> executors) {
+    Scala.toJava(executors).forEach(id -> application.release(Integer.parseInt(id)));
+    return Scala.acknowledged();
+  }
+
+  @Override
+  public void executorChanged(JsonNode executor) {
+    scheduler.topology.addExecutor(executor);
+    String id = executor.get("id").asText();
+    String state = executor.get("state").asText();
+    if (!state.equals("launching") && !state.equals("running")) {
+      String why = "on " + executor.get("node").asText() + ": " + executor.path("cause").asText(state);
+      boolean blamed = state.equals("failed");
+      if (blamed) {
+        LOG.warn("Executor {} failed {}", id, why);
+      }
+      removeExecutor(id, new ExecutorExited(executor.path("exit_code").asInt(-1), blamed, why));
+    } else if (executor.hasNonNull("kill_reason") && !executor.get("kill_reason").asText().equals("released")) {
+      retire(id, "Hearth takes it back: " + executor.get("kill_reason").asText());
+    }
+  }
+
+  /** It gets no more tasks, and those that it loses are not blamed. */
+  private void retire(String id, String why) {
+    boolean told = decommissionExecutor(id, new ExecutorDecommissionInfo(why, Option.empty()), false, false);
+    // With this setting the executor hands its blocks over, and then exits by itself.
+    if (!(told && conf().getBoolean("spark.decommission.enabled", false))) {
+      releaseWhenIdle(id);
+    }
+  }
+
+  private void releaseWhenIdle(String id) {
+    if (scheduler.isExecutorBusy(id)) {
+      timer.schedule(() -> releaseWhenIdle(id), IDLE_CHECK_MILLIS, MILLISECONDS);
+    } else {
+      application.release(Integer.parseInt(id));
+    }
+  }
+
+  @Override
+  public void aborted(String why) {
+    failure = why;
+    LOG.error("Stopping Spark: {}", why);
+    try {
+      scheduler.error(why);
+    } catch (Exception noJobs) {
+      LOG.debug("No job was running", noJobs);
+    } finally {
+      context.stopInNewThread();
+    }
+  }
+
+  private ObjectNode description() {
+    ObjectNode description = Api.object().put("name", context.appName());
+    if (conf().contains("spark.hearth.queue")) {
+      description.put("queue", conf().get("spark.hearth.queue"));
+    }
+    if (conf().contains("spark.hearth.assign")) {
+      description.put("assign", conf().get("spark.hearth.assign"));
+    }
+    if (context.uiWebUrl().isDefined()) {
+      description.put("link", context.uiWebUrl().get());
+    }
+    sizing.totalCores().ifPresent(cores -> description.put("total_cores", cores));
+    return description;
+  }
+
+  /** The part of the profile that never changes. */
+  private ObjectNode shape() {
+    ObjectNode fixed = Api.object().put("memory", sizing.memoryBytes(context.executorMemory()));
+    sizing.cores().ifPresent(cores -> fixed.put("cores", cores));
+    sizing.resources().forEach(fixed.putObject("resources")::put);
+    ExecutorCommand.arguments(context).forEach(fixed.putArray("command")::add);
+    ExecutorCommand.environment(context, api.web).forEach(fixed.putObject("env")::put);
+    return fixed;
+  }
+
+  private ObjectNode profile(OptionalInt total) {
+    ObjectNode profile = shape.deepCopy();
+    total.ifPresent(count -> profile.put("total", count));
+    ArrayNode excluded = profile.putArray("excluded_nodes");
+    Scala.toJava(scheduler.excludedNodes()).forEach(host -> scheduler.topology.nodes(host).forEach(excluded::add));
+
+    Integer id = ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID();
+    Map<Object, Object> tasks = Scala.toJavaMap(numLocalityAwareTasksPerResourceProfileId());
+    ObjectNode locality = profile.putObject("locality");
+    locality.put("tasks", (Integer) tasks.getOrDefault(id, 0)).put("tasks_per_executor", sizing.tasksPerExecutor());
+    ObjectNode byNode = locality.putObject("tasks_by_node");
+    if (rpHostToLocalTaskCount().contains(id)) {
+      Scala.toJavaMap(rpHostToLocalTaskCount().get(id).get())
+          .forEach((host, count) -> byNode.put(host, (Integer) count));
+    }
+    return profile;
+  }
+
+  /** The superclass's constructor calls this, before any field here is set. */
+  @Override
+  public DriverEndpoint createDriverEndpoint() {
+    return new Endpoint();
+  }
+
+  /** A killed executor's socket closes before Hearth says why, and Spark would blame its tasks. This waits. */
+  private final class Endpoint extends DriverEndpoint {
+    @Override
+    public void onDisconnected(RpcAddress address) {
+      Option<String> executor = addressToExecutorId().get(address);
+      if (executor.isEmpty() || stopped.get()) {
+        return;
+      }
+      String id = executor.get();
+      if (disableExecutor(id)) {
+        timer.schedule(() -> giveUpOn(id), conf().getTimeAsSeconds("spark.hearth.lossReasonTimeout", "45s"), SECONDS);
+      } else {
+        // It was decommissioned, so Spark has the reason already.
+        super.onDisconnected(address);
+      }
+    }
+  }
+
+  private void giveUpOn(String id) {
+    boolean isUnexplained;
+    synchronized (this) {
+      isUnexplained = executorsPendingLossReason().contains(id) || executorsPendingToRemove().contains(id);
+    }
+    if (isUnexplained) {
+      removeExecutor(id, new ExecutorExited(-1, false, "its connection closed, and Hearth has not said why"));
+      application.release(Integer.parseInt(id));
+    }
+  }
+}

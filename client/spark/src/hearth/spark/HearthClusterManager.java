@@ -1,0 +1,29 @@
+package hearth.spark;
+
+import org.apache.spark.SparkContext;
+import org.apache.spark.scheduler.ExternalClusterManager;
+import org.apache.spark.scheduler.SchedulerBackend;
+import org.apache.spark.scheduler.TaskScheduler;
+
+/** The plugin's entry point, which Spark finds as a service for master URLs that start with {@code spark+hearth}. */
+public final class HearthClusterManager implements ExternalClusterManager {
+  @Override
+  public boolean canCreate(String masterUrl) {
+    return masterUrl.startsWith(Api.SCHEME);
+  }
+
+  @Override
+  public TaskScheduler createTaskScheduler(SparkContext context, String masterUrl) {
+    return new HearthScheduler(context);
+  }
+
+  @Override
+  public SchedulerBackend createSchedulerBackend(SparkContext context, String masterUrl, TaskScheduler scheduler) {
+    return new HearthBackend((HearthScheduler) scheduler, new Api(masterUrl, context.conf()));
+  }
+
+  @Override
+  public void initialize(TaskScheduler scheduler, SchedulerBackend backend) {
+    ((HearthScheduler) scheduler).initialize(backend);
+  }
+}
