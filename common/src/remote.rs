@@ -84,7 +84,15 @@ impl LogReader {
         Err(last_error)
     }
 
-    /// The next piece, or `None` at the end, after which it must not be called again.
+    /// Once a log has ended: goes on to another of the same holder, which saves a handshake.
+    pub async fn turn_to(&mut self, app: &AppId, log: LogId, stream: OutputStream) -> Result<(), TransportError> {
+        let request = WorkerRequest::ReadLogs { app: app.clone(), logs: vec![log], stream, follow: false };
+        self.connection.writer.send(&request).await?;
+        self.first = Some(self.connection.reader.receive_chunk().await?);
+        Ok(())
+    }
+
+    /// The next piece, or `None` at the end, after which it must not be called again for this log.
     pub async fn next(&mut self) -> Result<Option<Bytes>, TransportError> {
         match self.first.take() {
             Some(first) => Ok(first),
