@@ -4,6 +4,8 @@ mod handle;
 mod metrics;
 mod options;
 mod running;
+mod timeline;
+mod web;
 
 pub use options::MasterOptions;
 pub use running::{JobSubmission, JobSubmitter, RunningMaster, start, start_embedded};

@@ -1,0 +1,208 @@
+//! Watching and steering applications and their executors.
+
+use std::time::Duration;
+
+use actix_web::web::{Data, Json, Path, Query};
+use hearth_common::application::{ApplicationState, Outcome};
+use hearth_common::ids::{AppId, ExecutorId};
+use hearth_common::protocol::Request;
+use hearth_common::units::Span;
+use hearth_common::view::{ApplicationView, ExecutorView, WhyView};
+use hearth_common::waiting::Waiting;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::fields::{AppPath, page_size};
+use crate::web::context::WebContext;
+use crate::web::error::{HttpError, HttpResult};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_ERROR_CHARS: usize = 4_096;
+
+type Answered = HttpResult<Json<ApplicationView>>;
+
+async fn answer(context: &WebContext, request: Request) -> Answered {
+    Ok(Json(context.application_after(request).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ListQuery {
+    state: Option<ApplicationState>,
+    #[serde(default)]
+    offset: u32,
+    #[param(default = 100, minimum = 1, maximum = 5000)]
+    limit: Option<u32>,
+}
+
+/// Applications, newest first, without their ended executors.
+#[utoipa::path(get, path = "/api/v1/applications", tag = "applications", params(ListQuery),
+    responses((status = OK, body = Vec<ApplicationView>)))]
+pub(super) async fn list_applications(
+    context: Data<WebContext>,
+    query: Query<ListQuery>,
+) -> HttpResult<Json<Vec<ApplicationView>>> {
+    Ok(Json(context.applications(query.state, query.offset, page_size(query.limit, 100)?).await?))
+}
+
+/// One application.
+#[utoipa::path(get, path = "/api/v1/applications/{app}", tag = "applications", params(AppPath),
+    responses((status = OK, body = ApplicationView)))]
+pub(super) async fn read_application(context: Data<WebContext>, path: Path<AppPath>) -> Answered {
+    Ok(Json(context.application(&path.app).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct EventsQuery {
+    /// The `revision` of the previous answer.
+    #[serde(default)]
+    after: u64,
+    /// The longest to wait for a change: 10s by default, and never more than 1m.
+    #[param(value_type = Option<String>, example = "0")]
+    wait: Option<Span>,
+    /// Renew the lease of a service that is not detached. This shortens `wait` to fit the lease.
+    #[serde(default)]
+    renew: bool,
+}
+
+/// Wait until the application changes or is over. The answer has only the executors that changed.
+#[utoipa::path(get, path = "/api/v1/applications/{app}/events", tag = "applications", params(AppPath, EventsQuery),
+    responses((status = OK, body = ApplicationView)))]
+pub(super) async fn await_events(
+    context: Data<WebContext>,
+    path: Path<AppPath>,
+    query: Query<EventsQuery>,
+) -> Answered {
+    let EventsQuery { after, wait, renew } = query.into_inner();
+    // A client can then lose one answer and still renew in time.
+    let longest = if renew { LONGEST_WAIT.min(context.lease / 3) } else { LONGEST_WAIT };
+    let wait = wait.map_or(DEFAULT_WAIT, |wait| wait.0).min(longest);
+    answer(&context, Request::Watch { app: path.into_inner().app, after, wait, renew }).await
+}
+
+/// Kill an application. One that is over stays as it is.
+#[utoipa::path(post, path = "/api/v1/applications/{app}/kill", tag = "applications", params(AppPath),
+    responses((status = OK, body = ApplicationView)))]
+pub(super) async fn kill_application(context: Data<WebContext>, path: Path<AppPath>) -> Answered {
+    answer(&context, Request::End { app: path.into_inner().app, outcome: Outcome::Killed }).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Scale {
+    executors: u32,
+}
+
+/// Fix the number of an application's executors.
+#[utoipa::path(post, path = "/api/v1/applications/{app}/scale", tag = "applications", params(AppPath),
+    request_body = Scale, responses((status = OK, body = ApplicationView)))]
+pub(super) async fn scale_application(context: Data<WebContext>, path: Path<AppPath>, scale: Json<Scale>) -> Answered {
+    answer(&context, Request::Scale { app: path.into_inner().app, executors: scale.executors }).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Ending {
+    #[schema(inline)]
+    state: EndState,
+    /// Why it failed. The first 4096 characters are kept.
+    error: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum EndState {
+    Finished,
+    Failed,
+}
+
+/// End a service as its client, and kill its executors.
+#[utoipa::path(post, path = "/api/v1/applications/{app}/end", tag = "client", params(AppPath),
+    request_body = Ending, responses((status = OK, body = ApplicationView)))]
+pub(super) async fn end_application(context: Data<WebContext>, path: Path<AppPath>, ending: Json<Ending>) -> Answered {
+    let outcome = match (&ending.state, &ending.error) {
+        (EndState::Finished, None) => Outcome::Finished,
+        (EndState::Finished, Some(_)) => return Err(HttpError::invalid("an error goes only with the state `failed`")),
+        (EndState::Failed, None) => Outcome::Failed("its client gave no cause".to_owned()),
+        (EndState::Failed, Some(error)) => Outcome::Failed(error.chars().take(MAX_ERROR_CHARS).collect()),
+    };
+    answer(&context, Request::End { app: path.into_inner().app, outcome }).await
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Why {
+    id: AppId,
+    state: ApplicationState,
+    /// A detached application for whose driver no live worker qualifies.
+    lacks_driver: bool,
+    /// One for each profile whose demand is unmet.
+    waiting: Vec<ExplainedWaiting>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ExplainedWaiting {
+    #[serde(flatten)]
+    figures: Waiting,
+    /// Whether only a change to the cluster or its limits can end the wait.
+    hopeless: bool,
+    /// The figures in words.
+    message: String,
+    /// What would let it run.
+    remedies: Vec<String>,
+}
+
+/// Why an application lacks executors that it wants.
+#[utoipa::path(get, path = "/api/v1/applications/{app}/why", tag = "applications", params(AppPath),
+    responses((status = OK, body = Why)))]
+pub(super) async fn explain_waiting(context: Data<WebContext>, path: Path<AppPath>) -> HttpResult<Json<Why>> {
+    let WhyView { id, state, lacks_driver, waiting } = context.why(&path.app).await?;
+    let explain = |figures: Waiting| ExplainedWaiting {
+        hopeless: figures.is_hopeless(),
+        message: figures.to_string(),
+        remedies: figures.remedies(),
+        figures,
+    };
+    Ok(Json(Why { id, state, lacks_driver, waiting: waiting.into_iter().map(explain).collect() }))
+}
+
+/// An application's live executors and the latest ended ones.
+#[utoipa::path(get, path = "/api/v1/applications/{app}/executors", tag = "applications", params(AppPath),
+    responses((status = OK, body = Vec<ExecutorView>)))]
+pub(super) async fn list_executors(
+    context: Data<WebContext>,
+    path: Path<AppPath>,
+) -> HttpResult<Json<Vec<ExecutorView>>> {
+    Ok(Json(context.application(&path.app).await?.executors))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(super) struct ExecutorPath {
+    executor: u32,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct KillQuery {
+    /// With `false`, the application goes on with one executor fewer.
+    #[param(default = true)]
+    replace: Option<bool>,
+}
+
+/// Kill one executor. Its tasks run again.
+#[utoipa::path(post, path = "/api/v1/applications/{app}/executors/{executor}/kill", tag = "applications",
+    params(AppPath, ExecutorPath, KillQuery), responses((status = OK, body = ApplicationView)))]
+pub(super) async fn kill_executor(
+    context: Data<WebContext>,
+    path: Path<AppPath>,
+    target: Path<ExecutorPath>,
+    query: Query<KillQuery>,
+) -> Answered {
+    let (executors, replace) = (vec![ExecutorId(target.executor)], query.replace.unwrap_or(true));
+    answer(&context, Request::KillExecutors { app: path.into_inner().app, executors, replace }).await
+}

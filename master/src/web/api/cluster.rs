@@ -1,0 +1,67 @@
+//! Workers and queues.
+
+use actix_web::HttpResponse;
+use actix_web::web::{Data, Json, Path, Query};
+use hearth_common::protocol::Request;
+use hearth_common::units::Span;
+use hearth_common::view::{ClusterView, QueueView, WorkerView};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use crate::web::context::WebContext;
+use crate::web::error::HttpResult;
+
+/// The workers, the unfinished applications and the latest finished ones.
+#[utoipa::path(get, path = "/api/v1/cluster", tag = "cluster", responses((status = OK, body = ClusterView)))]
+pub(super) async fn read_cluster(context: Data<WebContext>) -> HttpResult<Json<ClusterView>> {
+    Ok(Json(context.cluster().await?))
+}
+
+/// The workers.
+#[utoipa::path(get, path = "/api/v1/workers", tag = "cluster", responses((status = OK, body = Vec<WorkerView>)))]
+pub(super) async fn list_workers(context: Data<WebContext>) -> HttpResult<Json<Vec<WorkerView>>> {
+    Ok(Json(context.cluster().await?.workers))
+}
+
+/// The queues, each with its use and its fair share.
+#[utoipa::path(get, path = "/api/v1/queues", tag = "cluster", responses((status = OK, body = Vec<QueueView>)))]
+pub(super) async fn list_queues(context: Data<WebContext>) -> HttpResult<Json<Vec<QueueView>>> {
+    Ok(Json(context.queues().await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(super) struct NodePath {
+    /// A node's name, or one worker's id.
+    node: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct DrainQuery {
+    /// After this long, what still runs there is killed. By default it may take as long as it needs.
+    #[param(value_type = Option<String>, example = "10m")]
+    deadline: Option<Span>,
+}
+
+/// Give a node no new work.
+#[utoipa::path(post, path = "/api/v1/nodes/{node}/drain", tag = "cluster", params(NodePath, DrainQuery),
+    responses((status = NO_CONTENT)))]
+pub(super) async fn drain_node(
+    context: Data<WebContext>,
+    path: Path<NodePath>,
+    query: Query<DrainQuery>,
+) -> HttpResult<HttpResponse> {
+    let deadline = query.deadline.map(|deadline| deadline.0);
+    context.handle.ask(Request::Drain { node: path.into_inner().node, deadline }).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+/// Give a drained node work again.
+#[utoipa::path(post, path = "/api/v1/nodes/{node}/undrain", tag = "cluster", params(NodePath),
+    responses((status = NO_CONTENT)))]
+pub(super) async fn undrain_node(context: Data<WebContext>, path: Path<NodePath>) -> HttpResult<HttpResponse> {
+    context.handle.ask(Request::Undrain { node: path.into_inner().node }).await?;
+    Ok(HttpResponse::NoContent().finish())
+}

@@ -1,0 +1,208 @@
+//! The calls that start commands: submitting an application, and stating a service's demand.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use actix_web::http::header;
+use actix_web::web::{self, Data, Json, Path};
+use actix_web::{HttpResponse, Result};
+use hearth_common::application::{
+    ApplicationDescription, ApplicationKind, Assign, Environment, ExecutorDemand, LocalityHints, Owner, Profile,
+    Program, ServiceCommand, WorkingDirectory,
+};
+use hearth_common::ids::ExecutorId;
+use hearth_common::protocol::Request;
+use hearth_common::resources::Resources;
+use hearth_common::units::Span;
+use hearth_common::view::ApplicationView;
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::fields::AppPath;
+use crate::web::access::TokenHolder;
+use crate::web::context::{JobSubmission, WebContext};
+use crate::web::error::{HttpError, HttpResult};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum Submission {
+    /// A job, which runs detached.
+    Tasks {
+        /// The text of a job file.
+        #[schema(example = "[steps.hello]\neach = \"1-3\"\nrun = \"echo $HEARTH_ITEM\"")]
+        job: String,
+        /// Where its relative paths start: an absolute path on the master's machine.
+        #[schema(value_type = Option<String>)]
+        folder: Option<PathBuf>,
+    },
+    /// An application that gives its own executor command.
+    Service {
+        name: String,
+        /// Its first demand. A detached service needs at least one profile.
+        #[serde(default)]
+        profiles: Vec<ProfileDemand>,
+        /// With `false` the caller is its client, and must renew its lease through `events`.
+        #[schema(default = true)]
+        detached: Option<bool>,
+        queue: Option<String>,
+        assign: Option<Assign>,
+        /// The most cores that it may hold.
+        total_cores: Option<u32>,
+        /// Counted from its first executor.
+        #[schema(value_type = Option<String>, example = "1h30m")]
+        time_limit: Option<Span>,
+        /// The `http` or `https` address of its own page.
+        link: Option<String>,
+    },
+}
+
+/// One shape of executor, and how many are wanted.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ProfileDemand {
+    /// Run with no shell. `{app_id}`, `{executor_id}`, `{node}`, `{host}`, `{cores}` and `{work_dir}` are filled in.
+    #[schema(min_items = 1)]
+    command: Vec<String>,
+    /// Counts those that it holds. By default it takes all that it can get.
+    total: Option<u32>,
+    /// By default there is one executor a worker, as large as its grant.
+    #[schema(minimum = 1)]
+    cores: Option<u32>,
+    /// In bytes. 0 reserves and enforces nothing.
+    #[serde(default)]
+    memory: u64,
+    /// Counts of named resources, such as `gpu`.
+    #[serde(default)]
+    resources: BTreeMap<String, u32>,
+    /// Set on top of the worker's environment, and never shown. Values are filled in as `command` is.
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    /// Must exist on the worker. By default it is the executor's own folder.
+    cwd: Option<String>,
+    locality: Option<Preferences>,
+    /// Nodes that must not get a new executor.
+    #[serde(default)]
+    excluded_nodes: BTreeSet<String>,
+    /// While it holds fewer than this many, the missing ones are granted all at once or not at all.
+    #[serde(default)]
+    together: u32,
+}
+
+/// Where its pending tasks would like to run.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Preferences {
+    /// How many tasks have a preference.
+    tasks: u32,
+    tasks_per_executor: u32,
+    /// How many of those tasks name each node, or each worker's advertised host.
+    tasks_by_node: BTreeMap<String, u32>,
+    /// How long a request waits at each level of locality. By default the master decides.
+    #[schema(value_type = Option<String>, example = "500ms")]
+    wait: Option<Span>,
+}
+
+impl From<ProfileDemand> for ExecutorDemand {
+    fn from(wanted: ProfileDemand) -> Self {
+        let command = ServiceCommand {
+            arguments: wanted.command.into_iter().map(Into::into).collect(),
+            env: Environment(wanted.env.into_iter().map(|(name, value)| (name, value.into())).collect()),
+            cwd: wanted.cwd.map_or(WorkingDirectory::Executor, |cwd| WorkingDirectory::Required(cwd.into())),
+        };
+        let named = wanted.resources.into_iter().filter(|(_, count)| *count > 0).collect();
+        let resources = Resources { cores: wanted.cores.unwrap_or(1), memory: wanted.memory, named };
+        let hints = wanted.locality.map(|Preferences { tasks, tasks_per_executor, tasks_by_node, wait }| {
+            LocalityHints { tasks, tasks_per_executor, tasks_by_node, wait: wait.map(|wait| wait.0) }
+        });
+        Self {
+            profile: Profile { resources, elastic: wanted.cores.is_none(), program: Program::Service(command) },
+            total: wanted.total.unwrap_or(u32::MAX),
+            hints: hints.unwrap_or_default(),
+            excluded_nodes: wanted.excluded_nodes,
+            together: wanted.together,
+        }
+    }
+}
+
+fn demand_of(profiles: Vec<ProfileDemand>) -> Vec<ExecutorDemand> {
+    profiles.into_iter().map(Into::into).collect()
+}
+
+/// Submit a job or a service.
+#[utoipa::path(post, path = "/api/v1/applications", tag = "applications", request_body = Submission,
+    responses((status = CREATED, body = ApplicationView)))]
+pub(super) async fn submit(
+    _: TokenHolder,
+    context: Data<WebContext>,
+    submission: Json<Submission>,
+) -> Result<HttpResponse> {
+    let application = match submission.into_inner() {
+        Submission::Tasks { job, folder } => submit_job(context, JobSubmission { job, folder }).await?,
+        Submission::Service { name, profiles, detached, queue, assign, total_cores, time_limit, link } => {
+            let description = ApplicationDescription {
+                name,
+                queue,
+                kind: ApplicationKind::Service,
+                owner: match detached {
+                    Some(false) => Owner::Poller,
+                    Some(true) | None => Owner::Detached { driver_nodes: BTreeSet::new() },
+                },
+                assign,
+                total_cores,
+                time_limit: time_limit.map(|limit| limit.0),
+                ships_files: false,
+                link,
+            };
+            register(&context, description, demand_of(profiles)).await?
+        }
+    };
+    let location = format!("/api/v1/applications/{}", application.id);
+    Ok(HttpResponse::Created().insert_header((header::LOCATION, location)).json(application))
+}
+
+async fn submit_job(context: Data<WebContext>, job: JobSubmission) -> Result<ApplicationView> {
+    if job.folder.as_ref().is_some_and(|folder| !folder.is_absolute()) {
+        return Err(HttpError::invalid("folder must be an absolute path on the master's machine").into());
+    }
+    let (submitter, master) = (context.submitter.clone(), context.master.clone());
+    let app = web::block(move || submitter(&master, job)).await?.map_err(HttpError::from)?;
+    Ok(context.application(app.as_str()).await.map_err(HttpError::from)?)
+}
+
+async fn register(
+    context: &WebContext,
+    description: ApplicationDescription,
+    demand: Vec<ExecutorDemand>,
+) -> HttpResult<ApplicationView> {
+    if demand.is_empty() && description.owner != Owner::Poller {
+        return Err(HttpError::invalid("a detached service needs a profile: give one, or set \"detached\": false"));
+    }
+    if description.link.as_ref().is_some_and(|link| !link.starts_with("http://") && !link.starts_with("https://")) {
+        return Err(HttpError::invalid("link must start with http:// or https://"));
+    }
+    Ok(context.application_after(Request::Register { description, demand }).await?)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Demand {
+    /// The whole demand. The list may grow, but a profile keeps its shape. By default it stays as it is.
+    profiles: Option<Vec<ProfileDemand>>,
+    /// Executors to kill in the same step, so that a lower total keeps them from being replaced.
+    #[serde(default)]
+    release: Vec<ExecutorId>,
+}
+
+/// State a service's demand as its client, and release executors. Repeating it is harmless.
+#[utoipa::path(put, path = "/api/v1/applications/{app}/demand", tag = "client", params(AppPath),
+    request_body = Demand, responses((status = OK, body = ApplicationView)))]
+pub(super) async fn put_demand(
+    _: TokenHolder,
+    context: Data<WebContext>,
+    path: Path<AppPath>,
+    demand: Json<Demand>,
+) -> HttpResult<Json<ApplicationView>> {
+    let Demand { profiles, release } = demand.into_inner();
+    let request = Request::Demand { app: path.into_inner().app, demand: profiles.map(demand_of), release };
+    Ok(Json(context.application_after(request).await?))
+}

@@ -1,0 +1,237 @@
+//! Choosing logs as `hearth logs` does, and reading them from the workers that keep them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use actix_web::http::StatusCode;
+use bytes::Bytes;
+use hearth_common::address::Address;
+use hearth_common::application::ApplicationKind;
+use hearth_common::history::AttemptState;
+use hearth_common::ids::{AppId, Epoch, ExecutorId, StageId};
+use hearth_common::protocol::{LogId, MAX_PAGE, TaskFilter};
+use hearth_common::remote::LogReader;
+use hearth_common::task::OutputStream;
+use hearth_common::transport::TransportError;
+use hearth_common::view::{ApplicationView, StageView, TaskView};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+
+use super::context::WebContext;
+use super::error::{HttpError, HttpResult};
+use super::task_list::attempt_id;
+
+const MAX_TAIL_BYTES: u32 = 1 << 20;
+/// How many workers' connections one reader keeps for its later logs.
+const MAX_IDLE_CONNECTIONS: usize = 32;
+
+/// With no `executor`, `task`, `item` or `driver`: all that the application printed.
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct LogQuery {
+    /// One executor's log.
+    pub executor: Option<u32>,
+    /// One task's log: `INDEX` or `STEP:INDEX`.
+    pub task: Option<String>,
+    /// The log of the task that has this item.
+    pub item: Option<String>,
+    /// With `task` or `item`: this attempt instead of the latest.
+    pub attempt: Option<u32>,
+    /// The log of the detached driver of this epoch.
+    pub driver: Option<u32>,
+    #[serde(default)]
+    #[param(inline)]
+    pub stream: Stream,
+    /// Keep sending one log until its writer ends.
+    #[serde(default)]
+    pub follow: bool,
+    /// Only this many bytes, from the end.
+    #[param(maximum = 1048576)]
+    pub tail: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Stream {
+    #[default]
+    Stdout,
+    Stderr,
+}
+
+impl LogQuery {
+    pub(super) fn names_one_log(&self) -> bool {
+        self.selectors() == 1
+    }
+
+    fn selectors(&self) -> usize {
+        let given = [self.executor.is_some(), self.task.is_some(), self.item.is_some(), self.driver.is_some()];
+        given.into_iter().filter(|given| *given).count()
+    }
+
+    fn check(&self) -> HttpResult<()> {
+        Err(HttpError::invalid(if self.selectors() > 1 {
+            "give only one of executor, task, item and driver".to_owned()
+        } else if self.attempt.is_some() && self.task.is_none() && self.item.is_none() {
+            "attempt needs task or item".to_owned()
+        } else if self.follow && (!self.names_one_log() || self.tail.is_some()) {
+            "follow needs one of executor, task, item and driver, and no tail".to_owned()
+        } else if self.tail > Some(MAX_TAIL_BYTES) {
+            format!("tail is at most {MAX_TAIL_BYTES}")
+        } else {
+            return Ok(());
+        }))
+    }
+
+    async fn select(&self, context: &WebContext, application: &ApplicationView) -> HttpResult<Vec<LogId>> {
+        let app = application.id.as_str();
+        let filter = if let Some(executor) = self.executor {
+            return Ok(vec![LogId::Executor(ExecutorId(executor))]);
+        } else if let Some(epoch) = self.driver {
+            return Ok(vec![LogId::Driver(Epoch(epoch))]);
+        } else if let Some(task) = &self.task {
+            task_filter(task, &context.progress(app).await?.stages)?
+        } else if self.item.is_some() {
+            TaskFilter { item: self.item.clone(), ..TaskFilter::default() }
+        } else if application.kind == ApplicationKind::Service {
+            return Ok(application.executors.iter().map(|executor| LogId::Executor(executor.id)).collect());
+        } else {
+            return printed(context, app, self.stream).await;
+        };
+        let attempts = context.tasks(app, filter, None, MAX_PAGE).await?;
+        let chosen = attempts.iter().rfind(|task| self.attempt.is_none_or(|attempt| task.attempt == attempt));
+        Ok(vec![log_of(chosen.ok_or_else(|| HttpError::not_found(format!("{app} has started no such task")))?)])
+    }
+}
+
+fn task_filter(task: &str, stages: &[StageView]) -> HttpResult<TaskFilter> {
+    let (step, index) = task.rsplit_once(':').map_or((None, task), |(step, index)| (Some(step), index));
+    let index = index.parse().map_err(|_| HttpError::invalid("write task as INDEX or STEP:INDEX, such as sort:3"))?;
+    let stage_of = |step: &str| {
+        let ending = stages.iter().find(|stage| stage.steps.last().is_some_and(|last| last == step));
+        let stage = ending.or_else(|| stages.iter().find(|stage| stage.steps.iter().any(|name| name == step)));
+        stage.map(|stage| stage.id).ok_or_else(|| HttpError::not_found(format!("there is no step {step:?}")))
+    };
+    Ok(TaskFilter { stage: step.map(stage_of).transpose()?, index: Some(index), ..TaskFilter::default() })
+}
+
+/// One attempt of each task that prints: the one that finished, or else the latest. All tasks print their errors.
+async fn printed(context: &WebContext, app: &str, stream: Stream) -> HttpResult<Vec<LogId>> {
+    let mut chosen: BTreeMap<(StageId, u32), (bool, LogId)> = BTreeMap::new();
+    for stage in context.progress(app).await?.stages.iter().filter(|stage| stage.prints || stream == Stream::Stderr) {
+        let filter = TaskFilter { stage: Some(stage.id), ..TaskFilter::default() };
+        let mut page = context.tasks(app, filter.clone(), None, MAX_PAGE).await?;
+        while let Some(last) = page.last().map(attempt_id) {
+            for task in &page {
+                let candidate = (task.state == AttemptState::Finished, log_of(task));
+                let best = chosen.entry((task.stage, task.index)).or_insert(candidate);
+                if candidate.0 >= best.0 {
+                    *best = candidate;
+                }
+            }
+            page = context.tasks(app, filter.clone(), Some(last), MAX_PAGE).await?;
+        }
+    }
+    Ok(chosen.into_values().map(|(_, log)| log).collect())
+}
+
+fn log_of(task: &TaskView) -> LogId {
+    LogId::Attempt(task.executor, attempt_id(task))
+}
+
+/// The chosen logs, one after another.
+pub(super) struct Logs {
+    context: Arc<WebContext>,
+    app: AppId,
+    stream: OutputStream,
+    follow: bool,
+    unread: VecDeque<LogId>,
+    reading: Option<(Vec<Address>, LogReader)>,
+    idle: BTreeMap<Vec<Address>, LogReader>,
+}
+
+/// The end of some logs.
+pub(super) struct Tail {
+    pub bytes: Vec<u8>,
+    /// Whether something before it is left out.
+    pub is_cut: bool,
+}
+
+impl Logs {
+    pub(super) async fn choose(
+        context: Arc<WebContext>,
+        application: &ApplicationView,
+        query: &LogQuery,
+    ) -> HttpResult<Self> {
+        query.check()?;
+        let unread = query.select(&context, application).await?.into();
+        let stream = if query.stream == Stream::Stderr { OutputStream::Stderr } else { OutputStream::Stdout };
+        let app = application.id.clone();
+        Ok(Self { context, app, stream, follow: query.follow, unread, reading: None, idle: BTreeMap::new() })
+    }
+
+    /// Leaves out all but the last `count` logs, and says whether there were others.
+    pub(super) fn keep_last(&mut self, count: usize) -> bool {
+        self.unread.drain(..self.unread.len().saturating_sub(count)).len() > 0
+    }
+
+    pub(super) async fn next(&mut self) -> HttpResult<Option<Bytes>> {
+        loop {
+            let (holders, mut reader) = match self.reading.take() {
+                Some(reading) => reading,
+                None => match self.unread.pop_front() {
+                    Some(log) => self.open(log).await?,
+                    None => return Ok(None),
+                },
+            };
+            if let Some(chunk) = reader.next().await.map_err(unreadable)? {
+                self.reading = Some((holders, reader));
+                return Ok(Some(chunk));
+            }
+            if self.idle.len() < MAX_IDLE_CONNECTIONS {
+                self.idle.insert(holders, reader);
+            }
+        }
+    }
+
+    /// Reads from the last log back, and no further than it must.
+    pub(super) async fn tail(mut self, limit: usize) -> HttpResult<Tail> {
+        let mut earlier = std::mem::take(&mut self.unread);
+        let mut tail = VecDeque::new();
+        while let Some(log) = earlier.pop_back() {
+            self.unread.push_back(log);
+            let (room, mut end, mut is_cut) = (limit - tail.len(), VecDeque::new(), false);
+            while let Some(chunk) = self.next().await? {
+                end.extend(&chunk);
+                is_cut |= end.drain(..end.len().saturating_sub(room)).len() > 0;
+            }
+            end.append(&mut tail);
+            tail = end;
+            if is_cut {
+                return Ok(Tail { bytes: tail.into(), is_cut });
+            }
+        }
+        Ok(Tail { bytes: tail.into(), is_cut: false })
+    }
+
+    async fn open(&mut self, log: LogId) -> HttpResult<(Vec<Address>, LogReader)> {
+        let holders = self.context.log_holders(&self.app, log).await?;
+        if let Some(mut reader) = self.idle.remove(&holders)
+            && reader.turn_to(&self.app, log, self.stream).await.is_ok()
+        {
+            return Ok((holders, reader));
+        }
+        let opening = LogReader::open(&self.context.endpoint, &holders, &self.app, log, self.stream, self.follow);
+        let reader = opening.await.map_err(unreadable)?;
+        Ok((holders, reader))
+    }
+}
+
+fn unreadable(error: TransportError) -> HttpError {
+    match error {
+        TransportError::StreamFailed(cause) => HttpError::not_found(cause),
+        other => {
+            HttpError::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the log from its worker: {other}"))
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Binding, HTTPS, and the top of the route table.
+
+use std::net::TcpListener;
+use std::path::Path;
+
+use actix_web::dev::ServerHandle;
+use actix_web::middleware::from_fn;
+use actix_web::web::{self, Data};
+use actix_web::{App, HttpServer};
+use anyhow::{Context, bail, ensure};
+use hearth_common::address::Address;
+use hearth_common::text::read_document;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::task::JoinHandle;
+
+use super::access::{self, Keys};
+use super::context::WebContext;
+use super::options::WebOptions;
+use super::usage::UsageHistory;
+use super::{api, metrics, pages, responses};
+
+/// Leaves file descriptors for workers and clients. Further connections wait their turn.
+const MAX_CONNECTIONS: usize = 2_048;
+/// How many job files are planned at once.
+const SUBMITTING_THREADS: usize = 4;
+const MAX_PEM_BYTES: u64 = 1 << 20;
+
+pub(crate) struct RunningWeb {
+    url: String,
+    server: ServerHandle,
+    sampler: JoinHandle<()>,
+}
+
+impl RunningWeb {
+    /// `http://host:port`, or `https`.
+    pub(crate) fn url(&self) -> String {
+        self.url.clone()
+    }
+
+    /// Cuts long polls and followed logs short, which their readers take like any lost connection.
+    pub(crate) async fn stop(self) {
+        self.sampler.abort();
+        self.server.stop(false).await;
+    }
+}
+
+pub(crate) async fn start(options: &WebOptions, context: WebContext) -> anyhow::Result<RunningWeb> {
+    let tls = match (&options.webui_cert, &options.webui_key) {
+        (Some(certificate), Some(key)) => Some(tls_config(certificate, key)?),
+        (None, None) => None,
+        _ => bail!("HTTPS needs both --webui-cert and --webui-key"),
+    };
+    let (listener, address) = bind(options, &context)?;
+    let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+    if tls.is_none() && !listener.local_addr()?.ip().is_loopback() {
+        log::warn!(
+            "{url} serves plain HTTP beyond loopback, where the token can be overheard: \
+             give --webui-cert and --webui-key, or --webui-host 127.0.0.1"
+        );
+    }
+
+    let keys = Data::new(Keys::new(context.secret.clone(), tls.is_some()));
+    let (context, usage) = (Data::new(context), Data::new(UsageHistory::default()));
+    let sampling = UsageHistory::sample(usage.clone().into_inner(), context.clone().into_inner());
+    let body_limit = options.webui_body_limit;
+    let server = HttpServer::new(move || {
+        let guarded = web::scope("")
+            .wrap(from_fn(access::guard))
+            .service(web::scope("/api/v1").configure(api::routes))
+            .service(web::resource("/metrics").get(metrics::serve))
+            .configure(pages::routes);
+        App::new()
+            .app_data(context.clone())
+            .app_data(keys.clone())
+            .app_data(usage.clone())
+            .configure(|config| responses::configure_extractors(config, body_limit))
+            .wrap(from_fn(responses::explain_errors))
+            .wrap(responses::protective_headers())
+            .service(web::resource("/healthz").get(async || "ok\n").head(async || ""))
+            .service(web::resource("/login").get(access::login))
+            .service(guarded)
+    })
+    .workers(1)
+    .worker_max_blocking_threads(SUBMITTING_THREADS)
+    .max_connections(MAX_CONNECTIONS)
+    .tcp_nodelay(true)
+    // Otherwise a followed log would stay open after its reader has left, until the next line.
+    .h1_allow_half_closed(false)
+    .disable_signals();
+    let server = match tls {
+        Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
+        None => server.listen(listener)?.run(),
+    };
+    let running = RunningWeb { url, server: server.handle(), sampler: actix_rt::spawn(sampling) };
+    actix_rt::spawn(async {
+        if let Err(error) = server.await {
+            log::error!("the web server stopped: {error}");
+        }
+    });
+    Ok(running)
+}
+
+/// The listener, and where others reach it.
+fn bind(options: &WebOptions, context: &WebContext) -> anyhow::Result<(TcpListener, Address)> {
+    let (host, port) = (options.webui_host.as_ref().unwrap_or(&context.host), options.webui_port);
+    let listener = TcpListener::bind((host.trim_matches(['[', ']']), port)).with_context(|| {
+        format!("cannot serve the web page on {host} port {port} (--webui-port picks another, and 0 a free one)")
+    })?;
+    let bound = listener.local_addr()?;
+    let address = match options.webui_host {
+        Some(_) => Address::advertised(None, bound)?,
+        None => Address { host: context.master.host.clone(), port: bound.port() },
+    };
+    Ok((listener, address))
+}
+
+fn tls_config(certificate: &Path, key: &Path) -> anyhow::Result<ServerConfig> {
+    let read =
+        |path: &Path| read_document(path, MAX_PEM_BYTES).with_context(|| format!("cannot read {}", path.display()));
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(read(certificate)?.as_bytes())
+        .collect::<Result<_, _>>()
+        .with_context(|| format!("{} is not PEM", certificate.display()))?;
+    ensure!(!chain.is_empty(), "{} holds no certificate in PEM", certificate.display());
+    let private_key = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes())
+        .with_context(|| format!("{} holds no unencrypted private key in PEM", key.display()))?;
+    #[expect(deprecated, reason = "the transport's provider, for the same reason: it builds with a C compiler alone")]
+    let provider = rustls::crypto::ring::default_provider();
+    ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, private_key)
+        .with_context(|| format!("cannot use {} with the key in {}", certificate.display(), key.display()))
+}
