@@ -57,10 +57,13 @@ pub enum MasterToClient {
     WorkerUpdated(Member),
     /// To task applications alone: a worker is lost, and its blocks with it.
     WorkerRemoved(WorkerId),
-    /// To task applications alone: others wait for their share. For each profile, the most executors to keep; the
-    /// rest go back as their tasks end. An empty list lifts the request.
+    /// To task applications alone: others wait for their share, so executors go back as their tasks end. It replaces
+    /// the last one, and two empty lists lift it. The driver goes on stating its whole demand.
     GiveBack {
+        /// For each profile, the most executors to keep, not counting those in `vacate`. Empty sets no limit.
         keep: Vec<u32>,
+        /// These very executors go: they stand where a larger one is to run.
+        vacate: Vec<ExecutorId>,
     },
     /// `hearth scale`, or `hearth kill --no-replace`: from now on this fixed number, of each profile.
     Scaled {

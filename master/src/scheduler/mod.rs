@@ -34,7 +34,7 @@ pub enum Decision {
     /// Warn this executor now, and kill it at `kill_at`. It already counts as leaving.
     Preempt { app: AppId, executor: ExecutorId, kill_at: Timestamp },
     /// For each profile, the most executors that a task application should keep. An empty list lifts the request.
-    GiveBack { app: AppId, keep: Vec<u32> },
+    GiveBack { app: AppId, keep: Vec<u32>, vacate: Vec<ExecutorId> },
 }
 
 /// A call that names an unknown worker, application or executor does nothing.
