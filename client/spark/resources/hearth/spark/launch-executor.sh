@@ -25,7 +25,7 @@ export SPARK_LOCAL_DIRS=$scratch
 java=${JAVA_HOME:+$JAVA_HOME/bin/}java
 command -v "$java" >/dev/null || fail "$java was not found: install Java, or set JAVA_HOME for the worker"
 
-class_path=${class_path:+$class_path:}${SPARK_CONF_DIR:-$SPARK_HOME/conf}:$SPARK_HOME/jars/*
+class_path="${class_path:+$class_path:}${SPARK_CONF_DIR:-$SPARK_HOME/conf}:$SPARK_HOME/jars/*"
 class_path+=${HADOOP_CONF_DIR:+:$HADOOP_CONF_DIR}${SPARK_DIST_CLASSPATH:+:$SPARK_DIST_CLASSPATH}
 [[ -z $library_path ]] || export LD_LIBRARY_PATH=$library_path${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 exec "$java" -cp "$class_path" "$@"

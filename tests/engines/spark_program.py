@@ -1,0 +1,87 @@
+"""A PySpark program that does as it is told, so that many tests share one driver JVM.
+
+Each line of input is `[method, arguments]`, and each line of output is `{"result": ...}` or `{"error": ...}`.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+
+class Program:
+    spark: SparkSession
+
+    @property
+    def context(self) -> Any:
+        return self.spark.sparkContext
+
+    def start(self, master: str, settings: dict[str, str]) -> str:
+        self.spark = SparkSession.builder.master(master).config(map=dict(settings)).getOrCreate()
+        return str(self.context.applicationId)
+
+    def stop(self) -> None:
+        if SparkContext._active_spark_context:
+            self.spark.stop()
+
+    def is_stopped(self) -> bool:
+        return bool(self.context._jsc.sc().isStopped())
+
+    def ui(self) -> str:
+        return str(self.context.uiWebUrl)
+
+    def join(self) -> list[Any]:
+        self.spark.range(1000).selectExpr("id % 3 AS shop", "id AS price").createOrReplaceTempView("sales")
+        self.spark.sql("VALUES (0, 'Oslo'), (1, 'Lima') AS t(shop, city)").createOrReplaceTempView("shops")
+        query = "SELECT /*+ MERGE(shops) */ city, sum(price) FROM sales JOIN shops USING (shop) GROUP BY 1 ORDER BY 1"
+        return self.spark.sql(query).collect()
+
+    def variable(self, name: str) -> Any:
+        return self.context.parallelize([name], 1).map(lambda name: os.environ.get(name)).collect()[0]
+
+    def sum_behind_gate(self, folder: str, tasks: int) -> int:
+        """Each attempt leaves a file named for its executor, and then waits for the file `open`."""
+
+        def attempt(number: int) -> tuple[int, int]:
+            Path(folder, f"executor-{os.environ['HEARTH_EXECUTOR_ID']}").touch()
+            while not Path(folder, "open").exists():
+                time.sleep(0.05)
+            return 0, number
+
+        pairs = self.context.parallelize(range(1, tasks + 1), tasks).map(attempt)
+        return int(pairs.reduceByKey(lambda left, right: left + right, 1).collect()[0][1])
+
+    def crash_executor(self) -> None:
+        def kill_jvm(_: int) -> None:
+            daemon = Path(f"/proc/{os.getppid()}/stat").read_text()
+            os.kill(int(daemon.rpartition(")")[2].split()[1]), 9)
+
+        self.context.parallelize([0], 1).foreach(kill_jvm)
+
+    def count_near(self, host: str) -> int:
+        """Only Scala's API can give a partition a preferred location."""
+        jvm = self.context._jvm
+        partitions = jvm.PythonUtils.toSeq([jvm.scala.Tuple2("item", jvm.PythonUtils.toSeq([host]))])
+        return int(self.context._jsc.sc().makeRDD(partitions, jvm.scala.reflect.ClassTag.Object()).count())
+
+    def rack(self, host: str) -> Any:
+        return self.context._jsc.sc().taskScheduler().getRackForHost(host).get()
+
+
+if __name__ == "__main__":
+    # The JVM shares standard output, so it gets standard error in its place.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    program = Program()
+    for line in sys.stdin:
+        method, arguments = json.loads(line)
+        try:
+            answer = {"result": getattr(program, method)(*arguments)}
+        except Exception as error:
+            answer = {"error": str(error)}
+        print(json.dumps(answer), file=answers, flush=True)

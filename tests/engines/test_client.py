@@ -1,0 +1,98 @@
+"""The Python client of the HTTP API."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from daemons import Daemons, eventually
+
+from hearth import ApplicationFailed, Client, HearthError, Refused, Unavailable
+
+
+def test_a_command_gets_its_items_exactly(cluster: Daemons) -> None:
+    client, items = cluster.client, ["plain", '"it\'s" $HOME \\ \x7f', "é 🔥 &=?"]
+    app = client.submit_command(["printf", "%s\\n", "{}"], items=items, name="a/b?c", queue="engines")
+    finished = client.wait("a/b?c")
+    assert (finished["id"], finished["queue"], finished["tasks"]["finished"]) == (app, "engines", 3)
+    assert client.logs(app).decode().splitlines() == items
+    assert client.logs(app, task=0) == b"plain\n"
+    assert client.logs(app, item=items[2]).decode() == items[2] + "\n"
+    assert [task["item"] for task in client.tasks(app)] == items
+
+
+def test_a_job_file_is_read_from_its_own_folder(cluster: Daemons, tmp_path: Path) -> None:
+    (tmp_path / "lines.txt").write_text("a\nb\n")
+    (tmp_path / "job.toml").write_bytes(b'\xef\xbb\xbf[steps.count]\r\ninput = "*.txt"\r\n\r\nrun = "wc -l"')
+    app = cluster.client.submit(tmp_path / "job.toml")
+    cluster.client.wait(app)
+    assert cluster.client.logs(app) == b"2\n"
+
+
+def test_wait_raises_unless_the_application_finished(cluster: Daemons) -> None:
+    client = cluster.client
+    failing = client.submit_command(["sh", "-c", "echo oops >&2; exit 3"])
+    with pytest.raises(ApplicationFailed) as failure:
+        client.wait(failing)
+    assert failure.value.application["state"] == "failed"
+    assert [task["exit_code"] for task in client.tasks(failing, state="failed")] == [3]
+    assert client.logs(failing, task=0, stderr=True) == b"oops\n"
+
+    endless = client.submit_command(["sleep", "infinity"])
+    with pytest.raises(TimeoutError):
+        client.wait(endless, timeout=0.05)
+    eventually("it runs", lambda: cluster.executors(endless, "running"))
+    client.kill(endless, executor=0)
+    eventually("it runs again", lambda: [executor["id"] for executor in cluster.executors(endless)] == [1])
+    assert client.kill(endless)["state"] == "killed"
+    with pytest.raises(ApplicationFailed, match="killed"):
+        client.wait(endless)
+
+
+def test_wait_rides_out_a_restart_of_the_master(cluster: Daemons, tmp_path: Path) -> None:
+    app = cluster.client.submit_command(["sh", "-c", "until test -e open; do sleep 0.05; done"], folder=tmp_path)
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(cluster.client.wait, app, timeout=120)
+        eventually("it runs", lambda: cluster.executors(app, "running"))
+        cluster.kill("master")
+        cluster.start_master()
+        (tmp_path / "open").touch()
+        assert waiting.result()["state"] == "finished"
+
+
+def test_why(cluster: Daemons) -> None:
+    app = cluster.client.submit('[steps.large]\nrun = "true"\ncores = 64')
+    (waiting,) = eventually("it asks for an executor", lambda: cluster.client.why(app))
+    assert waiting["hopeless"]
+    assert "64 cores" in waiting["message"]
+
+
+def test_it_finds_the_running_master(master: Daemons, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("HEARTH_HOME", str(master.home))
+    token = master.home / "token"
+    token.write_bytes(b"\xef\xbb\xbf" + token.read_bytes().strip() + b"\r\n\r\n")
+    client = Client()
+    assert client.status()["workers"] == []
+    master.kill("master")
+    with pytest.raises(Unavailable, match="cannot reach"):
+        client.status()
+    with pytest.raises(Unavailable, match="no master is running"):
+        Client()
+
+
+def test_refusals_name_their_cause(master: Daemons) -> None:
+    with pytest.raises(Refused, match="refused the token"):
+        Client(master.client.url, token="wrong").status()
+    with pytest.raises(Refused, match="nowhere") as refusal:
+        master.client.submit_command(["true"], queue="nowhere")
+    assert refusal.value.code == "invalid"
+    with pytest.raises(Refused) as refusal:
+        master.client.status("../cluster")
+    assert refusal.value.code == "not_found"
+    with pytest.raises(HearthError, match="http://HOST:8080"):
+        Client("hearth://127.0.0.1:7077", token="any")
+
+
+def test_https_checks_the_certificate(https_cluster: Daemons) -> None:
+    assert [worker["node"] for worker in https_cluster.client.status()["workers"]] == ["a"]
+    with pytest.raises(HearthError, match="pass its ca_file"):
+        Client(https_cluster.client.url, token="any").status()

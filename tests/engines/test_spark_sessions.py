@@ -1,0 +1,255 @@
+"""`SparkSession.builder.master(...)`: settings, allocation and failures."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.request import urlopen
+
+import pytest
+from daemons import Daemons, eventually, is_running
+from spark_driver import Driver, Installation, SparkError
+
+# The plugin stands on Spark's private interfaces, so whatever touches one runs on both versions.
+on_both_versions = pytest.mark.parametrize("driver", ["4", "3.5"], indirect=True)
+
+NO_RETRIES = {"spark.task.maxFailures": "1", "spark.hearth.queue": "engines"}
+DYNAMIC = {
+    "spark.dynamicAllocation.enabled": "true",
+    "spark.dynamicAllocation.executorIdleTimeout": "1s",
+    "spark.dynamicAllocation.shuffleTracking.timeout": "1s",
+}
+
+
+@pytest.fixture(scope="module")
+def drivers() -> Iterator[dict[str, Driver]]:
+    started: dict[str, Driver] = {}
+    yield started
+    for driver in started.values():
+        driver.kill()
+
+
+@pytest.fixture
+def driver(
+    request: pytest.FixtureRequest, drivers: dict[str, Driver], tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Driver]:
+    """List it last among a test's arguments, so that its session stops while the daemons still run."""
+    version = getattr(request, "param", "4")
+    if version not in drivers or not drivers[version].is_alive:
+        drivers[version] = Driver(Installation.of(version), tmp_path_factory.mktemp("driver"))
+    driver = drivers[version]
+    yield driver
+    print(driver.log())
+    if driver.is_busy:
+        driver.kill()
+    elif driver.is_alive:
+        driver.call("stop")
+
+
+class GatedJob:
+    """A job with a shuffle, whose tasks keep their executors busy until `finish`."""
+
+    TASKS = 4
+
+    def __init__(self, driver: Driver, folder: Path) -> None:
+        self._driver, self._folder = driver, folder
+        folder.mkdir(exist_ok=True)
+        driver.begin("sum_behind_gate", str(folder), self.TASKS)
+
+    def wait_for_task_on(self, *executors: int) -> None:
+        markers = [self._folder / f"executor-{executor}" for executor in executors]
+        eventually(f"tasks run on executors {executors}", lambda: all(marker.exists() for marker in markers))
+
+    def finish(self) -> None:
+        (self._folder / "open").touch()
+        assert self._driver.result() == sum(range(1, self.TASKS + 1))
+
+
+@on_both_versions
+def test_a_join_runs_under_sparks_own_settings(cluster: Daemons, driver: Driver) -> None:
+    secret = "correct horse battery staple"
+    settings = {
+        "spark.app.name": "a <b> join",
+        "spark.hearth.queue": "engines",
+        "spark.executor.instances": "2",
+        "spark.cores.max": "1",
+        "spark.executor.memoryOverhead": "600",
+        "spark.executor.extraJavaOptions": "-Dmotto='two words {{EXECUTOR_ID}}'",
+        "spark.executorEnv.GREETING": "it's $HOME",
+        "spark.authenticate": "true",
+        "spark.authenticate.secret": secret,
+        "spark.network.crypto.enabled": "true",
+        "spark.ui.enabled": "true",
+        "spark.ui.port": "0",
+    }
+    app = driver.start(cluster, settings)
+    assert driver.call("join") == [["Lima", sum(range(1, 1000, 3))], ["Oslo", sum(range(0, 1000, 3))]]
+    assert driver.call("variable", "GREETING") == "it's $HOME"
+
+    status = cluster.client.status(app)
+    assert (status["name"], status["queue"], status["link"]) == ("a <b> join", "engines", driver.call("ui"))
+    (executor,) = status["executors"]
+    assert (executor["cores"], executor["memory"]) == (1, (512 + 600) << 20)
+    arguments = Path(f"/proc/{executor['pid']}/cmdline").read_text().split("\0")
+    assert {"-Xmx512m", "-Dmotto=two words 0"} <= set(arguments)
+    assert secret not in " ".join(arguments) + json.dumps(status)
+
+    with urlopen(f"{status['link']}/api/v1/applications/{app}/executors") as answer:
+        links = {entry["id"]: entry["executorLogs"] for entry in json.load(answer)}
+    assert links["0"]["stderr"] == f"{cluster.client.url}/applications/{app}/logs?executor=0&stream=stderr"
+    assert b"Running task" in cluster.client.logs(app, executor=0, stderr=True)
+
+    driver.call("stop")
+    assert cluster.client.wait(app)["state"] == "finished"
+
+
+@on_both_versions
+def test_dynamic_allocation_rises_falls_to_zero_and_rises_near_the_data(
+    tmp_path: Path, cluster: Daemons, driver: Driver
+) -> None:
+    app = driver.start(cluster, DYNAMIC)
+    assert cluster.executors(app) == []
+    job = GatedJob(driver, tmp_path)
+    job.wait_for_task_on(0, 1)
+    job.finish()
+
+    assert [driver.call("rack", place) for place in ("127.0.0.2", "b")] == ["left", "right"]
+    for host in ("127.0.0.3", "127.0.0.2"):
+        eventually("no executor is left", lambda: not cluster.executors(app))
+        assert driver.call("count_near", host) == 1
+        assert cluster.client.status(app)["executors"][-1]["host"] == host
+    assert cluster.executors(app, "failed") == []
+
+
+@on_both_versions
+def test_a_job_survives_a_kill(tmp_path: Path, cluster: Daemons, driver: Driver) -> None:
+    app = driver.start(cluster, NO_RETRIES | {"spark.executor.instances": "1"})
+    job = GatedJob(driver, tmp_path)
+    job.wait_for_task_on(0)
+    cluster.run("kill", app, "--executor", "0")
+    job.wait_for_task_on(1)
+    job.finish()
+    assert [executor["kill_reason"] for executor in cluster.executors(app, "killed")] == ["by_user"]
+
+    driver.call("stop")
+    eventually("no scratch files are left", lambda: not list(cluster.home.rglob("blockmgr-*")))
+
+
+def test_a_job_survives_preemption_by_a_command(tmp_path: Path, cluster: Daemons, driver: Driver) -> None:
+    app = driver.start(cluster, NO_RETRIES)
+    job = GatedJob(driver, tmp_path)
+    job.wait_for_task_on(0, 1)
+    assert cluster.run("submit", "--queue", "urgent", "--", "echo", "first") == "first\n"
+    job.finish()
+    assert [executor["kill_reason"] for executor in cluster.executors(app, "killed")] == ["preempted"]
+
+
+@on_both_versions
+def test_a_job_survives_a_lost_worker(tmp_path: Path, cluster: Daemons, driver: Driver) -> None:
+    app = driver.start(cluster, NO_RETRIES | {"spark.executor.instances": "1"})
+    job = GatedJob(driver, tmp_path)
+    job.wait_for_task_on(0)
+    cluster.kill(cluster.executors(app)[0]["node"])
+    job.wait_for_task_on(1)
+    job.finish()
+    assert [executor["id"] for executor in cluster.executors(app, "lost")] == [0]
+
+
+@pytest.mark.parametrize("decommission", ["false", "true"])
+def test_a_drain_lets_the_running_task_finish(
+    decommission: str, tmp_path: Path, cluster: Daemons, driver: Driver
+) -> None:
+    settings = {"spark.executor.instances": "1", "spark.decommission.enabled": decommission}
+    app = driver.start(cluster, NO_RETRIES | settings)
+    job = GatedJob(driver, tmp_path)
+    job.wait_for_task_on(0)
+    (drained,) = cluster.executors(app)
+    cluster.run("drain", drained["node"])
+    job.wait_for_task_on(1)
+    assert is_running(drained["pid"])
+    job.finish()
+    eventually("the drained node is free", lambda: [executor["id"] for executor in cluster.executors(app)] == [1])
+
+
+def test_a_job_rides_out_a_restart_of_the_master(tmp_path: Path, cluster: Daemons, driver: Driver) -> None:
+    app = driver.start(cluster, NO_RETRIES | {"spark.executor.instances": "1"})
+    job = GatedJob(driver, tmp_path / "across")
+    job.wait_for_task_on(0)
+    cluster.kill("master")
+    eventually("the plugin misses the master", lambda: "cannot reach the Hearth master" in driver.log())
+    cluster.start_master()
+    job.finish()
+    assert [executor["id"] for executor in cluster.executors(app)] == [0]
+
+    job = GatedJob(driver, tmp_path / "after")
+    job.wait_for_task_on(0)
+    cluster.run("kill", app, "--executor", "0")
+    job.wait_for_task_on(1)
+    job.finish()
+
+
+def test_a_task_that_crashes_its_executor_is_blamed(cluster: Daemons, driver: Driver) -> None:
+    driver.start(cluster, NO_RETRIES | {"spark.executor.instances": "1"})
+    with pytest.raises(SparkError, match=r"caused by one of the running tasks.*signal 9"):
+        driver.call("crash_executor")
+
+
+@on_both_versions
+def test_killing_the_application_fails_its_job(tmp_path: Path, master: Daemons, driver: Driver) -> None:
+    master.start_worker("a", "--cores", "1")
+    app = driver.start(master, {})
+    GatedJob(driver, tmp_path).wait_for_task_on(0)
+    master.run("kill", app)
+    with pytest.raises(SparkError, match=f"{app} is over: killed"):
+        driver.result()
+    eventually("Spark stops", lambda: driver.call("is_stopped"))
+
+
+def test_https(certificate: Path, https_cluster: Daemons, driver: Driver) -> None:
+    with pytest.raises(SparkError, match=r"name it in spark\.hearth\.caFile"):
+        driver.start(https_cluster, {})
+    driver.start(https_cluster, {"spark.hearth.caFile": str(certificate)})
+    assert driver.call("variable", "HEARTH_NODE") == "a"
+
+
+def test_a_wrong_token_or_queue_fails_at_once(tmp_path: Path, master: Daemons, driver: Driver) -> None:
+    (tmp_path / "token").write_text("0123456789abcdef\n")
+    with pytest.raises(SparkError, match=f"refused the token in {tmp_path}/token"):
+        driver.start(master, {"spark.hearth.tokenFile": str(tmp_path / "token")})
+    with pytest.raises(SparkError, match=r"cannot read Hearth's token.*absent"):
+        driver.start(master, {"spark.hearth.tokenFile": str(tmp_path / "absent")})
+    with pytest.raises(SparkError, match=r"refused: .*nowhere.*engines"):
+        driver.start(master, {"spark.hearth.queue": "nowhere"})
+    assert master.client.status()["applications"] == []
+
+
+def test_a_missing_spark_home_is_named(tmp_path: Path, master: Daemons, driver: Driver) -> None:
+    master.start_worker("unset", "--cores", "1")
+    master.start_worker("wrong", "--cores", "1", env={"SPARK_HOME": str(tmp_path / "empty")})
+    driver.start(master, {"spark.home": str(tmp_path / "laptop")})
+    for cause in (
+        f"cannot start Spark on unset: SPARK_HOME is not set, and the driver's {tmp_path}/laptop is not there",
+        f"cannot start Spark on wrong: SPARK_HOME is {tmp_path}/empty, which holds no Spark",
+    ):
+        eventually(f"the driver warns: {cause}", lambda cause=cause: cause in driver.log())  # type: ignore[misc]
+
+
+def test_a_worker_prefers_its_own_spark_home(tmp_path: Path, master: Daemons, driver: Driver) -> None:
+    (tmp_path / "spark").symlink_to(Installation.of("4").home)
+    master.start_worker("a", "--cores", "1", env={"SPARK_HOME": str(tmp_path / "spark")})
+    driver.start(master, {})
+    assert driver.call("variable", "SPARK_HOME") == str(tmp_path / "spark")
+
+
+def test_an_executor_too_large_for_any_worker_is_reported(cluster: Daemons, driver: Driver) -> None:
+    driver.start(cluster, {"spark.executor.memory": "10g"})
+    eventually("the driver warns", lambda: "needs 11g, the largest worker has 4g" in driver.log())
+
+
+def test_executors_go_when_the_driver_dies(tmp_path: Path, cluster: Daemons, driver: Driver) -> None:
+    app = driver.start(cluster, {"spark.executor.instances": "1"})
+    GatedJob(driver, tmp_path).wait_for_task_on(0)
+    (executor,) = cluster.executors(app)
+    driver.kill()
+    eventually("the application fails", lambda: cluster.client.status(app)["state"] == "failed")
+    eventually("its cores return", lambda: not any(w["cores_used"] for w in cluster.client.status()["workers"]))
+    assert not is_running(executor["pid"])
