@@ -5,13 +5,17 @@ use hearth_common::protocol::{Answer, Refusal, RefusalKind, Request};
 
 use crate::metrics::Metrics;
 
-#[derive(Message)]
-#[rtype(result = "Result<Answer, Refusal>")]
 pub(crate) struct Ask(pub Request);
 
-#[derive(Message)]
-#[rtype(result = "Metrics")]
+impl Message for Ask {
+    type Result = Result<Answer, Refusal>;
+}
+
 pub(crate) struct ReadMetrics;
+
+impl Message for ReadMetrics {
+    type Result = Metrics;
+}
 
 #[derive(Clone)]
 pub(crate) struct MasterHandle {
