@@ -1,18 +1,28 @@
 //! Hearth's master: it owns the cluster's resources and grants them to applications as executors.
 
+mod actor;
+mod connections;
 mod handle;
 mod metrics;
 mod options;
+mod queue_watch;
 mod running;
 mod timeline;
 mod web;
 
 pub use options::MasterOptions;
-pub use running::{JobSubmission, JobSubmitter, RunningMaster, start, start_embedded};
+pub use queue_file::describe_queue_file;
+pub use running::{RunningMaster, start, start_embedded};
+pub use web::{JobSubmission, JobSubmitter};
 
+// For the simulator and the benchmarks, and no part of the stable interface.
+#[doc(hidden)]
+pub mod cluster;
 #[doc(hidden)]
 pub mod queue_file;
 #[doc(hidden)]
+pub mod records;
+#[doc(hidden)]
 pub mod scheduler;
-
-pub use queue_file::describe_queue_file;
+#[doc(hidden)]
+pub mod store;

@@ -1,43 +1,154 @@
 //! Starting and stopping a master.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
 
+use actix::{Addr, AsyncContext, Context};
+use anyhow::{Context as _, anyhow};
 use hearth_common::address::Address;
 use hearth_common::home::Home;
-use hearth_common::ids::AppId;
-use hearth_common::protocol::Refusal;
+use hearth_common::ids::random_hex;
 use hearth_common::secret::Secret;
+use hearth_common::time::Timestamp;
+use hearth_common::transport::{Endpoint, Listener};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
+use crate::actor::{Equipment, Input, Master, Stop};
+use crate::cluster::{Cluster, ClusterOptions, Identity};
+use crate::connections::Port;
+use crate::handle::MasterHandle;
 use crate::options::MasterOptions;
+use crate::queue_watch::QueueWatch;
+use crate::scheduler::{QueueConfig, Scheduler, SchedulerOptions};
+use crate::store::{Durability, Readers, Retention, StateFolder, Writer};
+use crate::web::{self, JobSubmitter, RunningWeb, WebContext};
 
-pub type JobSubmitter = Arc<dyn Fn(&Address, JobSubmission) -> Result<AppId, Refusal> + Send + Sync>;
-
-pub struct JobSubmission {
-    pub job: String,
-    pub folder: Option<PathBuf>,
-}
+/// An embedded run that is over sooner never waits for the disk.
+const EMBEDDED_SYNC_DELAY: Duration = Duration::from_secs(1);
 
 pub struct RunningMaster {
     address: Address,
+    web: Option<RunningWeb>,
+    actor: Addr<Master>,
+    /// The port, and the watch on the queue file.
+    tasks: JoinSet<()>,
 }
 
-pub async fn start(_: MasterOptions, _: &Home, _: JobSubmitter) -> anyhow::Result<RunningMaster> {
-    anyhow::bail!("this build has no master")
+/// Recovers from the state folder, and serves workers, clients and the web page.
+pub async fn start(options: MasterOptions, home: &Home, submitter: JobSubmitter) -> anyhow::Result<RunningMaster> {
+    let secret = home.initialize()?;
+    let (watch, queues) = options.queues.as_deref().map(QueueWatch::open).transpose()?.unzip();
+    let endpoint = Endpoint::new(&secret);
+    let listener = listen(&endpoint, &options.host, options.port).await?;
+    let address = Address::advertised(options.advertise.as_deref(), listener.address())?;
+    let state_dir = options.state_dir.unwrap_or_else(|| home.state_dir());
+    let (folder, snapshot) = StateFolder::open(&state_dir, Durability::Always)?;
+
+    let context = Context::new();
+    let web_context = WebContext {
+        host: options.host,
+        master: address.clone(),
+        handle: handle(&context.address()),
+        secret,
+        endpoint: endpoint.clone(),
+        submitter,
+        lease: options.cluster.lease.0,
+    };
+    let web = web::start(&options.web, web_context).await?;
+
+    let scheduler = Scheduler::new(options.scheduler, queues.unwrap_or_default());
+    let identity = identity(&address, Some(web.url()));
+    let mut cluster = Cluster::new(options.cluster, identity, scheduler, snapshot, Timestamp::now());
+    cluster.call_workers();
+    let (actor, mut tasks) = launch(context, cluster, folder, Some(options.retention), endpoint, listener)?;
+    if let Some(watch) = watch {
+        let actor = actor.clone();
+        tasks.spawn(watch.run(options.queues_interval.0, move |queues| actor.do_send(Input::Queues(queues))));
+    }
+    Ok(RunningMaster { address, web: Some(web), actor, tasks })
 }
 
-pub async fn start_embedded(_: &Path, _: &Secret) -> anyhow::Result<RunningMaster> {
-    anyhow::bail!("this build has no master")
+/// A master for one process's own use: on a free port of the loopback address, with no web page.
+/// Whatever an earlier run in `state_dir` left unfinished fails as `client lost`, and can be resumed.
+pub async fn start_embedded(state_dir: &Path, secret: &Secret) -> anyhow::Result<RunningMaster> {
+    let endpoint = Endpoint::new(secret);
+    let listener = listen(&endpoint, "127.0.0.1", 0).await?;
+    let address = Address::from(listener.address());
+    let (folder, snapshot) = StateFolder::open(state_dir, Durability::After(EMBEDDED_SYNC_DELAY))?;
+
+    let scheduler = Scheduler::new(SchedulerOptions::default(), QueueConfig::default());
+    let now = Timestamp::now();
+    let mut cluster = Cluster::new(ClusterOptions::default(), identity(&address, None), scheduler, snapshot, now);
+    cluster.write_off_everything(now);
+    let (actor, tasks) = launch(Context::new(), cluster, folder, None, endpoint, listener)?;
+    Ok(RunningMaster { address, web: None, actor, tasks })
 }
 
 impl RunningMaster {
+    /// What it advertises.
     pub fn address(&self) -> Address {
         self.address.clone()
     }
 
+    /// The URL of its web page.
     pub fn web(&self) -> Option<String> {
-        None
+        self.web.as_ref().map(RunningWeb::url)
     }
 
-    pub async fn stop(self) {}
+    /// Closes the ports and flushes the store. Workers and applications go on, and wait for the next master.
+    pub async fn stop(mut self) {
+        self.tasks.shutdown().await;
+        let stopping_web = async {
+            if let Some(web) = self.web {
+                web.stop().await;
+            }
+        };
+        _ = tokio::join!(stopping_web, self.actor.send(Stop));
+    }
+}
+
+async fn listen(endpoint: &Endpoint, host: &str, port: u16) -> anyhow::Result<Listener> {
+    endpoint.listen(host, port).await.map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            anyhow!("port {port} of {host} is in use: stop what has it, or choose another --port")
+        }
+        _ => anyhow!("cannot listen on port {port} of {host}: {error}"),
+    })
+}
+
+fn identity(address: &Address, web: Option<String>) -> Identity {
+    let salt = u32::from_str_radix(&random_hex(4), 16).expect("it is hexadecimal");
+    Identity { address: address.clone(), web, salt }
+}
+
+fn handle(actor: &Addr<Master>) -> MasterHandle {
+    MasterHandle { asks: actor.clone().recipient(), metrics: actor.clone().recipient() }
+}
+
+/// Starts the store's thread, the actor and the port.
+fn launch(
+    context: Context<Master>,
+    cluster: Cluster,
+    folder: StateFolder,
+    retention: Option<Retention>,
+    endpoint: Endpoint,
+    listener: Listener,
+) -> anyhow::Result<(Addr<Master>, JoinSet<()>)> {
+    let (actor, congested) = (context.address(), watch::Sender::new(false));
+    let (readers, attachments) = (Readers::new(folder.database_path()), folder.attachments());
+    let port = Port {
+        master: actor.clone().recipient(),
+        handle: handle(&actor),
+        readers: readers.clone(),
+        attachments: attachments.clone(),
+        congested: congested.subscribe(),
+    };
+    let writer = Writer::spawn(folder, retention, move |report| actor.do_send(Input::Store(report)));
+    let writer = writer.context("cannot start the store's thread")?;
+    let actor = context.run(Master::new(cluster, Equipment { endpoint, writer, readers, attachments, congested }));
+    let mut tasks = JoinSet::new();
+    tasks.spawn(port.serve(listener));
+    Ok((actor, tasks))
 }

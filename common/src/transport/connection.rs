@@ -85,6 +85,12 @@ impl FrameReader {
         Ok(length)
     }
 
+    /// Reads and drops all that comes until the connection ends. Closing with bytes unread would reset it, and the
+    /// peer could miss what was last sent to it.
+    pub async fn skip_to_end(mut self) {
+        _ = tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await;
+    }
+
     async fn fill(&mut self) -> Result<(), TransportError> {
         self.buffer.reserve(self.buffer.len().max(MIN_READ_BYTES));
         match self.stream.read_buf(&mut self.buffer).await? {

@@ -1,0 +1,226 @@
+//! The Master actor: it feeds the cluster decider, and carries out its effects.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, MessageResult};
+use actix::{ResponseFuture, SpawnHandle, WrapFuture};
+use hearth_common::protocol::{Answer, ClientToMaster, MasterToClient, MasterToWorker, Refusal, WorkerToMaster};
+use hearth_common::time::Timestamp;
+use hearth_common::transport::{Endpoint, Outbox};
+use tokio::sync::{oneshot, watch};
+
+use crate::cluster::{Cluster, Effect, PeerId, Ticket};
+use crate::handle::{Ask, ReadMetrics, stopping};
+use crate::metrics::{Histogram, Metrics};
+use crate::records::Upload;
+use crate::scheduler::QueueConfig;
+use crate::store::{Attachments, Readers, StoreReport, Writer};
+
+pub(crate) enum Input {
+    WorkerConnected(PeerId, Outbox<MasterToWorker>),
+    ClientConnected(PeerId, Outbox<MasterToClient>, Vec<Upload>),
+    FromWorker(PeerId, Vec<WorkerToMaster>),
+    FromClient(PeerId, Vec<ClientToMaster>),
+    Disconnected(PeerId),
+    Store(StoreReport),
+    Queues(QueueConfig),
+}
+
+impl Message for Input {
+    type Result = ();
+}
+
+/// Ends the actor, once all that it knows is stored.
+pub(crate) struct Stop;
+
+impl Message for Stop {
+    type Result = ();
+}
+
+/// What the actor works with.
+pub(crate) struct Equipment {
+    pub endpoint: Endpoint,
+    pub writer: Writer,
+    pub readers: Readers,
+    pub attachments: Attachments,
+    /// While it is true, connections hold back drivers' events.
+    pub congested: watch::Sender<bool>,
+}
+
+pub(crate) struct Master {
+    cluster: Cluster,
+    equipment: Equipment,
+    workers: HashMap<PeerId, Outbox<MasterToWorker>>,
+    clients: HashMap<PeerId, Outbox<MasterToClient>>,
+    askers: HashMap<Ticket, oneshot::Sender<Result<Answer, Refusal>>>,
+    tickets_made: u64,
+    is_advance_queued: bool,
+    alarm: Option<(Timestamp, SpawnHandle)>,
+    pass_duration: Histogram,
+}
+
+impl Master {
+    pub(crate) fn new(cluster: Cluster, equipment: Equipment) -> Self {
+        Self {
+            cluster,
+            equipment,
+            workers: HashMap::new(),
+            clients: HashMap::new(),
+            askers: HashMap::new(),
+            tickets_made: 0,
+            is_advance_queued: false,
+            alarm: None,
+            pass_duration: Histogram::default(),
+        }
+    }
+
+    /// An actor's futures run once its mailbox is empty, so a burst of messages shares one pass.
+    fn advance_soon(&mut self, context: &mut Context<Self>) {
+        if !std::mem::replace(&mut self.is_advance_queued, true) {
+            context.spawn(actix::fut::ready(()).map(|(), master: &mut Self, context| master.advance(context)));
+        }
+    }
+
+    fn advance(&mut self, context: &mut Context<Self>) {
+        self.is_advance_queued = false;
+        let began = Instant::now();
+        self.cluster.advance(Timestamp::now());
+        self.pass_duration.observe(began.elapsed());
+        while let Some(effect) = self.cluster.poll_effect() {
+            self.carry_out(effect, context);
+        }
+        let is_congested = self.cluster.is_congested();
+        self.equipment.congested.send_if_modified(|was| std::mem::replace(was, is_congested) != is_congested);
+        if let Some(deadline) = self.cluster.next_deadline() {
+            self.wake_by(deadline, context);
+        }
+    }
+
+    fn wake_by(&mut self, deadline: Timestamp, context: &mut Context<Self>) {
+        if let Some((_, later)) = self.alarm.take_if(|(at, _)| *at > deadline) {
+            context.cancel_future(later);
+        }
+        self.alarm.get_or_insert_with(|| {
+            let ringing = context.run_later(deadline.since(Timestamp::now()), |master, context| {
+                master.alarm = None;
+                master.advance_soon(context);
+            });
+            (deadline, ringing)
+        });
+    }
+
+    fn carry_out(&mut self, effect: Effect, context: &mut Context<Self>) {
+        match effect {
+            Effect::ToWorker(peer, message) => self.workers.get(&peer).map_or((), |outbox| outbox.send(&message)),
+            Effect::ToClient(peer, message) => self.clients.get(&peer).map_or((), |outbox| outbox.send(&message)),
+            Effect::Close(peer) => self.close(peer),
+            Effect::Answer(ticket, answer) => _ = self.askers.remove(&ticket).expect("one answer each").send(answer),
+            Effect::Store(changes) => self.equipment.writer.store(changes),
+            Effect::Discard(uploads) => uploads.iter().for_each(|(_, it)| self.equipment.attachments.discard(it)),
+            Effect::Redial(worker, address) => {
+                let endpoint = self.equipment.endpoint.clone();
+                let dialling = async move { endpoint.redial(&address).await };
+                self.feed_back(dialling, context, move |cluster, found, now| {
+                    cluster.handle_redial(&worker, found, now)
+                });
+            }
+            Effect::Read(read, query) => {
+                let readers = self.equipment.readers.clone();
+                let reading = async move { readers.read(move |database| database.read(&query)).await };
+                self.feed_back(reading, context, move |cluster, found, now| cluster.handle_read(read, found, now));
+            }
+        }
+    }
+
+    /// Gives the result of `work` to the decider.
+    fn feed_back<T: 'static>(
+        &self,
+        work: impl Future<Output = T> + 'static,
+        context: &mut Context<Self>,
+        feed: impl FnOnce(&mut Cluster, T, Timestamp) + 'static,
+    ) {
+        // A task of its own, because an actor polls all its futures whenever it wakes.
+        context.spawn(actix_rt::spawn(work).into_actor(self).map(|result, master, context| {
+            if let Ok(result) = result {
+                feed(&mut master.cluster, result, Timestamp::now());
+                master.advance_soon(context);
+            }
+        }));
+    }
+
+    fn close(&mut self, peer: PeerId) {
+        self.workers.remove(&peer);
+        self.clients.remove(&peer);
+    }
+}
+
+impl Actor for Master {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.advance_soon(context);
+    }
+}
+
+impl Handler<Input> for Master {
+    type Result = ();
+
+    fn handle(&mut self, input: Input, context: &mut Context<Self>) {
+        let (cluster, now) = (&mut self.cluster, Timestamp::now());
+        match input {
+            Input::WorkerConnected(peer, outbox) => _ = self.workers.insert(peer, outbox),
+            Input::ClientConnected(peer, outbox, uploads) => {
+                self.clients.insert(peer, outbox);
+                cluster.handle_uploads(peer, uploads);
+            }
+            Input::FromWorker(peer, messages) => {
+                messages.into_iter().for_each(|it| cluster.handle_worker(peer, it, now))
+            }
+            Input::FromClient(peer, messages) => {
+                messages.into_iter().for_each(|it| cluster.handle_client(peer, it, now))
+            }
+            Input::Disconnected(peer) => {
+                cluster.handle_disconnect(peer);
+                self.close(peer);
+            }
+            Input::Store(StoreReport::Stored(changes)) => cluster.handle_stored(&changes),
+            Input::Store(StoreReport::Failed(changes, cause)) => cluster.handle_store_failed(*changes, cause, now),
+            Input::Store(StoreReport::Expired(applications)) => cluster.handle_expired(applications),
+            Input::Queues(queues) => cluster.handle_queues(queues),
+        }
+        self.advance_soon(context);
+    }
+}
+
+impl Handler<Ask> for Master {
+    type Result = ResponseFuture<Result<Answer, Refusal>>;
+
+    fn handle(&mut self, Ask(request): Ask, context: &mut Context<Self>) -> Self::Result {
+        let (asker, answer) = oneshot::channel();
+        self.tickets_made += 1;
+        self.askers.insert(Ticket(self.tickets_made), asker);
+        self.cluster.handle_request(Ticket(self.tickets_made), request, Timestamp::now());
+        self.advance_soon(context);
+        Box::pin(async { answer.await.unwrap_or_else(|_| Err(stopping())) })
+    }
+}
+
+impl Handler<ReadMetrics> for Master {
+    type Result = MessageResult<ReadMetrics>;
+
+    fn handle(&mut self, _: ReadMetrics, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(Metrics { pass_duration: self.pass_duration.clone(), ..self.cluster.metrics() })
+    }
+}
+
+impl Handler<Stop> for Master {
+    type Result = ResponseFuture<()>;
+
+    fn handle(&mut self, _: Stop, context: &mut Context<Self>) -> Self::Result {
+        // Leaves no batch between the decider and the writer.
+        self.advance(context);
+        context.terminate();
+        Box::pin(self.equipment.writer.close(self.cluster.take_remainder()))
+    }
+}

@@ -1,0 +1,181 @@
+//! The master's port: one task for each connection, which reads for the actor or serves the peer itself.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use actix::Recipient;
+use futures_util::FutureExt;
+use hearth_common::ids::AppId;
+use hearth_common::protocol::{
+    Attachment, ClientToMaster, MAX_ATTACHMENT_BYTES, MasterHello, MasterToClient, RefusalKind,
+};
+use hearth_common::transport::{Chunk, Connection, FrameReader, Listener, Outbox, TransportError};
+use hearth_common::units::Size;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::actor::Input;
+use crate::cluster::{PeerId, unstorable};
+use crate::handle::MasterHandle;
+use crate::records::Upload;
+use crate::store::{Attachments, Readers, UploadError};
+
+/// The most messages of one connection that share a turn of the actor.
+const MAX_BURST: usize = 64;
+/// How long a refused upload may go on, so that its sender gets to read the refusal.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub(crate) struct Port {
+    pub master: Recipient<Input>,
+    pub handle: MasterHandle,
+    pub readers: Readers,
+    pub attachments: Attachments,
+    pub congested: watch::Receiver<bool>,
+}
+
+impl Port {
+    /// Runs until it is dropped, which ends every connection.
+    pub(crate) async fn serve(self, listener: Listener) {
+        let mut conversations = JoinSet::new();
+        let mut peers_seen = 0;
+        let serving = listener.serve(|hello, connection, from| {
+            while conversations.try_join_next().is_some() {}
+            peers_seen += 1;
+            conversations.spawn(self.clone().converse(PeerId(peers_seen), hello, connection, from));
+        });
+        serving.await;
+    }
+
+    async fn converse(self, peer: PeerId, hello: MasterHello, connection: Connection, from: SocketAddr) {
+        let ended = match hello {
+            MasterHello::Worker => self.listen_to_worker(peer, connection).await,
+            // Boxed, so that the many workers' tasks are not as large as these.
+            MasterHello::Client { attachments } => Box::pin(self.listen_to_client(peer, attachments, connection)).await,
+            MasterHello::Requests => Box::pin(self.answer_requests(connection)).await,
+            MasterHello::Download { app, attachment } => {
+                Box::pin(self.send_attachment(app, attachment, connection)).await
+            }
+        };
+        match ended {
+            Ok(()) | Err(TransportError::Closed) => {}
+            Err(error) => log::warn!("dropped {from}: {error}"),
+        }
+    }
+
+    /// Waits for the actor, so that a peer cannot get ahead of it.
+    async fn tell(&self, input: Input) {
+        _ = self.master.send(input).await;
+    }
+
+    async fn listen_to_worker(&self, peer: PeerId, connection: Connection) -> Result<(), TransportError> {
+        let Connection { mut reader, writer } = connection;
+        self.tell(Input::WorkerConnected(peer, Outbox::spawn(writer))).await;
+        loop {
+            let (messages, state) = receive_burst(&mut reader).await;
+            self.tell(Input::FromWorker(peer, messages)).await;
+            if state.is_err() {
+                self.tell(Input::Disconnected(peer)).await;
+                return state;
+            }
+        }
+    }
+
+    async fn listen_to_client(
+        mut self,
+        peer: PeerId,
+        attachments: Vec<Attachment>,
+        mut connection: Connection,
+    ) -> Result<(), TransportError> {
+        let uploads = match self.receive_uploads(attachments, &mut connection.reader).await {
+            Ok(uploads) => uploads,
+            Err(error) => return refuse_upload(error, connection).await,
+        };
+        let Connection { mut reader, writer } = connection;
+        self.tell(Input::ClientConnected(peer, Outbox::spawn(writer), uploads)).await;
+        loop {
+            let (messages, state) = receive_burst(&mut reader).await;
+            if messages.iter().any(|message| matches!(message, ClientToMaster::RecordEvents { .. })) {
+                _ = self.congested.wait_for(|congested| !congested).await;
+            }
+            self.tell(Input::FromClient(peer, messages)).await;
+            if state.is_err() {
+                self.tell(Input::Disconnected(peer)).await;
+                return state;
+            }
+        }
+    }
+
+    async fn receive_uploads(
+        &self,
+        kinds: Vec<Attachment>,
+        reader: &mut FrameReader,
+    ) -> Result<Vec<Upload>, UploadError> {
+        if kinds.iter().enumerate().any(|(position, kind)| kinds[..position].contains(kind)) {
+            return Err(UploadError::Connection(TransportError::Malformed("an attachment is listed twice".to_owned())));
+        }
+        let mut uploads = Vec::new();
+        for kind in kinds {
+            let received = self.attachments.receive(reader).await;
+            let content = received.inspect_err(|_| uploads.iter().for_each(|(_, it)| self.attachments.discard(it)))?;
+            uploads.push((kind, content));
+        }
+        Ok(uploads)
+    }
+
+    async fn answer_requests(&self, mut connection: Connection) -> Result<(), TransportError> {
+        loop {
+            let answer = self.handle.ask(connection.reader.receive().await?).await;
+            connection.writer.send(&answer).await?;
+        }
+    }
+
+    async fn send_attachment(
+        &self,
+        app: AppId,
+        kind: Attachment,
+        mut connection: Connection,
+    ) -> Result<(), TransportError> {
+        let what = match kind {
+            Attachment::Plan => format!("the plan of {app}"),
+            Attachment::Files => format!("the shipped files of {app}"),
+        };
+        let source = match self.readers.read(move |database| database.attachment(&app, kind)).await {
+            Ok(Some(content)) => self.attachments.open(content).map_err(|error| format!("cannot read {what}: {error}")),
+            Ok(None) => Err(format!("the master does not have {what}")),
+            Err(cause) => Err(cause),
+        };
+        match source {
+            Ok(source) => connection.writer.send_stream(source).await.map(drop),
+            Err(cause) => connection.writer.send(&Chunk::Failed(cause)).await,
+        }
+    }
+}
+
+/// The next message with those that have arrived behind it, and whether the connection is still good.
+async fn receive_burst<M: DeserializeOwned>(reader: &mut FrameReader) -> (Vec<M>, Result<(), TransportError>) {
+    let mut messages = Vec::new();
+    let mut next = Some(reader.receive().await);
+    while let Some(received) = next {
+        match received {
+            Ok(message) => messages.push(message),
+            Err(error) => return (messages, Err(error)),
+        }
+        next = (messages.len() < MAX_BURST).then(|| reader.receive().now_or_never()).flatten();
+    }
+    (messages, Ok(()))
+}
+
+async fn refuse_upload(error: UploadError, mut connection: Connection) -> Result<(), TransportError> {
+    let refusal = match error {
+        UploadError::Connection(error) => return Err(error),
+        UploadError::Unstorable(cause) => unstorable(&cause),
+        UploadError::TooLarge => RefusalKind::Invalid
+            .because(format!("a job's items, and its shipped files, may each have {}", Size(MAX_ATTACHMENT_BYTES))),
+    };
+    log::warn!("refused a submission: {refusal}");
+    connection.writer.send(&MasterToClient::Refused(refusal)).await?;
+    _ = tokio::time::timeout(REFUSAL_PATIENCE, connection.reader.skip_to_end()).await;
+    Ok(())
+}

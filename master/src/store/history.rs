@@ -1,0 +1,218 @@
+//! Reading what an application's drivers have recorded.
+
+use std::time::Duration;
+
+use hearth_common::application::ApplicationState;
+use hearth_common::history::{AttemptState, FinishedAttempt, Locality, StageOutline, StageState, TaskRecord};
+use hearth_common::ids::{AppId, AttemptId, ExecutorId, StageId};
+use hearth_common::protocol::{MAX_PAGE, TaskFilter};
+use hearth_common::time::Timestamp;
+use hearth_common::view::{
+    AllocationSample, NoticeView, ProgressView, StageView, TaskCounts, TaskView, TimelineBar, TimelineView,
+};
+use rusqlite::{Result, Row, params};
+
+use super::columns::{Json, json, parsed, time, unsigned, variant};
+use super::database::Database;
+use super::load::task_counts;
+use crate::records::ApplicationRecord;
+use crate::timeline;
+
+const MAX_ALLOCATION_SAMPLES: u32 = 500;
+const MAX_NOTICES: u32 = 100;
+/// A page of attempts ends early at this much text, so that it fits in a frame.
+const MAX_PAGE_BYTES: usize = 16 << 20;
+
+pub(super) struct History<'a> {
+    database: &'a Database,
+    app: i64,
+    record: ApplicationRecord,
+}
+
+impl Database {
+    pub(super) fn history(&self, app: &AppId) -> Result<Option<History<'_>>> {
+        self.first("SELECT number, record FROM applications WHERE id = ?1", [app.as_str()], |row| {
+            Ok(History { database: self, app: row.get(0)?, record: json(row, 1)? })
+        })
+    }
+}
+
+impl History<'_> {
+    pub(super) fn progress(&self) -> Result<ProgressView> {
+        let sql = "SELECT tasks, running, finished, failed, id, state, outline FROM stages WHERE app = ?1 ORDER BY id";
+        let stages = self.database.all(sql, [self.app], |row| self.stage(row))?;
+        let allocation = self.database.all(
+            "SELECT at, target, held FROM (
+                 SELECT *, row_number() OVER (ORDER BY at DESC) - 1 AS age FROM allocations WHERE app = ?1
+             ) WHERE age % ((SELECT count(*) FROM allocations WHERE app = ?1) / ?2 + 1) = 0 ORDER BY at",
+            (self.app, MAX_ALLOCATION_SAMPLES),
+            |row| Ok(AllocationSample { at: time(row, 0)?, target: row.get(1)?, held: row.get(2)? }),
+        )?;
+        let notices = self.database.all(
+            "SELECT * FROM (SELECT at, text FROM notices WHERE app = ?1 ORDER BY at DESC LIMIT ?2) ORDER BY at",
+            (self.app, MAX_NOTICES),
+            |row| Ok(NoticeView { at: time(row, 0)?, text: row.get(1)? }),
+        )?;
+        Ok(ProgressView { stages, allocation, notices })
+    }
+
+    fn stage(&self, row: &Row<'_>) -> Result<StageView> {
+        let StageOutline { steps, parents, prints, .. } = json(row, 6)?;
+        let (mut state, mut tasks) = (parsed(row, 5)?, task_counts(row)?);
+        if self.record.end.is_some() {
+            tasks = TaskCounts { running: 0, ..tasks };
+            state = match state {
+                StageState::Waiting => StageState::Skipped,
+                StageState::Running => StageState::Failed,
+                settled => settled,
+            };
+        }
+        Ok(StageView { id: StageId(row.get(4)?), steps, parents, prints, state, tasks })
+    }
+
+    /// An attempt's state in SQL. One that its driver never saw end is not running any more.
+    fn state_expression(&self) -> String {
+        let (running, lost) = (AttemptState::Running as u8, AttemptState::Lost as u8);
+        let unended = match self.record.state() {
+            ApplicationState::Waiting | ApplicationState::Running => running,
+            ApplicationState::Killed => AttemptState::Killed as u8,
+            ApplicationState::Finished | ApplicationState::Failed => lost,
+        };
+        let epoch = self.record.epoch;
+        format!("CASE WHEN state != {running} THEN state WHEN epoch < {epoch} THEN {lost} ELSE {unended} END")
+    }
+
+    pub(super) fn tasks(&self, filter: &TaskFilter, after: Option<AttemptId>, limit: u32) -> Result<Vec<TaskView>> {
+        let sql = "SELECT outline FROM stages WHERE app = ?1 ORDER BY id";
+        let steps = self.database.all(sql, [self.app], |row| Ok(json::<StageOutline>(row, 0)?.name().to_owned()))?;
+
+        // The filter narrows the range of the primary key, so that one task is found without a scan.
+        let (stage, index) = (filter.stage.map(|stage| i64::from(stage.0)), filter.index.map(i64::from));
+        let (first, last) = match stage {
+            Some(stage) => ((stage, index.unwrap_or(0), -1), (stage, index.unwrap_or(i64::MAX))),
+            None => ((0, 0, -1), (i64::MAX, 0)),
+        };
+        let after = after.map_or(first, |id| first.max((id.stage.0.into(), id.index.into(), i64::from(id.attempt))));
+        let mut statement = self.database.0.prepare_cached(&format!(
+            "SELECT stage, task, executor, locality, {state}, started, duration,
+                    attempt, item, node, speculative, exit_code, error, stderr_tail, remote_bytes
+             FROM attempts CROSS JOIN placements USING (app, executor)
+             WHERE app = ?1 AND (stage, task, attempt) > (?2, ?3, ?4) AND (stage, task) <= (?5, ?6)
+               AND (?7 IS NULL OR task = ?7) AND (?8 IS NULL OR item = ?8) AND (?9 IS NULL OR {state} = ?9)
+             ORDER BY stage, task, attempt LIMIT ?10",
+            state = self.state_expression()
+        ))?;
+        let state = filter.state.map(|state| state as u8);
+        let mut rows = statement.query(params![
+            self.app,
+            after.0,
+            after.1,
+            after.2,
+            last.0,
+            last.1,
+            index,
+            filter.item,
+            state,
+            limit
+        ])?;
+        let (mut tasks, mut bytes) = (Vec::new(), 0);
+        while bytes < MAX_PAGE_BYTES
+            && let Some(row) = rows.next()?
+        {
+            let task = task_view(row, &steps)?;
+            bytes += task.item.iter().chain(&task.error).chain([&task.stderr_tail]).map(String::len).sum::<usize>();
+            tasks.push(task);
+        }
+        Ok(tasks)
+    }
+
+    pub(super) fn timeline(&self) -> Result<TimelineView> {
+        let mut statement = self.database.0.prepare_cached(&format!(
+            "SELECT stage, task, executor, locality, {}, started, duration FROM attempts WHERE app = ?1",
+            self.state_expression()
+        ))?;
+        let mut failure = None;
+        let bars = statement.query_map([self.app], bar)?;
+        let view = timeline::fold(bars.map_while(|bar| bar.map_err(|error| failure = Some(error)).ok()));
+        failure.map_or(Ok(view), Err)
+    }
+
+    pub(super) fn task_records(&self, after: Option<(StageId, u32)>) -> Result<Vec<TaskRecord>> {
+        let mut statement = self.database.0.prepare_cached(
+            "SELECT stage, task, attempt, epoch, state, invalidated, executor, worker, blocks
+             FROM attempts CROSS JOIN placements USING (app, executor)
+             WHERE app = ?1 AND (stage, task) > (?2, ?3) ORDER BY stage, task, attempt",
+        )?;
+        let after = after.map_or((-1, 0), |(stage, index)| (i64::from(stage.0), index));
+        let mut rows = statement.query((self.app, after.0, after.1))?;
+        let mut records: Vec<TaskRecord> = Vec::new();
+        while let Some(row) = rows.next()? {
+            let (stage, index) = (StageId(row.get(0)?), row.get(1)?);
+            if records.last().is_none_or(|last| (last.stage, last.index) != (stage, index)) {
+                if records.len() == MAX_PAGE as usize {
+                    break;
+                }
+                records.push(TaskRecord { stage, index, attempts: 0, failures: 0, finished: None });
+            }
+            self.add_attempt(records.last_mut().expect("one was pushed"), row)?;
+        }
+        Ok(records)
+    }
+
+    fn add_attempt(&self, task: &mut TaskRecord, row: &Row<'_>) -> Result<()> {
+        let attempt: u32 = row.get(2)?;
+        let is_this_run = row.get::<_, u32>(3)? >= self.record.resumed_in.0;
+        task.attempts = attempt.saturating_add(1);
+        match variant(AttemptState::ALL, row, 4)? {
+            AttemptState::Failed if is_this_run => task.failures += 1,
+            AttemptState::Finished if !row.get::<_, bool>(5)? => {
+                task.finished = Some(FinishedAttempt {
+                    attempt,
+                    executor: ExecutorId(row.get(6)?),
+                    worker: parsed(row, 7)?,
+                    blocks: row.get::<_, Option<Json<_>>>(8)?.map(|Json(blocks)| blocks),
+                    released: !is_this_run || self.record.end.is_some(),
+                });
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn bar(row: &Row<'_>) -> Result<TimelineBar> {
+    let started: Timestamp = time(row, 5)?;
+    let duration = row.get::<_, Option<i64>>(6)?.map(|micros| Duration::from_micros(micros.cast_unsigned()));
+    Ok(TimelineBar {
+        stage: StageId(row.get(0)?),
+        index: row.get(1)?,
+        executor: ExecutorId(row.get(2)?),
+        locality: variant(Locality::ALL, row, 3)?,
+        state: variant(AttemptState::ALL, row, 4)?,
+        started,
+        finished: duration.map(|duration| started + duration),
+        attempts: 1,
+    })
+}
+
+fn task_view(row: &Row<'_>, steps: &[String]) -> Result<TaskView> {
+    let TimelineBar { stage, index, executor, locality, state, started, finished, .. } = bar(row)?;
+    Ok(TaskView {
+        stage,
+        step: steps.get(stage.index()).cloned().unwrap_or_default(),
+        index,
+        item: row.get(8)?,
+        attempt: row.get(7)?,
+        state,
+        executor,
+        node: row.get(9)?,
+        locality,
+        speculative: row.get(10)?,
+        exit_code: row.get(11)?,
+        started,
+        finished,
+        error: row.get(12)?,
+        stderr_tail: row.get(13)?,
+        remote_bytes: unsigned(row, 14)?,
+    })
+}
