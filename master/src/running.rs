@@ -54,7 +54,6 @@ pub async fn start(options: MasterOptions, home: &Home, submitter: JobSubmitter)
         secret,
         endpoint: endpoint.clone(),
         submitter,
-        lease: options.cluster.lease.0,
     };
     let web = web::start(&options.web, web_context).await?;
 

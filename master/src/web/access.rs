@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::error::{HttpError, HttpResult};
 
 const LOGIN_DAYS: i64 = 30;
-const NO_TOKEN: &str =
+pub(super) const NO_TOKEN: &str =
     "send `Authorization: Bearer` with the contents of $HEARTH_HOME/token, or open the link that `hearth ui` prints";
 
 /// A browser sends a host's cookies to all its ports, so any server on the master's machine may come to see this

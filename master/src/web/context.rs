@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hearth_common::address::Address;
 use hearth_common::application::ApplicationState;
@@ -35,7 +34,6 @@ pub(crate) struct WebContext {
     pub secret: Secret,
     pub endpoint: Endpoint,
     pub submitter: JobSubmitter,
-    pub lease: Duration,
 }
 
 /// Asks the master, and takes apart the one answer that the protocol gives to that request.

@@ -60,7 +60,7 @@ pub(super) enum Stream {
 }
 
 impl LogQuery {
-    pub(super) fn names_one_log(&self) -> bool {
+    fn names_one_log(&self) -> bool {
         self.selectors() == 1
     }
 

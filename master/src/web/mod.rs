@@ -16,5 +16,5 @@ mod usage;
 
 pub(crate) use context::WebContext;
 pub use context::{JobSubmission, JobSubmitter};
-pub use options::WebOptions;
+pub(crate) use options::WebOptions;
 pub(crate) use server::{RunningWeb, start};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use hearth_common::units::Size;
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct WebOptions {
+pub(crate) struct WebOptions {
     /// The port of the web page, the HTTP API and the metrics; 0 takes a free one
     #[arg(long, value_name = "PORT", default_value_t = 8080)]
     pub webui_port: u16,

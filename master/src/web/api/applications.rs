@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use actix_web::web::{Data, Json, Path, Query};
-use hearth_common::application::{ApplicationState, Outcome};
+use hearth_common::application::{ApplicationKind, ApplicationState, Outcome};
 use hearth_common::ids::{AppId, ExecutorId};
-use hearth_common::protocol::Request;
+use hearth_common::protocol::{RefusalKind, Request};
 use hearth_common::units::Span;
 use hearth_common::view::{ApplicationView, ExecutorView, WhyView};
 use hearth_common::waiting::Waiting;
@@ -78,9 +78,7 @@ pub(super) async fn await_events(
     query: Query<EventsQuery>,
 ) -> Answered {
     let EventsQuery { after, wait, renew } = query.into_inner();
-    // A client can then lose one answer and still renew in time.
-    let longest = if renew { LONGEST_WAIT.min(context.lease / 3) } else { LONGEST_WAIT };
-    let wait = wait.map_or(DEFAULT_WAIT, |wait| wait.0).min(longest);
+    let wait = wait.map_or(DEFAULT_WAIT, |wait| wait.0).min(LONGEST_WAIT);
     answer(&context, Request::Watch { app: path.into_inner().app, after, wait, renew }).await
 }
 
@@ -130,7 +128,11 @@ pub(super) async fn end_application(context: Data<WebContext>, path: Path<AppPat
         (EndState::Failed, None) => Outcome::Failed("its client gave no cause".to_owned()),
         (EndState::Failed, Some(error)) => Outcome::Failed(error.chars().take(MAX_ERROR_CHARS).collect()),
     };
-    answer(&context, Request::End { app: path.into_inner().app, outcome }).await
+    let ApplicationView { id, kind, .. } = context.application(&path.app).await?;
+    if kind != ApplicationKind::Service {
+        return Err(RefusalKind::Conflict.because(format!("{id} is a job, which ends by itself: use `kill`")).into());
+    }
+    answer(&context, Request::End { app: id.to_string(), outcome }).await
 }
 
 #[derive(Serialize, ToSchema)]

@@ -1,11 +1,39 @@
-//! The pages.
+//! The pages. Each is rendered whole on the server, and keeps itself current by fetching itself again.
+
+mod application;
+mod application_list;
+mod chart;
+mod cluster;
+mod log_view;
+mod meter;
+mod queues;
+mod render;
+mod stage_graph;
+mod task_table;
+mod timeline;
+mod words;
 
 use actix_web::HttpResponse;
-use actix_web::http::StatusCode;
-use actix_web::web::ServiceConfig;
+use actix_web::web::{ServiceConfig, resource};
 
-pub(super) fn routes(_: &mut ServiceConfig) {}
+pub(super) use render::error_page;
 
-pub(super) fn error_page(status: StatusCode, message: &str) -> HttpResponse {
-    HttpResponse::build(status).body(message.to_owned())
+const ASSETS: [(&str, &str, &str); 3] = [
+    ("/assets/style.css", "text/css; charset=utf-8", render::STYLE),
+    ("/assets/live.js", "text/javascript; charset=utf-8", include_str!("../../../assets/live.js")),
+    ("/assets/icon.svg", "image/svg+xml", include_str!("../../../assets/icon.svg")),
+];
+
+pub(super) fn routes(config: &mut ServiceConfig) {
+    config
+        .service(resource("/").get(cluster::page))
+        .service(resource("/queues").get(queues::page))
+        .service(resource("/applications").get(application_list::page))
+        .service(resource("/applications/{app}").get(application::page))
+        .service(resource("/applications/{app}/tasks").get(task_table::page))
+        .service(resource("/applications/{app}/logs").get(log_view::page));
+    for (path, media_type, text) in ASSETS {
+        config
+            .service(resource(path).get(move || async move { HttpResponse::Ok().content_type(media_type).body(text) }));
+    }
 }

@@ -1,0 +1,100 @@
+//! One application: why it waits, its stages, its tasks over time, its failures and its executors.
+
+use std::cmp::Reverse;
+
+use actix_web::HttpResponse;
+use actix_web::web::{Data, Path, Query};
+use askama::Template;
+use hearth_common::application::ApplicationKind;
+use hearth_common::history::AttemptState;
+use hearth_common::protocol::TaskFilter;
+use hearth_common::time::Timestamp;
+use hearth_common::view::{AllocationSample, ApplicationView, ExecutorView, ProgressView, TaskView, WhyView};
+use serde::Deserialize;
+
+use super::chart::{Chart, Period, Tick};
+use super::render::render;
+use super::stage_graph::StageGraph;
+use super::timeline::Timeline;
+use super::words;
+use crate::web::context::WebContext;
+use crate::web::error::HttpResult;
+
+const SHOWN_FAILURES: u32 = 5;
+const SHOWN_EXECUTORS: usize = 50;
+
+#[derive(Deserialize)]
+pub(super) struct PageQuery {
+    #[serde(default)]
+    all_executors: bool,
+}
+
+#[derive(Template)]
+#[template(path = "application.html")]
+struct ApplicationPage<'a> {
+    app: &'a ApplicationView,
+    why: WhyView,
+    progress: &'a ProgressView,
+    graph: StageGraph<'a>,
+    timeline: Timeline,
+    allocation: Chart,
+    ticks: Vec<Tick>,
+    failures: Vec<TaskView>,
+    executors: Vec<&'a ExecutorView>,
+}
+
+pub(super) async fn page(
+    context: Data<WebContext>,
+    app: Path<String>,
+    query: Query<PageQuery>,
+) -> HttpResult<HttpResponse> {
+    let app = &context.application(&app).await?;
+    let id = app.id.as_str();
+    let failed = TaskFilter { state: Some(AttemptState::Failed), ..TaskFilter::default() };
+    let (why, progress, timeline, failures) = tokio::try_join!(
+        context.why(id),
+        context.progress(id),
+        context.timeline(id),
+        context.tasks(id, failed, None, SHOWN_FAILURES),
+    )?;
+
+    let period = Period::new(app.submitted, app.finished.unwrap_or_else(Timestamp::now));
+    let mut executors: Vec<_> = app.executors.iter().collect();
+    executors.sort_by_key(|executor| executor.finished.map(|_| Reverse(executor.id)));
+    executors.truncate(if query.all_executors { usize::MAX } else { SHOWN_EXECUTORS });
+    Ok(render(&ApplicationPage {
+        app,
+        why,
+        progress: &progress,
+        graph: StageGraph::new(&app.id, &progress.stages),
+        timeline: Timeline::new(&timeline, app, &progress.stages, period),
+        allocation: allocation_chart(app, &progress.allocation, period),
+        ticks: period.ticks(),
+        failures,
+        executors,
+    }))
+}
+
+fn allocation_chart(application: &ApplicationView, samples: &[AllocationSample], period: Period) -> Chart {
+    if samples.is_empty() {
+        return Chart::new(period, &held_over_time(application), &[]);
+    }
+    let series = |of: fn(&AllocationSample) -> u32| -> Vec<_> {
+        samples.iter().filter(|sample| of(sample) < u32::MAX).map(|sample| (sample.at, of(sample).into())).collect()
+    };
+    Chart::new(period, &series(|sample| sample.held), &series(|sample| sample.target))
+}
+
+/// For an application that has no driver to report it.
+fn held_over_time(application: &ApplicationView) -> Vec<(Timestamp, u64)> {
+    let starts = application.executors.iter().map(|executor| (executor.started, 1));
+    let ends = application.executors.iter().filter_map(|executor| Some((executor.finished?, -1)));
+    let mut changes: Vec<(Timestamp, i64)> = starts.chain(ends).chain([(application.submitted, 0)]).collect();
+    changes.sort_by_key(|(time, _)| *time);
+    let mut held = 0_u64;
+    let apply = |(time, change)| {
+        held = held.saturating_add_signed(change);
+        (time, held)
+    };
+    changes.into_iter().map(apply).collect()
+}

@@ -1,0 +1,60 @@
+//! Figures as the pages write them. They take references, which is what templates pass.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hearth_common::time::Timestamp;
+use hearth_common::units::{Size, Span};
+
+pub(super) fn size(bytes: &u64) -> Size {
+    Size(*bytes)
+}
+
+/// "100,000"
+pub(super) fn number(number: impl ToString) -> String {
+    let digits: Vec<char> = number.to_string().chars().collect();
+    digits.rchunks(3).rev().map(String::from_iter).collect::<Vec<_>>().join(",")
+}
+
+/// "2 gpu, 4 licence"
+pub(super) fn named_resources(resources: &BTreeMap<String, u32>) -> String {
+    resources.iter().map(|(name, count)| format!("{count} {name}")).collect::<Vec<_>>().join(", ")
+}
+
+/// How long something ran, or has run so far.
+pub(super) fn lasted(started: &Timestamp, finished: &Option<Timestamp>) -> Span {
+    match finished {
+        Some(finished) => Span(finished.since(*started)),
+        None => whole_seconds(Timestamp::now().since(*started)),
+    }
+}
+
+pub(super) fn ago(time: &Timestamp) -> String {
+    match Timestamp::now().since(*time).as_secs() {
+        0 => "just now".to_owned(),
+        seconds @ 1..60 => format!("{seconds}s ago"),
+        seconds => format!("{} ago", Span(Duration::from_secs(seconds / 60 * 60))),
+    }
+}
+
+pub(super) fn until(time: &Timestamp) -> Span {
+    whole_seconds(time.since(Timestamp::now()))
+}
+
+pub(super) fn seconds(seconds: &f64) -> Span {
+    Span(Duration::try_from_secs_f64(*seconds).unwrap_or_default())
+}
+
+fn whole_seconds(duration: Duration) -> Span {
+    Span(if duration.as_secs() == 0 { duration } else { Duration::from_secs(duration.as_secs()) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_grouped_by_thousands() {
+        assert_eq!([0, 999, 1_000, 1_234_567].map(number), ["0", "999", "1,000", "1,234,567"]);
+    }
+}
