@@ -54,7 +54,7 @@ pub(crate) struct Folders {
 
 /// Why a built-in executor ended of its own accord.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
+pub enum Ending {
     /// It got TERM.
     Stopped,
     /// It heard nothing from its driver for too long, and has killed its tasks.

@@ -1,12 +1,16 @@
 //! Hearth's worker: launches executors, supervises their process trees, and serves their blocks and logs.
 
 mod assignment;
+mod blocks;
 mod cgroup;
 mod data;
+#[doc(hidden)]
+pub mod executor;
 mod logs;
 mod memory;
 mod options;
 mod process;
+mod shuffle;
 mod socket;
 
 use std::path::Path;

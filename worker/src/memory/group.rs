@@ -57,7 +57,7 @@ fn make_room(group: &Cgroup) -> io::Result<()> {
 pub(super) struct MemoryGroup {
     group: Cgroup,
     /// A process joins by writing 0 to this.
-    door: Arc<File>,
+    pub door: Arc<File>,
 }
 
 impl MemoryGroup {

@@ -82,6 +82,14 @@ impl MemoryLimit {
         }
     }
 
+    /// The file to which a process writes `0` to come under the limit, if that is a cgroup.
+    pub(crate) fn door(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
+        match &self.means {
+            Means::Group(group) => Some(std::os::fd::AsFd::as_fd(&*group.door)),
+            Means::Watcher(_) => None,
+        }
+    }
+
     /// Puts this process, which must have one thread, under the limit. Returns what makes limits within it.
     pub(crate) fn enter(&self) -> io::Result<Enforcer> {
         match &self.means {

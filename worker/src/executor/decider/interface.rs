@@ -1,0 +1,63 @@
+//! What goes into the executor's decider, and what comes out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hearth_common::ids::{AttemptId, Epoch, StageId};
+use hearth_common::resources::Resources;
+use hearth_common::task::{BlockId, OutputStream, StageSpec, TaskReport, TaskSpec};
+
+use crate::assignment::{Ending, ResourceIds};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The only driver that it obeys.
+    pub epoch: Epoch,
+    pub lease: Duration,
+    pub kill_grace: Duration,
+    pub resources: Resources,
+    pub resource_ids: ResourceIds,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Answered, in the end, by [`TaskEvent::Ended`].
+    Start(Launch),
+    Signal(AttemptId, StopSignal),
+    /// Stop reading the task's output, so that it blocks.
+    PauseOutput(AttemptId),
+    ResumeOutput(AttemptId),
+    PassBarrier(AttemptId),
+    Uncache(StageId),
+    DropBlocks(Vec<BlockId>),
+    /// Tells the worker how long the lease has to run.
+    RenewLifeline(Duration),
+    /// The last effect. No task is left.
+    Exit(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub stage: Arc<StageSpec>,
+    pub task: Arc<TaskSpec>,
+    pub resource_ids: ResourceIds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopSignal {
+    Term,
+    Kill,
+}
+
+/// News from a running task.
+#[derive(Clone, Debug, PartialEq)]
+pub enum TaskEvent {
+    /// For a stream whose destination is the driver.
+    Output(OutputStream, Bytes),
+    NeedInput,
+    BarrierReached,
+    WorkingDirectoryMissing,
+    /// Its processes are gone.
+    Ended(Box<TaskReport>),
+}

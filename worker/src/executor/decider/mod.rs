@@ -1,0 +1,370 @@
+//! All that a built-in executor decides: whom it obeys, which task starts when, when to stop one, and what to tell
+//! the driver.
+
+mod interface;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hearth_common::ids::{AttemptId, Epoch, StageId};
+use hearth_common::protocol::{DriverToExecutor, ExecutorToDriver, TaskStatus};
+use hearth_common::session::{Frame, Session};
+use hearth_common::task::{Payload, STREAM_WINDOW_BYTES, StageSpec, TaskFailure, TaskReport, TaskSpec};
+use hearth_common::time::Timestamp;
+
+pub use self::interface::{Effect, Launch, Settings, StopSignal, TaskEvent};
+use self::slots::Slots;
+pub use crate::assignment::{Ending, ResourceIds};
+
+/// The driver hears only the end of a task that is shorter than this.
+const ANNOUNCE_AFTER: Duration = Duration::from_millis(10);
+/// While enough tasks are queued, ends wait this long for others to share a frame with.
+const REPORT_DELAY: Duration = Duration::from_millis(5);
+/// The lifeline is renewed each time the lease has moved on by this part of itself.
+const RENEWALS_PER_LEASE: u32 = 32;
+
+/// After any `handle_*` call, drain [`poll_effect`](Self::poll_effect), then [`poll_frame`](Self::poll_frame).
+#[derive(Debug)]
+pub struct Executor {
+    settings: Settings,
+    session: Session<ExecutorToDriver>,
+    stages: BTreeMap<StageId, Arc<StageSpec>>,
+    queue: VecDeque<(Arc<StageSpec>, Arc<TaskSpec>)>,
+    running: BTreeMap<AttemptId, Running>,
+    slots: Slots,
+    /// Ends that are not yet in the session, and when the first of them must be.
+    held: Vec<ExecutorToDriver>,
+    release_at: Option<Timestamp>,
+    /// The end of the lease, as the worker knows it.
+    promised: Timestamp,
+    has_warned_of_folder: bool,
+    life: Life,
+    effects: VecDeque<Effect>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Life {
+    Serving,
+    /// It starts nothing and reports no end: its tasks are lost with it, which is not their fault.
+    Stopping(Ending),
+    Over,
+}
+
+#[derive(Debug)]
+struct Running {
+    stage: Arc<StageSpec>,
+    resource_ids: ResourceIds,
+    started: Timestamp,
+    is_announced: bool,
+    /// How it ends, whatever its processes then do.
+    verdict: Option<TaskFailure>,
+    /// While it has had TERM but not KILL.
+    kill_at: Option<Timestamp>,
+    streamed: u64,
+    taken: u64,
+    is_at_barrier: bool,
+}
+
+impl Running {
+    fn announce_at(&self) -> Option<Timestamp> {
+        (!self.is_announced).then(|| self.started + ANNOUNCE_AFTER)
+    }
+
+    fn times_out_at(&self) -> Option<Timestamp> {
+        self.stage.timeout.filter(|_| self.verdict.is_none()).map(|timeout| self.started + timeout)
+    }
+
+    fn is_paused(&self) -> bool {
+        self.streamed.saturating_sub(self.taken) >= STREAM_WINDOW_BYTES
+    }
+}
+
+impl Executor {
+    pub fn new(settings: Settings, now: Timestamp) -> Self {
+        let mut session = Session::new(settings.lease, now);
+        session.send(ExecutorToDriver::RegisterExecutor);
+        Self {
+            slots: Slots::new(settings.resources.clone(), settings.resource_ids.clone()),
+            settings,
+            promised: session.surrenders_at(),
+            session,
+            stages: BTreeMap::new(),
+            queue: VecDeque::new(),
+            running: BTreeMap::new(),
+            held: Vec::new(),
+            release_at: None,
+            has_warned_of_folder: false,
+            life: Life::Serving,
+            effects: VecDeque::new(),
+        }
+    }
+
+    /// Whether the connection is taken, in place of any before it.
+    pub fn handle_connected(&mut self, epoch: Epoch, now: Timestamp) -> bool {
+        let is_ours = epoch == self.settings.epoch;
+        if is_ours {
+            self.session.connect(now);
+        }
+        is_ours
+    }
+
+    pub fn handle_disconnected(&mut self) {
+        self.session.disconnect();
+    }
+
+    pub fn handle_frame(&mut self, frame: Frame<DriverToExecutor>, now: Timestamp) {
+        for message in self.session.handle_frame(frame, now) {
+            self.obey(message, now);
+        }
+        let surrenders_at = self.session.surrenders_at();
+        if surrenders_at >= self.promised + self.settings.lease / RENEWALS_PER_LEASE {
+            self.promised = surrenders_at;
+            self.effects.push_back(Effect::RenewLifeline(surrenders_at.since(now)));
+        }
+        self.advance(now);
+    }
+
+    pub fn handle_task(&mut self, attempt: AttemptId, event: TaskEvent, now: Timestamp) {
+        let Some(task) = self.running.get_mut(&attempt) else { return };
+        let message = match event {
+            TaskEvent::Ended(report) => return self.end(attempt, report, now),
+            TaskEvent::Output(stream, bytes) => {
+                let was_paused = task.is_paused();
+                task.streamed += bytes.len() as u64;
+                if task.is_paused() && !was_paused {
+                    self.effects.push_back(Effect::PauseOutput(attempt));
+                }
+                ExecutorToDriver::TaskOutput { attempt, stream, bytes }
+            }
+            TaskEvent::NeedInput => ExecutorToDriver::NeedInput(attempt),
+            TaskEvent::BarrierReached if task.is_at_barrier => return,
+            TaskEvent::BarrierReached => {
+                task.is_at_barrier = true;
+                ExecutorToDriver::BarrierReached(attempt)
+            }
+            TaskEvent::WorkingDirectoryMissing if self.has_warned_of_folder => return,
+            TaskEvent::WorkingDirectoryMissing => {
+                self.has_warned_of_folder = true;
+                ExecutorToDriver::WorkingDirectoryMissing
+            }
+        };
+        self.announce(attempt);
+        self.send(message);
+    }
+
+    /// The process got TERM.
+    pub fn handle_terminate(&mut self, now: Timestamp) {
+        if self.life == Life::Serving {
+            self.life = Life::Stopping(Ending::Stopped);
+            for attempt in self.running_attempts() {
+                self.announce(attempt);
+                self.stop(attempt, TaskFailure::Killed, now);
+            }
+        }
+        self.advance(now);
+    }
+
+    pub fn handle_deadline(&mut self, now: Timestamp) {
+        let is_due = |deadline: Option<Timestamp>| deadline.is_some_and(|deadline| deadline <= now);
+        for attempt in self.running_attempts() {
+            let task = &self.running[&attempt];
+            let timeout = task.stage.timeout.filter(|_| is_due(task.times_out_at()));
+            if is_due(task.announce_at()) {
+                self.announce(attempt);
+            }
+            if let Some(timeout) = timeout {
+                self.stop(attempt, TaskFailure::TimedOut(timeout), now);
+            }
+            if is_due(self.running[&attempt].kill_at) {
+                self.kill(attempt);
+            }
+        }
+        self.advance(now);
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    pub fn poll_frame(&mut self, now: Timestamp) -> Option<Frame<ExecutorToDriver>> {
+        self.session.poll_frame(now)
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let tasks = self.running.values().flat_map(|task| [task.announce_at(), task.times_out_at(), task.kill_at]);
+        let own = [self.surrenders_at(), self.session.heartbeat_at(), self.release_at];
+        tasks.chain(own).flatten().min().filter(|_| self.life != Life::Over)
+    }
+
+    pub fn check_invariants(&self) {
+        let shares = self.running.values().map(|task| (&task.stage.resources, &task.resource_ids));
+        self.slots.check_invariants(shares, &self.settings.resources, &self.settings.resource_ids);
+        assert_eq!(self.held.is_empty(), self.release_at.is_none(), "a held report has a deadline");
+        match self.life {
+            Life::Serving => {
+                let next = self.queue.front();
+                assert!(next.is_none_or(|(stage, _)| !self.slots.has_room(&stage.resources)), "a task waits in vain");
+            }
+            Life::Stopping(_) => assert!(self.running.values().all(|task| task.verdict.is_some()), "a task runs on"),
+            Life::Over => assert!(self.running.is_empty(), "a task outlives its executor"),
+        }
+    }
+
+    fn obey(&mut self, message: DriverToExecutor, now: Timestamp) {
+        match message {
+            DriverToExecutor::DescribeStage(stage) => _ = self.stages.insert(stage.id, stage),
+            DriverToExecutor::ForgetStage(stage) => _ = self.stages.remove(&stage),
+            DriverToExecutor::LaunchTask(task) => self.enqueue(task),
+            DriverToExecutor::RecallTask(attempt) => {
+                self.recall(attempt);
+                self.announce(attempt);
+            }
+            DriverToExecutor::KillTask(attempt) => {
+                self.recall(attempt);
+                self.stop(attempt, TaskFailure::Killed, now);
+            }
+            DriverToExecutor::OutputTaken { attempt, bytes } => {
+                let Some(task) = self.running.get_mut(&attempt) else { return };
+                let was_paused = task.is_paused();
+                task.taken = task.taken.max(bytes);
+                if was_paused && !task.is_paused() {
+                    self.effects.push_back(Effect::ResumeOutput(attempt));
+                }
+            }
+            DriverToExecutor::BarrierPassed(attempt) => {
+                let Some(task) = self.running.get_mut(&attempt) else { return };
+                task.is_at_barrier = false;
+                self.effects.push_back(Effect::PassBarrier(attempt));
+            }
+            DriverToExecutor::Uncache(stage) => self.effects.push_back(Effect::Uncache(stage)),
+            DriverToExecutor::DropBlocks(blocks) => self.effects.push_back(Effect::DropBlocks(blocks)),
+        }
+    }
+
+    fn enqueue(&mut self, task: Arc<TaskSpec>) {
+        let cause = match self.stages.get(&task.id.stage) {
+            Some(stage) if self.settings.resources.covers(&stage.resources) => {
+                return self.queue.push_back((Arc::clone(stage), task));
+            }
+            Some(stage) => format!("it needs {}, and its executor has {}", stage.resources, self.settings.resources),
+            None => format!("the driver has not described stage {}", task.id.stage),
+        };
+        let report = TaskReport {
+            result: Err(TaskFailure::NotStarted(cause)),
+            duration: Duration::ZERO,
+            stdout: Payload::Empty,
+            stderr: Payload::Empty,
+            stderr_tail: String::new(),
+            remote_bytes: 0,
+        };
+        self.send(ExecutorToDriver::StatusUpdate { attempt: task.id, status: TaskStatus::Ended(report.into()) });
+    }
+
+    fn recall(&mut self, attempt: AttemptId) {
+        if let Some(position) = self.queue.iter().rposition(|(_, task)| task.id == attempt) {
+            self.queue.remove(position);
+            self.send(ExecutorToDriver::StatusUpdate { attempt, status: TaskStatus::Recalled });
+        }
+    }
+
+    fn announce(&mut self, attempt: AttemptId) {
+        if let Some(task) = self.running.get_mut(&attempt).filter(|task| !task.is_announced) {
+            task.is_announced = true;
+            self.send(ExecutorToDriver::StatusUpdate { attempt, status: TaskStatus::Started });
+        }
+    }
+
+    fn stop(&mut self, attempt: AttemptId, verdict: TaskFailure, now: Timestamp) {
+        if let Some(task) = self.running.get_mut(&attempt).filter(|task| task.verdict.is_none()) {
+            task.verdict = Some(verdict);
+            task.kill_at = Some(now + self.settings.kill_grace);
+            self.effects.push_back(Effect::Signal(attempt, StopSignal::Term));
+        }
+    }
+
+    fn kill(&mut self, attempt: AttemptId) {
+        let Some(task) = self.running.get_mut(&attempt) else { return };
+        task.verdict.get_or_insert(TaskFailure::Killed);
+        task.kill_at = None;
+        self.effects.push_back(Effect::Signal(attempt, StopSignal::Kill));
+    }
+
+    fn end(&mut self, attempt: AttemptId, mut report: Box<TaskReport>, now: Timestamp) {
+        let Some(task) = self.running.remove(&attempt) else { return };
+        self.slots.give_back(&task.stage.resources, task.resource_ids);
+        if self.life == Life::Serving {
+            report.result = task.verdict.map_or(report.result, Err);
+            // A failure may call off the tasks that are queued.
+            let delay = if report.result.is_ok() { REPORT_DELAY } else { Duration::ZERO };
+            self.release_at = self.release_at.into_iter().chain([now + delay]).min();
+            self.held.push(ExecutorToDriver::StatusUpdate { attempt, status: TaskStatus::Ended(report) });
+        }
+        self.advance(now);
+    }
+
+    /// The lease is checked before anything starts, so that an executor which wakes from a freeze starts nothing.
+    fn advance(&mut self, now: Timestamp) {
+        if self.surrenders_at().is_some_and(|deadline| deadline <= now) {
+            self.life = Life::Stopping(Ending::LeaseExpired);
+            self.running_attempts().into_iter().for_each(|attempt| self.kill(attempt));
+        }
+        if self.life == Life::Serving {
+            self.start_queued(now);
+        }
+        // The driver refills the queue as it hears of ends, so it must hear before half the queue is gone.
+        let may_wait = self.life == Life::Serving && self.queue.len() > self.held.len();
+        if !may_wait || self.release_at.is_some_and(|deadline| deadline <= now) {
+            self.release_held();
+        }
+        if let Life::Stopping(ending) = self.life
+            && self.running.is_empty()
+        {
+            self.life = Life::Over;
+            self.effects.push_back(Effect::Exit(ending));
+        }
+    }
+
+    fn start_queued(&mut self, now: Timestamp) {
+        while let Some((stage, task)) = self.queue.pop_front_if(|(stage, _)| self.slots.has_room(&stage.resources)) {
+            if self.running.contains_key(&task.id) {
+                continue;
+            }
+            let resource_ids = self.slots.take(&stage.resources);
+            let running = Running {
+                stage: Arc::clone(&stage),
+                resource_ids: resource_ids.clone(),
+                started: now,
+                is_announced: false,
+                verdict: None,
+                kill_at: None,
+                streamed: 0,
+                taken: 0,
+                is_at_barrier: false,
+            };
+            self.running.insert(task.id, running);
+            self.effects.push_back(Effect::Start(Launch { stage, task, resource_ids }));
+        }
+    }
+
+    fn send(&mut self, message: ExecutorToDriver) {
+        self.release_held();
+        self.session.send(message);
+    }
+
+    fn release_held(&mut self) {
+        self.held.drain(..).for_each(|message| self.session.send(message));
+        self.release_at = None;
+    }
+
+    fn surrenders_at(&self) -> Option<Timestamp> {
+        matches!(self.life, Life::Serving | Life::Stopping(Ending::Stopped)).then(|| self.session.surrenders_at())
+    }
+
+    fn running_attempts(&self) -> Vec<AttemptId> {
+        self.running.keys().copied().collect()
+    }
+}
