@@ -1,63 +1,60 @@
 //! Hearth's worker: launches executors, supervises their process trees, and serves their blocks and logs.
+//!
+//! ```text
+//! worker (actor, decider, port) -> keeper -> built-in executor -> tasks
+//!                               -> keeper -> a service's command, or a detached driver
+//! ```
 
+mod actor;
 mod assignment;
 mod blocks;
 mod cgroup;
 mod data;
 #[doc(hidden)]
+pub mod decider;
+#[doc(hidden)]
 pub mod executor;
+mod keeper;
+mod launcher;
 mod logs;
+mod machine;
 mod memory;
 mod options;
+mod port;
 mod process;
+mod retention;
+mod running;
+mod shipped_files;
 mod shuffle;
+mod site;
 mod socket;
+mod supervisor;
+mod work_folder;
 
-use std::path::Path;
 use std::process::ExitCode;
 
-use hearth_common::address::Address;
-use hearth_common::home::Home;
-
 pub use crate::options::WorkerOptions;
+pub use crate::running::{RunningWorker, start, start_embedded};
 
-/// The subcommands that run inside an executor's process tree.
+/// The subcommands that run beneath a worker.
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// In a task of a barrier step: wait until all its tasks have got this far
     Barrier,
+    /// Keep one executor or driver, as the worker on standard input says
+    #[command(hide = true)]
+    Keep {
+        /// For `ps` alone
+        title: String,
+    },
 }
 
 impl Command {
+    /// Call it before starting any thread.
     pub fn run(self) -> ExitCode {
-        ExitCode::FAILURE
+        match self {
+            Self::Barrier => executor::barrier(),
+            Self::Keep { .. } => keeper::run(),
+        }
     }
-}
-
-pub struct RunningWorker;
-
-impl RunningWorker {
-    pub async fn registered(&self) {}
-
-    pub fn leave(&self) {}
-
-    pub async fn ended(&self) -> anyhow::Result<()> {
-        Ok(())
-    }
-
-    pub async fn stop(self) {}
-}
-
-pub async fn start(_master: Address, _options: WorkerOptions, _home: &Home) -> anyhow::Result<RunningWorker> {
-    anyhow::bail!("the worker cannot start yet")
-}
-
-pub async fn start_embedded(
-    master: Address,
-    work_dir: &Path,
-    cores: Option<u32>,
-    home: &Home,
-) -> anyhow::Result<RunningWorker> {
-    let options = WorkerOptions { port: 0, cores, work_dir: Some(work_dir.to_owned()), ..WorkerOptions::default() };
-    start(master, options, home).await
 }

@@ -11,10 +11,20 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use hearth_common::task::OutputStream;
+
 /// A log that may still grow: `read` returns 0 at its present end, and more later.
 pub(crate) trait LogSource: Read + Send + 'static {
     /// Whether nothing more will be written. A log also ends with the process that writes it.
     fn is_complete(&mut self) -> bool;
+}
+
+/// Where a process's own stream is logged, within its folder.
+pub(crate) fn path_of(folder: &Path, stream: OutputStream) -> PathBuf {
+    folder.join(match stream {
+        OutputStream::Stdout => "stdout",
+        OutputStream::Stderr => "stderr",
+    })
 }
 
 /// What stands in a log for the bytes that were dropped.
@@ -35,13 +45,6 @@ pub(crate) struct CappedLog {
 impl CappedLog {
     pub(crate) fn new(path: PathBuf, cap: u64) -> Self {
         Self { path, head_bytes: (cap / 2).max(1), segment_bytes: (cap / 4).max(1), written: 0, current: None }
-    }
-
-    /// Deletes all of a log's files.
-    pub(crate) fn remove(path: &Path) {
-        for offset in segment_offsets(path).unwrap_or_default().into_iter().chain([0]) {
-            _ = fs::remove_file(segment_path(path, offset));
-        }
     }
 
     fn start_segment(&self) -> io::Result<(File, u64)> {

@@ -22,9 +22,7 @@ fn the_cut_is_marked_between_head_and_tail() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("stdout");
     CappedLog::new(path.clone(), 8).write_all(b"abcdefghijklmnopqrstuvwxyz").unwrap();
-    assert_eq!(rest(&mut CappedReader::new(path.clone())), format!("abcd{}wxyz", cut_mark(18)).as_bytes());
-    CappedLog::remove(&path);
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    assert_eq!(rest(&mut CappedReader::new(path)), format!("abcd{}wxyz", cut_mark(18)).as_bytes());
 }
 
 proptest! {

@@ -6,10 +6,12 @@ mod tests;
 mod watch;
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Command;
 use std::time::Duration;
 
 use hearth_common::executor::MemoryEnforcement;
+use hearth_common::ids::WorkerId;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::group::Delegation;
@@ -35,6 +37,11 @@ impl Enforcer {
             Self::Cgroup(Cgroup { version: Version::V2, .. }) => MemoryEnforcement::CgroupV2,
             Self::Watch => MemoryEnforcement::Watch,
         }
+    }
+
+    /// How the names of a worker's limits begin, since workers can share a cgroup.
+    pub(crate) fn prefix_of(worker: &WorkerId) -> String {
+        format!("hearth-{worker}+")
     }
 
     /// `name` is a file name that none of this enforcer's other limits has.
@@ -82,12 +89,9 @@ impl MemoryLimit {
         }
     }
 
-    /// The file to which a process writes `0` to come under the limit, if that is a cgroup.
-    pub(crate) fn door(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
-        match &self.means {
-            Means::Group(group) => Some(std::os::fd::AsFd::as_fd(&*group.door)),
-            Means::Watcher(_) => None,
-        }
+    /// The file to which a new process writes `0` to come under the limit, for those that `confine` cannot start.
+    pub(crate) fn door(&self) -> Option<BorrowedFd<'_>> {
+        if let Means::Group(group) = &self.means { Some(group.door.as_fd()) } else { None }
     }
 
     /// Puts this process, which must have one thread, under the limit. Returns what makes limits within it.
@@ -106,6 +110,14 @@ impl MemoryLimit {
             Means::Watcher(watcher) => watcher.peak_over(self.bytes, leaders),
         };
         peak.map(|peak| Exceeded { peak, limit: self.bytes })
+    }
+
+    /// Like `check`, for a tree that limits its own members: it has time to end one before all of it is killed.
+    /// In a cgroup the kernel keeps the tree within the limit anyway.
+    pub(crate) fn check_patiently(&mut self, leaders: &[u32]) -> Option<Exceeded> {
+        let Means::Watcher(watcher) = &mut self.means else { return None };
+        let peak = watcher.peak_over(self.bytes, leaders).filter(|_| watcher.is_long_over())?;
+        Some(Exceeded { peak, limit: self.bytes })
     }
 
     /// How long from one check to the next.

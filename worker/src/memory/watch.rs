@@ -17,6 +17,8 @@ pub(super) struct Watcher {
     outsiders: HashSet<u32>,
     last: u64,
     peak: u64,
+    /// Measurements in a row that were over the limit.
+    times_over: u32,
 }
 
 impl Watcher {
@@ -29,7 +31,12 @@ impl Watcher {
             self.last = members.iter().map(owned_bytes).sum();
         }
         self.peak = self.peak.max(self.last);
+        self.times_over = if self.last > limit { self.times_over.saturating_add(1) } else { 0 };
         (self.peak > limit).then_some(self.peak)
+    }
+
+    pub(super) fn is_long_over(&self) -> bool {
+        MIN_PAUSE * self.times_over >= MAX_PAUSE
     }
 
     pub(super) fn pause(&self, limit: u64) -> Duration {

@@ -1,0 +1,124 @@
+//! What the worker holds for each application apart from its processes: shipped files and blocks.
+
+use std::collections::BTreeSet;
+
+use hearth_common::executor::ExitCause;
+use hearth_common::ids::AppId;
+use hearth_common::time::Timestamp;
+
+use super::{Effect, Launch, Process, ProcessId, Role, WorkerDecider};
+
+/// For a driver that dials an executor which has just ended. It learns of older ends from the master.
+const REMEMBERED_ENDS: usize = 1024;
+
+#[derive(Debug, Default)]
+pub(super) struct Application {
+    files: Files,
+    /// Its folder outlives its processes, until the master releases it.
+    holds_data: bool,
+    ended: BTreeSet<Role>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+enum Files {
+    #[default]
+    Absent,
+    Downloading,
+    PausedUntil(Timestamp),
+    Unpacked,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DownloadError {
+    /// The connection failed, so it is worth another try.
+    Interrupted,
+    Failed(String),
+}
+
+impl Application {
+    pub(super) fn admit(&mut self, launch: &Launch) {
+        self.holds_data |= launch.ships_files || launch.is_built_in_executor();
+    }
+
+    pub(super) fn has_files(&self) -> bool {
+        self.files == Files::Unpacked
+    }
+
+    pub(super) fn note_end(&mut self, role: Role) {
+        self.ended.insert(role);
+        if self.ended.len() > REMEMBERED_ENDS {
+            self.ended.pop_first();
+        }
+    }
+
+    pub(super) fn has_seen_end(&self, role: Role) -> bool {
+        self.ended.contains(&role)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
+        if let Files::PausedUntil(deadline) = self.files { Some(deadline) } else { None }
+    }
+}
+
+impl WorkerDecider {
+    /// The answer to [`Effect::Download`].
+    pub fn handle_downloaded(&mut self, app: &AppId, result: Result<(), DownloadError>, now: Timestamp) {
+        let Some(application) = self.applications.get_mut(app) else { return };
+        match result {
+            Ok(()) => application.files = Files::Unpacked,
+            Err(DownloadError::Interrupted) => {
+                application.files = Files::PausedUntil(now + self.settings.reconnect_interval);
+            }
+            Err(DownloadError::Failed(cause)) => {
+                application.files = Files::Absent;
+                for id in self.waiting_for_files().into_iter().filter(|id| id.app == *app) {
+                    self.end(&id, ExitCause::LaunchFailed(cause.clone()));
+                }
+            }
+        }
+        self.settle(now);
+    }
+
+    pub(super) fn download_missing_files(&mut self, now: Timestamp) {
+        for application in self.applications.values_mut() {
+            if application.deadline().is_some_and(|deadline| deadline <= now) {
+                application.files = Files::Absent;
+            }
+        }
+        for ProcessId { app, .. } in self.waiting_for_files() {
+            if let Some(application) = self.applications.get_mut(&app)
+                && application.files == Files::Absent
+                && self.link.is_connected()
+            {
+                application.files = Files::Downloading;
+                self.effects.push_back(Effect::Download(app));
+            }
+        }
+    }
+
+    fn waiting_for_files(&self) -> Vec<ProcessId> {
+        let waits = |process: &Process| matches!(process, Process::Waiting(launch) if launch.ships_files);
+        self.processes.iter().filter(|(_, process)| waits(process)).map(|(id, _)| id.clone()).collect()
+    }
+
+    pub(super) fn applications_held(&self) -> Vec<AppId> {
+        self.applications.iter().filter(|(_, application)| application.holds_data).map(|(app, _)| app.clone()).collect()
+    }
+
+    pub(super) fn release(&mut self, app: &AppId) {
+        if let Some(application) = self.applications.get_mut(app) {
+            application.holds_data = false;
+        }
+    }
+
+    pub(super) fn delete_unused_applications(&mut self) {
+        self.applications.retain(|app, application| {
+            let runs = || self.processes.iter().any(|(id, process)| id.app == *app && !process.has_ended());
+            let is_used = application.holds_data || application.files == Files::Downloading || runs();
+            if !is_used {
+                self.effects.push_back(Effect::Delete(app.clone()));
+            }
+            is_used
+        });
+    }
+}

@@ -1,0 +1,100 @@
+//! What the decider asks of the world.
+
+use std::fmt;
+
+use hearth_common::application::Program;
+use hearth_common::ids::{AppId, Epoch, ExecutorId};
+use hearth_common::protocol::{ExecutorLaunch, WorkerToMaster};
+use hearth_common::resources::Resources;
+
+use crate::assignment::ResourceIds;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Answer with `handle_connected`, `handle_disconnected` or `handle_mismatch`.
+    Dial,
+    /// Drop the connection to the master, and deliver nothing more from it.
+    HangUp,
+    Send(WorkerToMaster),
+    /// Answer with `handle_started` if it starts, and in any case with `handle_ended`.
+    Launch(Box<Launch>),
+    /// TERM.
+    Terminate(ProcessId),
+    /// KILL, to its whole tree.
+    Kill(ProcessId),
+    /// Fetch and unpack the application's shipped files. Answer with `handle_downloaded`.
+    Download(AppId),
+    /// Delete the application's blocks and shipped files.
+    Delete(AppId),
+    /// Answer with `handle_blocks_inspected`.
+    InspectBlocks,
+    /// The last effect. The error is why the master refused this worker.
+    Exit(Result<(), String>),
+}
+
+/// An executor or a detached driver.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ProcessId {
+    pub app: AppId,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Executor(ExecutorId),
+    Driver(Epoch),
+}
+
+impl ProcessId {
+    pub fn executor(app: AppId, executor: ExecutorId) -> Self {
+        Self { app, role: Role::Executor(executor) }
+    }
+
+    pub fn driver(app: AppId, epoch: Epoch) -> Self {
+        Self { app, role: Role::Driver(epoch) }
+    }
+}
+
+impl fmt::Display for ProcessId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.role {
+            Role::Executor(executor) => write!(f, "executor {executor} of {}", self.app),
+            Role::Driver(epoch) => write!(f, "driver {epoch} of {}", self.app),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub id: ProcessId,
+    pub epoch: Epoch,
+    /// A driver's is `BuiltIn`.
+    pub program: Program,
+    pub resources: Resources,
+    /// Its own, for as long as it runs.
+    pub resource_ids: ResourceIds,
+    pub ships_files: bool,
+}
+
+impl Launch {
+    pub(super) fn of_executor(launch: ExecutorLaunch) -> Self {
+        let ExecutorLaunch { app, executor, epoch, resources, program, ships_files } = launch;
+        let id = ProcessId::executor(app, executor);
+        Self { id, epoch, program, resources, resource_ids: ResourceIds::new(), ships_files }
+    }
+
+    pub(super) fn of_driver(app: AppId, epoch: Epoch) -> Self {
+        Self {
+            id: ProcessId::driver(app, epoch),
+            epoch,
+            program: Program::BuiltIn,
+            resources: Resources::default(),
+            resource_ids: ResourceIds::new(),
+            ships_files: false,
+        }
+    }
+
+    pub fn is_built_in_executor(&self) -> bool {
+        matches!((self.id.role, &self.program), (Role::Executor(_), Program::BuiltIn))
+    }
+}

@@ -1,0 +1,122 @@
+//! The connection to the master: when to dial, when to speak, and when to give up on it.
+
+use std::time::Duration;
+
+use hearth_common::protocol::heartbeat_interval;
+use hearth_common::time::Timestamp;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+/// No setting may make the worker spin.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+
+#[derive(Debug)]
+pub(super) struct Link {
+    state: State,
+    /// Doubles with each failure, up to `longest_pause`.
+    pause: Duration,
+    longest_pause: Duration,
+    worker_timeout: Duration,
+    has_ever_registered: bool,
+}
+
+#[derive(Debug)]
+enum State {
+    Down { dial_at: Timestamp },
+    Dialling,
+    Registering { heard_at: Timestamp },
+    Registered { heard_at: Timestamp, heartbeat_at: Timestamp },
+}
+
+pub(super) enum LinkAction {
+    Dial,
+    Heartbeat,
+    HangUp,
+}
+
+impl Link {
+    pub(super) fn new(longest_pause: Duration) -> Self {
+        Self {
+            state: State::Dialling,
+            pause: FIRST_PAUSE,
+            longest_pause: longest_pause.max(SHORTEST_INTERVAL),
+            worker_timeout: Duration::ZERO,
+            has_ever_registered: false,
+        }
+    }
+
+    pub(super) fn is_connected(&self) -> bool {
+        matches!(self.state, State::Registering { .. } | State::Registered { .. })
+    }
+
+    pub(super) fn is_registered(&self) -> bool {
+        matches!(self.state, State::Registered { .. })
+    }
+
+    pub(super) fn has_ever_registered(&self) -> bool {
+        self.has_ever_registered
+    }
+
+    pub(super) fn connect(&mut self, worker_timeout: Duration, now: Timestamp) {
+        self.worker_timeout = worker_timeout;
+        self.state = State::Registering { heard_at: now };
+    }
+
+    pub(super) fn register(&mut self, worker_timeout: Duration, now: Timestamp) {
+        (self.worker_timeout, self.pause, self.has_ever_registered) = (worker_timeout, FIRST_PAUSE, true);
+        self.state = State::Registered { heard_at: now, heartbeat_at: now + self.heartbeat_interval() };
+    }
+
+    pub(super) fn hear(&mut self, now: Timestamp) {
+        if let State::Registering { heard_at } | State::Registered { heard_at, .. } = &mut self.state {
+            *heard_at = now;
+        }
+    }
+
+    pub(super) fn disconnect(&mut self, now: Timestamp) {
+        self.pause = self.pause.min(self.longest_pause);
+        if self.has_ever_registered {
+            // A restarted master waits only one timeout for its workers.
+            self.pause = self.pause.min(2 * self.heartbeat_interval());
+        }
+        self.state = State::Down { dial_at: now + self.pause };
+        self.pause = self.pause.saturating_mul(2);
+    }
+
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
+        match self.state {
+            State::Down { dial_at } => Some(dial_at),
+            State::Dialling => None,
+            State::Registering { heard_at } => Some(self.stale_at(heard_at)),
+            State::Registered { heard_at, heartbeat_at } => Some(heartbeat_at.min(self.stale_at(heard_at))),
+        }
+    }
+
+    pub(super) fn poll(&mut self, now: Timestamp) -> Option<LinkAction> {
+        if now < self.deadline()? {
+            return None;
+        }
+        Some(match self.state {
+            State::Down { .. } => {
+                self.state = State::Dialling;
+                LinkAction::Dial
+            }
+            State::Registered { heard_at, .. } if now < self.stale_at(heard_at) => {
+                self.state = State::Registered { heard_at, heartbeat_at: now + self.heartbeat_interval() };
+                LinkAction::Heartbeat
+            }
+            _ => {
+                self.disconnect(now);
+                LinkAction::HangUp
+            }
+        })
+    }
+
+    /// Half the timeout, which leaves the other half for getting through on a new connection.
+    fn stale_at(&self, heard_at: Timestamp) -> Timestamp {
+        heard_at + 4 * self.heartbeat_interval()
+    }
+
+    fn heartbeat_interval(&self) -> Duration {
+        heartbeat_interval(self.worker_timeout).max(SHORTEST_INTERVAL)
+    }
+}

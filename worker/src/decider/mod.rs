@@ -1,0 +1,187 @@
+//! The worker's decisions, as a state machine with no socket, clock or file in it.
+//!
+//! Feed it with `handle_*`, then drain [`WorkerDecider::poll_effect`]. Call [`WorkerDecider::handle_timeout`] at
+//! [`WorkerDecider::next_deadline`].
+
+mod applications;
+mod departure;
+mod effect;
+mod inventory;
+mod link;
+mod processes;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use hearth_common::executor::{KillReason, WorkerInfo};
+use hearth_common::ids::AppId;
+use hearth_common::protocol::{MasterToWorker, Timers, WorkerToMaster};
+use hearth_common::time::Timestamp;
+
+use self::applications::Application;
+pub use self::applications::DownloadError;
+use self::departure::Departure;
+pub use self::effect::{Effect, Launch, ProcessId, Role};
+use self::inventory::Inventory;
+use self::link::{Link, LinkAction};
+pub use self::processes::Presence;
+use self::processes::Process;
+pub use crate::assignment::ResourceIds;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub worker: WorkerInfo,
+    /// Of those of the worker's named resources that have ids.
+    pub resource_ids: ResourceIds,
+    pub kill_grace: Duration,
+    pub drain_deadline: Duration,
+    pub reconnect_interval: Duration,
+}
+
+#[derive(Debug)]
+pub struct WorkerDecider {
+    settings: Settings,
+    /// The master's, once it has answered.
+    timers: Timers,
+    link: Link,
+    inventory: Inventory,
+    /// Those that have not ended, and those whose end the master has yet to store.
+    processes: BTreeMap<ProcessId, Process>,
+    applications: BTreeMap<AppId, Application>,
+    departure: Departure,
+    effects: VecDeque<Effect>,
+}
+
+impl WorkerDecider {
+    /// Its first effect is to dial.
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            timers: Timers::default(),
+            link: Link::new(settings.reconnect_interval),
+            inventory: Inventory::new(settings.worker.resources.clone(), &settings.resource_ids),
+            processes: BTreeMap::new(),
+            applications: BTreeMap::new(),
+            departure: Departure::Staying,
+            effects: [Effect::Dial].into(),
+            settings,
+        }
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        if self.departure == Departure::Gone {
+            return None;
+        }
+        let processes = self.processes.values().map(Process::deadline);
+        let downloads = self.applications.values().map(Application::deadline);
+        processes.chain(downloads).chain([self.link.deadline(), self.departure.deadline()]).flatten().min()
+    }
+
+    pub fn timers(&self) -> Timers {
+        self.timers
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.link.is_registered()
+    }
+
+    /// The answer to [`Effect::Dial`].
+    pub fn handle_connected(&mut self, now: Timestamp) {
+        self.link.connect(self.timers.worker_timeout, now);
+        let (mut executors, mut drivers) = (Vec::new(), Vec::new());
+        for (ProcessId { app, role }, process) in &self.processes {
+            match *role {
+                Role::Executor(executor) => executors.push((app.clone(), executor, process.state())),
+                Role::Driver(epoch) => drivers.push((app.clone(), epoch, process.state())),
+            }
+        }
+        let (worker, applications) = (self.settings.worker.clone(), self.applications_held());
+        self.send(WorkerToMaster::RegisterWorker { worker, executors, drivers, applications });
+        self.announce_departure(now);
+    }
+
+    /// Dialling failed, or the connection broke. Nothing that runs is affected.
+    pub fn handle_disconnected(&mut self, now: Timestamp) {
+        self.link.disconnect(now);
+        self.settle(now);
+    }
+
+    /// Dialling reached a master with another secret or version. That is a mistake to report at the start. Later
+    /// it may be an upgrade under way, and running work is worth more than a quick exit.
+    pub fn handle_mismatch(&mut self, reason: String, now: Timestamp) {
+        if !self.link.has_ever_registered() {
+            self.depart_refused(reason, now);
+        }
+        self.handle_disconnected(now);
+    }
+
+    pub fn handle_message(&mut self, message: MasterToWorker, now: Timestamp) {
+        self.link.hear(now);
+        match message {
+            MasterToWorker::RegisteredWorker { timers } => {
+                self.timers = timers;
+                self.link.register(timers.worker_timeout, now);
+            }
+            MasterToWorker::RegisterWorkerFailed { reason } => {
+                self.effects.push_back(Effect::HangUp);
+                self.link.disconnect(now);
+                self.depart_refused(reason, now);
+            }
+            MasterToWorker::Heartbeat => {}
+            MasterToWorker::LaunchExecutor(launch) => self.accept(Launch::of_executor(launch)),
+            MasterToWorker::LaunchDriver { app, epoch } => self.accept(Launch::of_driver(app, epoch)),
+            MasterToWorker::KillExecutor { app, executor, reason } => {
+                self.terminate(&ProcessId::executor(app, executor), reason, now);
+            }
+            MasterToWorker::KillDriver { app, epoch, reason } => {
+                self.terminate(&ProcessId::driver(app, epoch), reason, now);
+            }
+            MasterToWorker::ExecutorEndStored { app, executor } => self.forget(&ProcessId::executor(app, executor)),
+            MasterToWorker::DriverEndStored { app, epoch } => self.forget(&ProcessId::driver(app, epoch)),
+            MasterToWorker::ReleaseApplication { app } => self.release(&app),
+        }
+        self.settle(now);
+    }
+
+    pub fn handle_timeout(&mut self, now: Timestamp) {
+        match self.link.poll(now) {
+            Some(LinkAction::Dial) => self.effects.push_back(Effect::Dial),
+            Some(LinkAction::HangUp) => self.effects.push_back(Effect::HangUp),
+            Some(LinkAction::Heartbeat) => self.send(WorkerToMaster::Heartbeat),
+            None => {}
+        }
+        self.kill_overdue(now);
+        self.settle(now);
+    }
+
+    /// Does whatever the last event has made possible.
+    fn settle(&mut self, now: Timestamp) {
+        if self.departure.is_overdue(now) {
+            self.end_all(KillReason::Drained, now);
+        }
+        self.download_missing_files(now);
+        self.launch_ready();
+        self.delete_unused_applications();
+        self.advance_departure(now);
+    }
+
+    /// What cannot be sent is made up for by the next registration.
+    fn send(&mut self, message: WorkerToMaster) {
+        if self.link.is_connected() {
+            self.effects.push_back(Effect::Send(message));
+        }
+    }
+
+    /// Panics if the state contradicts itself.
+    pub fn check_invariants(&self) {
+        self.inventory.check(self.processes.values().filter_map(Process::holding));
+        for (id, process) in &self.processes {
+            assert!(process.has_ended() || self.applications.contains_key(&id.app), "{id} runs without its folder");
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The life of each executor and detached driver, from the order to launch it until its end is stored.
+
+use std::time::Duration;
+
+use hearth_common::executor::{ExitCause, KillReason};
+use hearth_common::protocol::{ProcessState, WorkerToMaster};
+use hearth_common::time::Timestamp;
+
+use super::inventory::Holding;
+use super::{Effect, Launch, ProcessId, Role, WorkerDecider};
+
+#[derive(Debug)]
+pub(super) enum Process {
+    /// For its files, or for the resources of a process that the master wrote off while this worker was cut off.
+    Waiting(Box<Launch>),
+    Launched(Tree),
+    Ended(ExitCause),
+}
+
+#[derive(Debug)]
+pub(super) struct Tree {
+    /// Known once it has started.
+    pid: Option<u32>,
+    holding: Holding,
+    has_lease: bool,
+    /// When it must have stopped its tasks, unless it says otherwise first.
+    lease_ends: Option<Timestamp>,
+    grace_ends: Option<Timestamp>,
+    /// Why the worker is ending it. That counts for more than how it then exits.
+    verdict: Option<ExitCause>,
+    is_killed: bool,
+}
+
+/// Whether an executor or a driver can be reached here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// The order to launch it may still be on its way.
+    Unknown,
+    Launching,
+    Running,
+    /// Its whole tree is gone.
+    Gone,
+}
+
+impl Process {
+    pub(super) fn state(&self) -> ProcessState {
+        match self {
+            Self::Launched(Tree { pid: Some(pid), .. }) => ProcessState::Running { pid: *pid },
+            Self::Waiting(_) | Self::Launched(_) => ProcessState::Launching,
+            Self::Ended(cause) => ProcessState::Ended(cause.clone()),
+        }
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(self, Self::Ended(_))
+    }
+
+    pub(super) fn holding(&self) -> Option<&Holding> {
+        if let Self::Launched(tree) = self { Some(&tree.holding) } else { None }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
+        match self {
+            Self::Launched(tree) if !tree.is_killed => tree.lease_ends.into_iter().chain(tree.grace_ends).min(),
+            _ => None,
+        }
+    }
+}
+
+impl WorkerDecider {
+    pub fn presence(&self, id: &ProcessId) -> Presence {
+        match self.processes.get(id).map(Process::state) {
+            Some(ProcessState::Launching) => Presence::Launching,
+            Some(ProcessState::Running { .. }) => Presence::Running,
+            Some(ProcessState::Ended(_)) => Presence::Gone,
+            None if self.applications.get(&id.app).is_some_and(|app| app.has_seen_end(id.role)) => Presence::Gone,
+            None => Presence::Unknown,
+        }
+    }
+
+    /// Known until the master has stored it.
+    pub fn cause_of_end(&self, id: &ProcessId) -> Option<&ExitCause> {
+        if let Process::Ended(cause) = self.processes.get(id)? { Some(cause) } else { None }
+    }
+
+    pub fn handle_started(&mut self, id: &ProcessId, pid: u32, now: Timestamp) {
+        let Some(Process::Launched(tree)) = self.processes.get_mut(id) else { return };
+        tree.pid = Some(pid);
+        tree.lease_ends = tree.has_lease.then_some(now + self.timers.lease);
+        self.report(id, ProcessState::Running { pid });
+    }
+
+    /// A built-in executor says that it will stop its tasks in `remaining`, unless it hears from its driver. It gets
+    /// half of the margin that is then left before the driver gives those tasks to another.
+    pub fn handle_renewal(&mut self, id: &ProcessId, remaining: Duration, now: Timestamp) {
+        if let Some(Process::Launched(tree)) = self.processes.get_mut(id) {
+            tree.lease_ends = Some(now + remaining + self.timers.lease / 16);
+        }
+    }
+
+    /// Its whole tree is gone.
+    pub fn handle_ended(&mut self, id: &ProcessId, cause: ExitCause, now: Timestamp) {
+        let Some(Process::Launched(tree)) = self.processes.get_mut(id) else { return };
+        self.inventory.give_back(&tree.holding);
+        let cause = tree.verdict.take().unwrap_or(cause);
+        self.end(id, cause);
+        self.settle(now);
+    }
+
+    pub(super) fn accept(&mut self, launch: Launch) {
+        let id = launch.id.clone();
+        match self.presence(&id) {
+            Presence::Unknown if self.settings.worker.resources.covers(&launch.resources) => {
+                self.applications.entry(id.app.clone()).or_default().admit(&launch);
+                self.processes.insert(id, Process::Waiting(launch.into()));
+            }
+            Presence::Unknown => {
+                let (wanted, offered) = (&launch.resources, &self.settings.worker.resources);
+                self.end(&id, ExitCause::LaunchFailed(format!("it needs {wanted}, and the worker has {offered}")));
+            }
+            Presence::Launching | Presence::Running | Presence::Gone => {}
+        }
+    }
+
+    pub(super) fn launch_ready(&mut self) {
+        for (id, process) in &mut self.processes {
+            if let Process::Waiting(launch) = process
+                && (!launch.ships_files || self.applications[&id.app].has_files())
+                && let Some(holding) = self.inventory.take(&launch.resources)
+            {
+                let launch = Launch { resource_ids: holding.ids.clone(), ..Launch::clone(launch) };
+                *process = Process::Launched(Tree {
+                    pid: None,
+                    holding,
+                    has_lease: launch.is_built_in_executor(),
+                    lease_ends: None,
+                    grace_ends: None,
+                    verdict: None,
+                    is_killed: false,
+                });
+                self.effects.push_back(Effect::Launch(launch.into()));
+            }
+        }
+    }
+
+    /// TERM now, and KILL after the grace.
+    pub(super) fn terminate(&mut self, id: &ProcessId, reason: KillReason, now: Timestamp) {
+        let cause = ExitCause::Killed(reason);
+        match self.processes.get_mut(id) {
+            None => self.report(id, ProcessState::Ended(cause)),
+            Some(Process::Waiting(_)) => self.end(id, cause),
+            Some(Process::Launched(tree)) if tree.verdict.is_none() => {
+                (tree.verdict, tree.grace_ends) = (Some(cause), Some(now + self.settings.kill_grace));
+                self.effects.push_back(Effect::Terminate(id.clone()));
+            }
+            Some(Process::Launched(_) | Process::Ended(_)) => {}
+        }
+    }
+
+    pub(super) fn end_all(&mut self, reason: KillReason, now: Timestamp) {
+        for id in self.processes.keys().cloned().collect::<Vec<_>>() {
+            self.terminate(&id, reason, now);
+        }
+    }
+
+    pub(super) fn kill_overdue(&mut self, now: Timestamp) {
+        self.kill(ExitCause::LeaseExpired, |process| process.deadline().is_some_and(|deadline| deadline <= now));
+    }
+
+    /// KILL with no grace. `cause` is for those that were not being ended already.
+    pub(super) fn kill(&mut self, cause: ExitCause, is_chosen: impl Fn(&Process) -> bool) {
+        for (id, process) in self.processes.iter_mut().filter(|(_, process)| is_chosen(process)) {
+            if let Process::Launched(tree) = process
+                && !tree.is_killed
+            {
+                tree.is_killed = true;
+                tree.verdict.get_or_insert_with(|| cause.clone());
+                self.effects.push_back(Effect::Kill(id.clone()));
+            }
+        }
+    }
+
+    pub(super) fn end(&mut self, id: &ProcessId, cause: ExitCause) {
+        if let Some(application) = self.applications.get_mut(&id.app) {
+            application.note_end(id.role);
+        }
+        self.report(id, ProcessState::Ended(cause.clone()));
+        self.processes.insert(id.clone(), Process::Ended(cause));
+    }
+
+    pub(super) fn forget(&mut self, id: &ProcessId) {
+        if self.processes.get(id).is_some_and(Process::has_ended) {
+            self.processes.remove(id);
+        }
+    }
+
+    fn report(&mut self, id: &ProcessId, state: ProcessState) {
+        let app = id.app.clone();
+        self.send(match id.role {
+            Role::Executor(executor) => WorkerToMaster::ExecutorStateChanged { app, executor, state },
+            Role::Driver(epoch) => WorkerToMaster::DriverStateChanged { app, epoch, state },
+        });
+    }
+}

@@ -1,0 +1,81 @@
+//! The keeper: a small process between the worker and each executor or driver, which makes sure that nothing
+//! outlives it.
+//!
+//! It is a subreaper, so every descendant stays beneath it whatever `setsid` or double fork it makes, and having no
+//! child left proves that the tree is gone. It outlives a worker that is killed, sees their socket close, and kills
+//! the tree. It also writes the logs and enforces the memory limit, which keeps both off the worker's thread.
+
+mod child;
+mod output;
+pub(crate) mod protocol;
+mod tree;
+mod vigil;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use bytes::BytesMut;
+use hearth_common::executor::ExitCause;
+use hearth_common::transport::{TransportError, codec};
+
+use self::protocol::{Order, Report};
+use self::vigil::Vigil;
+use crate::process::birth;
+use crate::work_folder::remove_tree;
+
+pub(crate) fn run() -> ExitCode {
+    match keep() {
+        Ok(()) => ExitCode::SUCCESS,
+        // The worker is gone, so there is nobody to tell.
+        Err(TransportError::Closed) => ExitCode::FAILURE,
+        Err(error) => {
+            log::error!("a keeper failed: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn keep() -> Result<(), TransportError> {
+    // In a session of its own, the tree is out of reach of the terminal's Ctrl-C.
+    rustix::process::setsid().map_err(io::Error::from)?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).map_err(io::Error::from)?;
+    _ = rustix::thread::set_name(c"hearth-keeper");
+    birth::restore_default_signals();
+
+    let mut worker = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
+    let order = receive_order(&mut worker)?;
+    let cause = match child::start(&order) {
+        Ok(child) => {
+            // If the worker is gone by now, the vigil finds that out and kills the tree.
+            _ = send(&mut worker, &Report::Started { pid: child.pid });
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(async { Vigil::new(&order, child, worker.try_clone()?)?.hold().await })?
+        }
+        Err(error) => ExitCause::LaunchFailed(format!("{error:#}")),
+    };
+    // Retention counts from this time.
+    _ = File::open(&order.folders.logs).and_then(|logs| logs.set_modified(SystemTime::now()));
+    remove_tree(&order.folders.scratch);
+    worker.set_nonblocking(false)?;
+    send(&mut worker, &Report::Ended(cause))
+}
+
+/// Reads nothing beyond the order, as an instruction may follow at once.
+fn receive_order(worker: &mut UnixStream) -> Result<Order, TransportError> {
+    let mut header = [0; 4];
+    worker.read_exact(&mut header)?;
+    let mut frame = header.to_vec();
+    worker.take(u32::from_be_bytes(header).into()).read_to_end(&mut frame)?;
+    codec::decode(&mut BytesMut::from(&frame[..]))?.ok_or(TransportError::Closed)
+}
+
+fn send(worker: &mut UnixStream, report: &Report) -> Result<(), TransportError> {
+    let mut frame = Vec::new();
+    codec::encode(report, &mut frame)?;
+    Ok(worker.write_all(&frame)?)
+}

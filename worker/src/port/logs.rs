@@ -1,0 +1,108 @@
+//! Sending a log, and following it as it grows.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::Duration;
+
+use hearth_common::ids::AppId;
+use hearth_common::protocol::LogId;
+use hearth_common::task::OutputStream;
+use hearth_common::transport::{Chunk, FrameWriter, TransportError};
+
+use super::{Port, off_thread};
+use crate::decider::{Presence, ProcessId};
+use crate::executor::task_log::TaskLogReader;
+use crate::logs::{self, CappedReader, LogSource};
+
+const CHUNK_BYTES: u64 = 128 << 10;
+/// The writer is another process, on a file system that may have no change notices.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
+/// Every so many idle rounds an empty piece is sent, which finds out a reader that has left.
+const ROUNDS_PER_PROBE: u64 = 100;
+/// For the order to launch a process that the master has already named to a reader.
+const LAUNCH_ORDER_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The parts of one log, in the order in which they are shown.
+struct Parts(Vec<Box<dyn LogSource>>);
+
+impl Parts {
+    fn of(log: LogId, folder: &Path, stream: OutputStream) -> Self {
+        let own = || Box::new(CappedReader::new(logs::path_of(folder, stream)));
+        let tasks = |attempt| Box::new(TaskLogReader::new(folder, attempt, stream));
+        Self(match log {
+            LogId::Executor(_) => vec![own(), tasks(None)],
+            LogId::Attempt(_, attempt) => vec![tasks(Some(attempt))],
+            LogId::Driver(_) => vec![own()],
+        })
+    }
+
+    /// The next piece, and whether all was written before it was read.
+    fn read(&mut self) -> io::Result<(Vec<u8>, bool)> {
+        let is_complete = self.0.iter_mut().all(|part| part.is_complete());
+        let mut bytes = Vec::new();
+        for part in &mut self.0 {
+            part.take(CHUNK_BYTES - bytes.len() as u64).read_to_end(&mut bytes)?;
+        }
+        Ok((bytes, is_complete))
+    }
+}
+
+impl Port {
+    pub(super) async fn send_log(
+        &self,
+        app: &AppId,
+        log: LogId,
+        stream: OutputStream,
+        follow: bool,
+        writer: &mut FrameWriter,
+    ) -> Result<(), TransportError> {
+        let id = match log {
+            LogId::Executor(executor) | LogId::Attempt(executor, _) => ProcessId::executor(app.clone(), executor),
+            LogId::Driver(epoch) => ProcessId::driver(app.clone(), epoch),
+        };
+        let folder = self.site.work.logs(&id);
+        if !self.has_log(&id, &folder, follow).await? {
+            let node = &self.site.worker.node;
+            let cause = format!("{node} has no log of {id}: it never started there, or retention has deleted it");
+            return writer.send(&Chunk::Failed(cause)).await;
+        }
+        let (mut parts, mut idle_rounds) = (Parts::of(log, &folder, stream), 0);
+        loop {
+            // Asked before reading, so that the last read comes after the last write.
+            let may_grow = follow && is_live(self.directory.locate(&id).await);
+            let read;
+            (read, parts) = off_thread(move || (parts.read(), parts)).await?;
+            let (bytes, is_complete) = match read {
+                Ok(read) => read,
+                Err(error) => return writer.send(&Chunk::Failed(format!("{}: {error}", folder.display()))).await,
+            };
+            let is_at_end = (bytes.len() as u64) < CHUNK_BYTES;
+            if is_at_end && (is_complete || !may_grow) {
+                return writer.send_bytes(bytes.into()).await;
+            }
+            if !bytes.is_empty() || idle_rounds % ROUNDS_PER_PROBE == 0 {
+                writer.send(&Chunk::Data(bytes.into())).await?;
+            }
+            if is_at_end {
+                idle_rounds += 1;
+                let ending = self.directory.wait_until(&id, |presence| !is_live(presence));
+                _ = tokio::time::timeout(FOLLOW_INTERVAL, ending).await;
+            }
+        }
+    }
+
+    async fn has_log(&self, id: &ProcessId, folder: &Path, follow: bool) -> Result<bool, TransportError> {
+        let exists = || {
+            let folder = folder.to_owned();
+            off_thread(move || folder.is_dir())
+        };
+        if is_live(self.directory.locate(id).await) || exists().await? {
+            return Ok(true);
+        }
+        Ok(follow && (is_live(self.directory.settle(id, LAUNCH_ORDER_PATIENCE).await) || exists().await?))
+    }
+}
+
+fn is_live(presence: Presence) -> bool {
+    matches!(presence, Presence::Launching | Presence::Running)
+}

@@ -1,0 +1,86 @@
+//! Keeping the work folder bounded, and clearing up after workers that were killed. All of it blocks the thread.
+
+#[cfg(test)]
+mod tests;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
+
+use crate::memory::Enforcer;
+use crate::process::strays;
+use crate::work_folder::{WorkFolder, entries, remove_tree, walk};
+
+/// Some file systems charge nothing for a folder, which would leave their number unbounded.
+const MIN_FOLDER_BYTES: u64 = 4096;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retention {
+    pub age: Duration,
+    pub size: u64,
+}
+
+/// The logs and work folder of a process that has ended.
+#[derive(Debug)]
+struct Remains {
+    path: PathBuf,
+    /// Whether a live worker still holds anything of its application.
+    is_application_live: bool,
+    ended: SystemTime,
+    bytes: u64,
+}
+
+impl Retention {
+    pub(crate) fn apply(self, work: &WorkFolder, memory: &Enforcer) -> io::Result<()> {
+        bury_dead_workers(work, memory)?.iter().for_each(|folder| remove_tree(folder));
+        for path in self.expired(find_remains(work)?, SystemTime::now()) {
+            // The application may have been resumed since, but never with the same executor.
+            remove_tree(&path);
+            path.parent().map(fs::remove_dir);
+        }
+        Ok(())
+    }
+
+    /// Age applies once an application is over. Size takes the oldest, and a running application's last of all.
+    fn expired(self, mut remains: Vec<Remains>, now: SystemTime) -> Vec<PathBuf> {
+        remains.sort_by_key(|each| (each.is_application_live, each.ended));
+        let mut total: u64 = remains.iter().map(|each| each.bytes).sum();
+        let expired = remains.into_iter().filter(|each| {
+            let is_old = now.duration_since(each.ended).is_ok_and(|age| age >= self.age);
+            let goes = total > self.size || (is_old && !each.is_application_live);
+            total -= if goes { each.bytes } else { 0 };
+            goes
+        });
+        expired.map(|each| each.path).collect()
+    }
+}
+
+/// Ends the processes and removes the cgroups of the workers that died in this folder, and returns their folders.
+/// Keepers do that themselves, so something is left only where they were killed along with their worker.
+pub(crate) fn bury_dead_workers(work: &WorkFolder, memory: &Enforcer) -> io::Result<Vec<PathBuf>> {
+    let dead = work.workers()?.dead;
+    for worker in dead.iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok()) {
+        strays::kill_marked(&worker);
+        memory.remove_limits(|name| name.starts_with(&Enforcer::prefix_of(&worker)));
+    }
+    Ok(dead)
+}
+
+fn find_remains(work: &WorkFolder) -> io::Result<Vec<Remains>> {
+    let applications = entries(&work.applications());
+    let folders: Vec<_> = applications.flat_map(|app| entries(&app.path())).map(|entry| entry.path()).collect();
+    // A process's scratch folder precedes its logs, so looking in this order never misses a live one.
+    let workers = work.workers()?.alive;
+    let is_held = |relative: &Path| workers.iter().any(|worker| worker.join(relative).try_exists().unwrap_or(true));
+    let remains = folders.into_iter().filter_map(|path| {
+        let relative = path.strip_prefix(work.applications()).ok().filter(|relative| !is_held(relative))?;
+        Some(Remains {
+            is_application_live: is_held(relative.parent()?),
+            ended: path.symlink_metadata().ok()?.modified().ok()?,
+            bytes: walk(&path).map(|(_, metadata)| metadata.blocks() * 512).sum::<u64>().max(MIN_FOLDER_BYTES),
+            path,
+        })
+    });
+    Ok(remains.collect())
+}

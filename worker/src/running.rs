@@ -1,0 +1,183 @@
+//! Starting a worker, and the handle on one that runs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, Addr};
+use anyhow::{Context, bail, ensure};
+use hearth_common::address::{Address, host_name};
+use hearth_common::executor::WorkerInfo;
+use hearth_common::home::Home;
+use hearth_common::ids::{WorkerId, random_hex};
+use hearth_common::protocol::RefusalKind;
+use hearth_common::resources::Resources;
+use hearth_common::transport::{Endpoint, Listener};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+
+use crate::actor::{Request, Status, Worker};
+use crate::assignment::ResourceIds;
+use crate::data::DataFolders;
+use crate::decider::{Settings, WorkerDecider};
+use crate::machine;
+use crate::memory::{Delegation, Enforcer};
+use crate::options::{EnforcementChoice, WorkerOptions};
+use crate::port::{self, Directory};
+use crate::retention::{Retention, bury_dead_workers};
+use crate::site::Site;
+use crate::work_folder::WorkFolder;
+
+const MIN_RETENTION_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A worker that runs in the current actix system.
+pub struct RunningWorker {
+    actor: Addr<Worker>,
+    status: watch::Receiver<Status>,
+    /// Closes once the worker has cleared up after itself.
+    cleared_up: watch::Receiver<()>,
+    master: Address,
+}
+
+impl RunningWorker {
+    /// Returns once the master has accepted it, and never if it ends first.
+    pub async fn registered(&self) {
+        if self.status.clone().wait_for(|status| *status == Status::Registered).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Starts a short drain. Called again, it kills whatever still runs.
+    pub fn leave(&self) {
+        self.actor.do_send(Request::Leave);
+    }
+
+    /// Returns once it has left, or with an error once the master has refused it.
+    pub async fn ended(&self) -> anyhow::Result<()> {
+        _ = self.cleared_up.clone().changed().await;
+        match &*self.status.borrow() {
+            Status::Exited(Err(reason)) => Err(RefusalKind::Invalid.because(reason))
+                .with_context(|| format!("the master at {} refused this worker", self.master)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Kills all that it runs, and returns once that is gone.
+    pub async fn stop(self) {
+        self.actor.do_send(Request::Stop);
+        _ = self.ended().await;
+    }
+}
+
+/// Returns once the worker listens. It dials the master until it is stopped.
+pub async fn start(master: Address, options: WorkerOptions, home: &Home) -> anyhow::Result<RunningWorker> {
+    let (resources, resource_ids) = offer(&options)?;
+    let data = DataFolders::new(&options.data)?;
+    let endpoint = Endpoint::new(&home.initialize()?);
+    let listener = listen(&endpoint, &options).await?;
+    let address = Address::advertised(options.advertise.as_deref(), listener.address())?;
+
+    let node = options.node.unwrap_or_else(host_name);
+    let id = new_id(&node);
+    let root = options.work_dir.unwrap_or_else(|| home.work_dir());
+    let unusable = || format!("cannot use the work folder {}: choose another with --work-dir", root.display());
+    let work = WorkFolder::claim(&root, &id).with_context(unusable)?;
+    let delegation = (options.memory_enforcement == EnforcementChoice::Auto).then(Delegation::take).flatten();
+    let memory = delegation.as_ref().map_or(Enforcer::Watch, |delegation| Enforcer::Cgroup(delegation.group.clone()));
+    // Before it offers the cores that they would be using.
+    bury_dead_workers(&work, &memory).with_context(unusable)?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).context("cannot adopt orphaned processes")?;
+
+    let worker = WorkerInfo { id, node, rack: options.rack, address, resources, memory_enforcement: memory.kind() };
+    log::info!("node {} offers {} at {}", worker.node, worker.resources, worker.address);
+    let (kill_grace, log_cap) = (options.kill_grace.0, options.log_cap.0);
+    let decider = WorkerDecider::new(Settings {
+        worker: worker.clone(),
+        resource_ids,
+        kill_grace,
+        drain_deadline: options.drain_deadline.0,
+        reconnect_interval: options.reconnect_interval.0,
+    });
+    let site = Site { worker, master, endpoint, home: home.clone(), work, data, memory, kill_grace, log_cap };
+    let retention = Retention { age: options.retention_age.0, size: options.retention_size.0 };
+    let site = Arc::new(site);
+    let retaining = retain(site.clone(), retention, options.retention_interval.0);
+    Ok(run(site, decider, listener, retaining, delegation))
+}
+
+/// The worker of an embedded cluster: on loopback, with a free port.
+pub async fn start_embedded(
+    master: Address,
+    work_dir: &Path,
+    cores: Option<u32>,
+    home: &Home,
+) -> anyhow::Result<RunningWorker> {
+    let options = WorkerOptions { port: 0, cores, work_dir: Some(work_dir.to_owned()), ..WorkerOptions::default() };
+    start(master, options, home).await
+}
+
+fn run(
+    site: Arc<Site>,
+    decider: WorkerDecider,
+    listener: Listener,
+    retaining: impl Future<Output = ()> + 'static,
+    delegation: Option<Delegation>,
+) -> RunningWorker {
+    let ((status_sender, status), (changes_sender, changes)) = (watch::channel(Status::Starting), watch::channel(()));
+    let actor = Worker::new(decider, site.clone(), status_sender, changes_sender).start();
+    let directory = Directory { worker: actor.clone().recipient(), changes };
+    let (clearing_up, cleared_up) = watch::channel(());
+    let (mut exit, master) = (status.clone(), site.master.clone());
+    actix_rt::spawn(async move {
+        tokio::select! {
+            () = port::serve(listener, site.clone(), directory) => {}
+            () = retaining => {}
+            _ = exit.wait_for(|status| matches!(status, Status::Exited(_))) => {}
+        }
+        _ = spawn_blocking(move || site.work.vacate()).await;
+        drop((delegation, clearing_up));
+    });
+    RunningWorker { actor, status, cleared_up, master }
+}
+
+async fn retain(site: Arc<Site>, retention: Retention, interval: Duration) {
+    loop {
+        let site = site.clone();
+        if let Ok(Err(error)) = spawn_blocking(move || retention.apply(&site.work, &site.memory)).await {
+            log::warn!("cannot apply retention to the work folder: {error}");
+        }
+        tokio::time::sleep(interval.max(MIN_RETENTION_INTERVAL)).await;
+    }
+}
+
+fn offer(options: &WorkerOptions) -> anyhow::Result<(Resources, ResourceIds)> {
+    let (mut named, mut ids) = (BTreeMap::new(), ResourceIds::new());
+    for resource in &options.resource {
+        let name = &resource.name;
+        ensure!(named.insert(name.clone(), resource.count).is_none(), "--resource {name} is given twice: give it once");
+        if !resource.ids.is_empty() {
+            ids.insert(name.clone(), resource.ids.clone());
+        }
+    }
+    let cores = options.cores.unwrap_or_else(machine::cores);
+    Ok((Resources { cores, memory: options.memory.map_or_else(machine::memory, |size| size.0), named }, ids))
+}
+
+async fn listen(endpoint: &Endpoint, WorkerOptions { host, port, .. }: &WorkerOptions) -> anyhow::Result<Listener> {
+    match endpoint.listen(host, *port).await {
+        Ok(listener) => Ok(listener),
+        Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
+            bail!("port {port} on {host} is taken: choose another with --port, or a free one with --port 0")
+        }
+        Err(error) => bail!("cannot listen on {host}, port {port}: {error}; check --host and --port"),
+    }
+}
+
+/// The node's name, as far as it fits an id, and a random part.
+fn new_id(node: &str) -> WorkerId {
+    let name: String = node.chars().take_while(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(32).collect();
+    let random = random_hex(4);
+    let id = format!("{name}-{random}").parse().or_else(|_| format!("worker-{random}").parse());
+    id.expect("letters, digits and '-' make an id")
+}
