@@ -8,6 +8,8 @@ use super::order::{self, Line, Rank, Record, SortedLines};
 pub(crate) const MAX_BUDGET_BYTES: usize = 64 << 20;
 /// The part of the budget that remembers recent lines.
 const RECENT_SHARE: usize = 32;
+const MANY_TIES: usize = 16;
+const RERANKINGS: u32 = 3;
 
 struct Entry {
     rank: Rank,
@@ -109,11 +111,7 @@ impl Buffer {
     /// Puts the closed lines in order, to be read as [`SortedLines`].
     pub(super) fn sort(&mut self) {
         let arena = &self.arena;
-        // Two steps, because the first never leaves the entries and so compiles to code without branches.
-        self.entries.sort_unstable_by_key(|entry| entry.rank);
-        for tied in self.entries.chunk_by_mut(|a, b| a.rank == b.rank) {
-            tied.sort_unstable_by_key(|entry| entry.line(arena));
-        }
+        sort_entries(&mut self.entries, arena, RERANKINGS);
         self.entries.dedup_by(|entry, kept| {
             let is_repeat = entry.rank == kept.rank && entry.text(arena) == kept.text(arena);
             let total = kept.count.checked_add(entry.count).filter(|_| is_repeat);
@@ -127,6 +125,25 @@ impl Buffer {
         self.arena.shrink_to(MAX_BUDGET_BYTES);
         self.entries.clear();
         (self.open_line, self.position) = (0, 0);
+    }
+}
+
+/// Comparing ranks never leaves the entries, so it is several times faster than comparing lines. Where many lines
+/// tie, as those with one key or a timestamp in front do, they are ranked again by what follows their common start.
+fn sort_entries(entries: &mut [Entry], arena: &[u8], rerankings: u32) {
+    entries.sort_unstable_by_key(|entry| entry.rank);
+    for tied in entries.chunk_by_mut(|a, b| a.rank == b.rank) {
+        if rerankings == 0 || tied.len() < MANY_TIES {
+            tied.sort_unstable_by_key(|entry| entry.line(arena));
+            continue;
+        }
+        let (rank, first) = (tied[0].rank, tied[0].text(arena));
+        let common = tied.iter().fold(first.len(), |common, entry| {
+            first[..common].iter().zip(entry.text(arena)).take_while(|(a, b)| a == b).count()
+        });
+        tied.iter_mut().for_each(|entry| entry.rank = entry.line(arena).rank_after(common));
+        sort_entries(tied, arena, rerankings - 1);
+        tied.iter_mut().for_each(|entry| entry.rank = rank);
     }
 }
 

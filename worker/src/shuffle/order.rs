@@ -19,6 +19,11 @@ impl<'a> Line<'a> {
         let (key, rest) = text.split_at(key_length);
         Self { key, rest }
     }
+
+    /// A rank among lines of one partition that all begin with the same `common` bytes.
+    pub(super) fn rank_after(self, common: usize) -> Rank {
+        Rank::new(self.key.get(common..).unwrap_or_else(|| &self.rest[common - self.key.len()..]), 1)
+    }
 }
 
 pub(super) fn key_of(line: &[u8]) -> &[u8] {

@@ -67,6 +67,18 @@ fn any_text_shuffles_like_a_plain_sort_in_any_budget() {
 }
 
 #[test]
+fn lines_that_begin_alike_are_ordered_by_what_follows() {
+    let words: [&[u8]; 5] = [b"\t", b"\0", b"\x01", b"a", b"more than twelve bytes"];
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut some_words = || (0..random.usize(0..5)).flat_map(|_| words[random.usize(..5)]).copied().collect();
+        let start: Vec<u8> = some_words();
+        let text = (0..400).flat_map(|_| [&start[..], &some_words(), b"\n"].concat()).collect();
+        assert_shuffles_like_a_plain_sort(&[text], 2, 1 << 20, 1_000, &format!("seed {seed}"));
+    }
+}
+
+#[test]
 fn a_line_may_be_longer_than_the_budget() {
     let long = "0123456789".repeat(100_000);
     let texts = [format!("b\n{long}\na\n{long}\n").into_bytes(), format!("c\t{long}\n{long}!").into_bytes()];
