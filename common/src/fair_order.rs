@@ -16,12 +16,18 @@ pub struct Standing {
 impl Standing {
     pub fn new(usage: u64, minimum: u64, demand: u64, weight: f64) -> Self {
         let guaranteed = minimum.min(demand);
+        let guarantee_met = (usage < guaranteed).then(|| usage as f64 / guaranteed as f64);
+        Self { has_no_demand: demand == 0, ..Self::with_demand(guarantee_met, usage as f64, weight) }
+    }
+
+    /// For one that wants more. `guarantee_met` is the fraction that it has of its minimum, while that is below 1.
+    pub fn with_demand(guarantee_met: Option<f64>, usage: f64, weight: f64) -> Self {
         let is_weightless = weight <= 0.0;
         Self {
-            has_no_demand: demand == 0,
-            guarantee_met: if usage < guaranteed { usage as f64 / guaranteed as f64 } else { f64::INFINITY },
+            has_no_demand: false,
+            guarantee_met: guarantee_met.unwrap_or(f64::INFINITY),
             is_weightless,
-            weighted_usage: if is_weightless { usage as f64 } else { usage as f64 / weight },
+            weighted_usage: if is_weightless { usage } else { usage / weight },
         }
     }
 }

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use crate::ids::ProfileId;
 use crate::resources::{ResourceKind, Resources};
 use crate::text::count;
+use crate::time::Timestamp;
 
 /// The unmet demand of one profile.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -53,33 +54,136 @@ pub enum WaitReason {
     Recovering {
         workers: u32,
     },
+    /// Each resource is on some worker, but not all on one.
+    NoWorkerHasAll,
+    /// One executor alone would pass this maximum.
+    AboveQueueMaximum {
+        queue: String,
+        resource: ResourceKind,
+        max: u64,
+    },
+    /// One executor alone would pass `--total-cores`.
+    AboveTotalCores {
+        total: u32,
+    },
+    Draining {
+        workers: u32,
+    },
+    /// The application has excluded their nodes.
+    Excluded {
+        workers: u32,
+    },
+    /// It runs one executor a worker, and has one on these.
+    AlreadyHosting {
+        workers: u32,
+    },
+    /// They have the room, but hold it for other applications.
+    ReservedForOthers {
+        workers: u32,
+    },
+    QueueAtMaximum {
+        queue: String,
+        resource: ResourceKind,
+        used: u64,
+        max: u64,
+    },
+    QueueAtMaxRunningApps {
+        queue: String,
+        max: u32,
+    },
+    AtTotalCores {
+        held: u32,
+        total: u32,
+    },
+    /// These must start together, and there is room for fewer now.
+    GangIncomplete {
+        wanted: u32,
+        room: u32,
+    },
+    /// Other workers have room, but it holds out for those near its data.
+    PreferredNodes {
+        until: Timestamp,
+    },
+    /// What frees up on these workers is held for it.
+    Reserving {
+        workers: u32,
+        preempting: bool,
+    },
 }
 
 impl Waiting {
     /// Whether only a change to the cluster or its limits can end the wait.
     pub fn is_hopeless(&self) -> bool {
-        self.reasons.iter().any(|reason| {
-            matches!(reason, WaitReason::NoWorkers | WaitReason::TooLarge { .. } | WaitReason::GangTooLarge { .. })
-        })
+        self.reasons.iter().any(WaitReason::is_hopeless)
     }
 
     /// What would let it run, one sentence for each reason that the user can do something about.
     pub fn remedies(&self) -> Vec<String> {
-        self.reasons.iter().filter_map(WaitReason::remedy).collect()
+        let mut remedies: Vec<String> = self.reasons.iter().filter_map(WaitReason::remedy).collect();
+        remedies.dedup();
+        remedies
     }
 }
 
 impl WaitReason {
+    fn is_hopeless(&self) -> bool {
+        matches!(
+            self,
+            Self::NoWorkers
+                | Self::TooLarge { .. }
+                | Self::NoWorkerHasAll
+                | Self::AboveQueueMaximum { .. }
+                | Self::AboveTotalCores { .. }
+                | Self::GangTooLarge { .. }
+        )
+    }
+
     fn remedy(&self) -> Option<String> {
-        match self {
-            Self::NoWorkers => Some("start a worker".to_owned()),
+        Some(match self {
+            Self::NoWorkers => "start a worker".to_owned(),
             Self::TooLarge { resource, needed, .. } => {
-                Some(format!("add a worker with {}, or ask for less", resource.describe(*needed)))
+                format!("add a worker with {}, or ask for less", resource.describe(*needed))
             }
-            Self::GangTooLarge { .. } => Some("add workers, or run fewer tasks together".to_owned()),
-            Self::ScaledTo { .. } => Some("raise the limit with `hearth scale`".to_owned()),
-            Self::Lacking { .. } | Self::BackingOff { .. } | Self::Recovering { .. } => None,
-        }
+            Self::NoWorkerHasAll => "add a worker that has all of it, or ask for less".to_owned(),
+            Self::GangTooLarge { .. } => "add workers, or run fewer tasks together".to_owned(),
+            Self::Lacking { .. } => "wait for running work to end, or add a worker".to_owned(),
+            Self::ScaledTo { .. } => "raise the limit with `hearth scale`".to_owned(),
+            Self::AboveQueueMaximum { queue, .. } | Self::QueueAtMaximum { queue, .. } => {
+                format!("raise `max` of queue {queue} in the queue file, or use another queue")
+            }
+            Self::QueueAtMaxRunningApps { queue, .. } => {
+                format!("wait for an application in queue {queue} to end, or raise its `max_running_apps`")
+            }
+            Self::AboveTotalCores { .. } | Self::AtTotalCores { .. } => "submit with a larger --total-cores".to_owned(),
+            Self::Draining { .. } => "bring a worker back with `hearth undrain`".to_owned(),
+            Self::BackingOff { .. }
+            | Self::Recovering { .. }
+            | Self::Excluded { .. }
+            | Self::AlreadyHosting { .. }
+            | Self::ReservedForOthers { .. }
+            | Self::GangIncomplete { .. }
+            | Self::PreferredNodes { .. }
+            | Self::Reserving { .. } => return None,
+        })
+    }
+
+    /// For a reason that rules workers out: how many, and what is said of them.
+    fn about_workers(&self) -> Option<(u32, String)> {
+        let verb = |workers: &u32, one, many| if *workers == 1 { one } else { many };
+        let (workers, predicate) = match self {
+            Self::Lacking { resource, workers, largest_free } => {
+                let largest = resource.describe(*largest_free);
+                (workers, format!("{} {resource} (largest free {largest})", verb(workers, "lacks", "lack")))
+            }
+            Self::Draining { workers } => (workers, format!("{} draining", verb(workers, "is", "are"))),
+            Self::Excluded { workers } => (workers, format!("{} excluded", verb(workers, "is", "are"))),
+            Self::AlreadyHosting { workers } => (workers, format!("already {} one", verb(workers, "runs", "run"))),
+            Self::ReservedForOthers { workers } => {
+                (workers, format!("{} reserved for another application", verb(workers, "is", "are")))
+            }
+            _ => return None,
+        };
+        Some((*workers, predicate))
     }
 }
 
@@ -87,7 +191,16 @@ impl fmt::Display for Waiting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let wanted = self.missing.map_or("more executors".to_owned(), |missing| count(missing, "more executor"));
         write!(f, "wants {wanted} of {}", self.resources)?;
-        self.reasons.iter().try_for_each(|reason| write!(f, "; {reason}"))
+        let mut follows_workers = false;
+        for reason in &self.reasons {
+            let about_workers = reason.about_workers();
+            match &about_workers {
+                Some((workers, predicate)) if follows_workers => write!(f, ", {workers} {predicate}")?,
+                _ => write!(f, "; {reason}")?,
+            }
+            follows_workers = about_workers.is_some();
+        }
+        Ok(())
     }
 }
 
@@ -96,20 +209,40 @@ impl fmt::Display for WaitReason {
         match self {
             Self::NoWorkers => f.write_str("the cluster has no workers"),
             Self::TooLarge { resource, needed, largest } => {
-                write!(
-                    f,
-                    "needs {}, the largest worker has {}",
-                    resource.describe(*needed),
-                    resource.describe(*largest)
-                )
+                let (needed, largest) = (resource.describe(*needed), resource.describe(*largest));
+                write!(f, "needs {needed}, the largest worker has {largest}")
             }
+            Self::NoWorkerHasAll => f.write_str("no one worker has all of that"),
+            Self::AboveQueueMaximum { queue, resource, max } => {
+                write!(f, "queue {queue} may have only {}", resource.describe(*max))
+            }
+            Self::AboveTotalCores { total } => write!(f, "it may have only {} in all", count(*total, "core")),
             Self::GangTooLarge { wanted, capacity } => {
                 write!(f, "needs {} together, and there is room for {capacity}", count(*wanted, "executor"))
             }
-            Self::Lacking { resource, workers, largest_free } => {
-                let lack = if *workers == 1 { "lacks" } else { "lack" };
-                let largest = resource.describe(*largest_free);
-                write!(f, "{} {lack} {resource} (largest free {largest})", count(*workers, "worker"))
+            Self::Lacking { .. }
+            | Self::Draining { .. }
+            | Self::Excluded { .. }
+            | Self::AlreadyHosting { .. }
+            | Self::ReservedForOthers { .. } => {
+                let (workers, predicate) = self.about_workers().unwrap_or_default();
+                write!(f, "{} {predicate}", count(workers, "worker"))
+            }
+            Self::QueueAtMaximum { queue, resource, used, max } => {
+                let used = if *resource == ResourceKind::Memory { resource.describe(*used) } else { used.to_string() };
+                write!(f, "queue {queue} is at {used} of its {}", resource.describe(*max))
+            }
+            Self::QueueAtMaxRunningApps { queue, max } => {
+                write!(f, "queue {queue} runs at most {} at a time", count(*max, "application"))
+            }
+            Self::AtTotalCores { held, total } => write!(f, "it is at {held} of its {}", count(*total, "core")),
+            Self::GangIncomplete { wanted, room } => {
+                write!(f, "{wanted} must start together, and there is room for {room} now")
+            }
+            Self::PreferredNodes { .. } => f.write_str("it waits a moment for nodes near its data"),
+            Self::Reserving { workers, preempting } => {
+                let means = if *preempting { ", where others are being preempted" } else { "" };
+                write!(f, "it has reserved {}{means}", count(*workers, "worker"))
             }
             Self::BackingOff { failures } => write!(f, "pausing after {} in a row", count(*failures, "failure")),
             Self::ScaledTo { executors } => write!(f, "it was scaled to {}", count(*executors, "executor")),

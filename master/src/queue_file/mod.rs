@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use hearth_common::view::{Amount, QueueView};
 
-use crate::scheduler::QueueConfig;
+use crate::scheduler::{QueueConfig, steady_queues};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueFile {
@@ -25,6 +25,7 @@ pub fn read(_path: &Path) -> Result<QueueFile, QueueFileError> {
 }
 
 /// What the queue file at `path` means.
-pub fn describe_queue_file(path: &Path, _cluster: Amount) -> anyhow::Result<(Vec<QueueView>, Vec<String>)> {
-    Ok((Vec::new(), read(path)?.warnings))
+pub fn describe_queue_file(path: &Path, cluster: Amount) -> anyhow::Result<(Vec<QueueView>, Vec<String>)> {
+    let file = read(path)?;
+    Ok((steady_queues(&file.config, cluster), file.warnings))
 }

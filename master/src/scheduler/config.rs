@@ -24,6 +24,11 @@ impl QueueConfig {
         }
         Self(queues)
     }
+
+    /// By path, so that each parent stands before the queues inside it.
+    pub(crate) fn queues(&self) -> &BTreeMap<String, QueueRules> {
+        &self.0
+    }
 }
 
 impl Default for QueueConfig {

@@ -1,10 +1,33 @@
 //! Which application gets which worker's resources.
+//!
+//! The `ledger` keeps the books: workers, executors, and the tree of `queues` with a line of waiting members at each
+//! level. An *ask* is one profile of one application. A `pass` walks the lines in the fair order, and `placement` picks
+//! the worker for each grant. For asks that are left under their share, a `review` makes room: it places *claims* on
+//! workers, asks task applications to give executors back, and preempts.
 
+mod amounts;
+mod app;
 mod config;
+mod decision;
+mod explain;
+mod keys;
+mod ledger;
 mod options;
+mod pass;
+mod placement;
+mod queues;
+mod rank;
+mod requests;
+mod review;
+mod room_index;
 mod rules;
+mod shares;
+mod views;
+mod waits;
+mod worker;
+mod workers;
 
-use hearth_common::application::{ApplicationDescription, ExecutorDemand};
+use hearth_common::application::{ApplicationDescription, ApplicationKind, ExecutorDemand};
 use hearth_common::executor::WorkerInfo;
 use hearth_common::ids::{AppId, ExecutorId, ProfileId, WorkerId};
 use hearth_common::protocol::Refusal;
@@ -13,118 +36,243 @@ use hearth_common::time::Timestamp;
 use hearth_common::view::QueueView;
 use hearth_common::waiting::Waiting;
 
+use self::amounts::{Amounts, narrow_u32};
+use self::app::{Executor, Phase};
 pub use self::config::QueueConfig;
+pub use self::decision::{Decision, Grant};
+use self::keys::{AskKey, ExecutorKey};
+use self::ledger::Ledger;
 pub use self::options::SchedulerOptions;
+use self::pass::{Pass, Tally};
+use self::review::Reviewer;
 pub use self::rules::{Limit, Limits, QueueRules};
+pub(crate) use self::views::steady as steady_queues;
 
-/// One executor's resources on one worker.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Grant {
-    pub app: AppId,
-    pub executor: ExecutorId,
-    pub profile: ProfileId,
-    pub worker: WorkerId,
-    pub resources: Resources,
+/// Bounds what a restored executor's profile number can make the scheduler allocate.
+const MAX_PROFILES: usize = 1 << 16;
+
+/// Tell it of changes, then call [`Self::schedule`]. A call that names an unknown worker, application or executor
+/// does nothing.
+#[derive(Debug)]
+pub struct Scheduler {
+    ledger: Ledger,
+    reviewer: Reviewer,
+    /// When to go on with grants that a cap on one pass held back.
+    resume_at: Option<Timestamp>,
 }
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Decision {
-    /// Launch this executor. Its resources are taken until it is released.
-    Grant(Grant),
-    /// Warn this executor now, and kill it at `kill_at`. It already counts as leaving.
-    Preempt { app: AppId, executor: ExecutorId, kill_at: Timestamp },
-    /// For each profile, the most executors that a task application should keep. An empty list lifts the request.
-    GiveBack { app: AppId, keep: Vec<u32>, vacate: Vec<ExecutorId> },
-}
-
-/// A call that names an unknown worker, application or executor does nothing.
-pub struct Scheduler {}
 
 impl Scheduler {
-    pub fn new(_options: SchedulerOptions, _queues: QueueConfig) -> Self {
-        Self {}
+    pub fn new(options: SchedulerOptions, queues: QueueConfig) -> Self {
+        Self { ledger: Ledger::new(options, queues), reviewer: Reviewer::default(), resume_at: None }
     }
 
     /// A queue that is gone takes no new applications, and stays until it is empty.
-    pub fn set_queues(&mut self, _queues: QueueConfig) {}
+    pub fn set_queues(&mut self, queues: QueueConfig) {
+        self.ledger.config = queues;
+        self.ledger.rebuild_queues(None);
+    }
 
-    pub fn add_worker(&mut self, _worker: &WorkerInfo) {}
+    /// Does nothing if it is there already.
+    pub fn add_worker(&mut self, worker: &WorkerInfo) {
+        if self.ledger.workers.key(&worker.id).is_none() {
+            self.ledger.add_worker(worker);
+        }
+    }
 
     /// A draining worker keeps its executors and gets no more.
-    pub fn set_draining(&mut self, _worker: &WorkerId, _draining: bool) {}
+    pub fn set_draining(&mut self, worker: &WorkerId, draining: bool) {
+        if let Some(worker) = self.ledger.workers.key(worker) {
+            self.ledger.set_draining(worker, draining);
+        }
+    }
 
     /// Releases its executors too.
-    pub fn remove_worker(&mut self, _worker: &WorkerId) {}
+    pub fn remove_worker(&mut self, worker: &WorkerId) {
+        if let Some(worker) = self.ledger.workers.key(worker) {
+            self.ledger.remove_worker(worker);
+        }
+    }
 
     /// The path of the queue that an application which asks for `requested` joins.
-    pub fn choose_queue(&self, _requested: Option<&str>) -> Result<String, Refusal> {
-        Ok(config::DEFAULT_QUEUE.to_owned())
+    pub fn choose_queue(&self, requested: Option<&str>) -> Result<String, Refusal> {
+        self.ledger.queues.choose(requested)
     }
 
     /// Never refuses, so that it also serves recovery: where `queue` is gone, it returns until it is empty.
     /// Applications arrive in the order of these calls. Grants are numbered from `next_executor`.
     pub fn add_application(
         &mut self,
-        _app: &AppId,
-        _queue: &str,
-        _description: &ApplicationDescription,
-        _next_executor: ExecutorId,
+        app: &AppId,
+        queue: &str,
+        description: &ApplicationDescription,
+        next_executor: ExecutorId,
     ) {
+        self.remove_application(app);
+        let ledger = &mut self.ledger;
+        if ledger.queues.key(queue).is_none() {
+            ledger.rebuild_queues(Some(queue));
+        }
+        let key = ledger.find_or_enter(app);
+        let app = &mut ledger.apps[key];
+        app.gives_back = description.kind == ApplicationKind::Tasks;
+        app.assign = description.assign.unwrap_or(ledger.options.assign);
+        app.total_cores = description.total_cores;
+        app.next_executor = app.next_executor.max(next_executor);
+        ledger.begin(key, ledger.queues.key(queue).expect("the queue was just added"));
     }
 
     /// Its executors count as leaving, and hold their resources until each is released.
-    pub fn remove_application(&mut self, _app: &AppId) {}
+    pub fn remove_application(&mut self, app: &AppId) {
+        if let Some(key) = self.ledger.app_key(app) {
+            self.ledger.end(key);
+            self.reviewer.forget(app);
+        }
+    }
 
     /// Replaces its whole demand.
-    pub fn set_demand(&mut self, _app: &AppId, _demand: &[ExecutorDemand]) {}
+    pub fn set_demand(&mut self, app: &AppId, demand: &[ExecutorDemand]) {
+        if let Some(app) = self.ledger.app_key(app) {
+            self.ledger.set_demand(app, demand);
+        }
+    }
 
     /// A paused profile gets and reserves nothing.
-    pub fn set_paused(&mut self, _app: &AppId, _profile: ProfileId, _paused: bool) {}
+    pub fn set_paused(&mut self, app: &AppId, profile: ProfileId, paused: bool) {
+        if let Some(ask) = self.ask_key(app, profile) {
+            self.ledger[ask].paused = paused;
+            self.ledger.refresh(ask.app);
+        }
+    }
 
     /// The profile's next executor goes to `worker` only if no other has room.
-    pub fn avoid(&mut self, _app: &AppId, _profile: ProfileId, _worker: &WorkerId) {}
+    pub fn avoid(&mut self, app: &AppId, profile: ProfileId, worker: &WorkerId) {
+        if let Some(ask) = self.ask_key(app, profile) {
+            self.ledger[ask].avoid = Some(worker.clone());
+        }
+    }
 
-    /// Counts an executor that was granted before the master restarted, or one of a removed application.
-    pub fn restore(&mut self, _grant: &Grant) {}
+    /// Counts an executor that was granted before the master restarted, or one of a removed application, whatever
+    /// limits that passes.
+    pub fn restore(&mut self, grant: &Grant) {
+        let Some(worker) = self.ledger.workers.key(&grant.worker) else { return };
+        if self.executor_key(&grant.app, grant.executor).is_some() {
+            return;
+        }
+        let app = self.ledger.find_or_enter(&grant.app);
+        let leaving = self.ledger.apps[app].phase == Phase::Ended || grant.profile.index() >= MAX_PROFILES;
+        if !leaving {
+            self.ledger.provide_asks(app, grant.profile.index() + 1);
+            self.ledger.start(app);
+        }
+        let ask = AskKey { app, profile: grant.profile.index() };
+        let mut amounts = Amounts::from(&grant.resources);
+        amounts.cores = amounts.cores.max(1);
+        let started = Timestamp::default();
+        self.ledger.add_executor(Executor { id: grant.executor, ask, worker, amounts, started, leaving });
+    }
 
     /// It no longer counts towards its application's total, but holds its resources until it is released.
-    pub fn mark_leaving(&mut self, _app: &AppId, _executor: ExecutorId) {}
+    pub fn mark_leaving(&mut self, app: &AppId, executor: ExecutorId) {
+        if let Some(executor) = self.executor_key(app, executor) {
+            self.ledger.mark_leaving(executor);
+        }
+    }
 
     /// Its process tree is gone.
-    pub fn release(&mut self, _app: &AppId, _executor: ExecutorId) {}
+    pub fn release(&mut self, app: &AppId, executor: ExecutorId) {
+        if let Some(executor) = self.executor_key(app, executor) {
+            self.ledger.release(executor);
+        }
+    }
 
     /// One pass. Call it after each burst of changes, and at [`Self::next_deadline`]. With nothing to do it is cheap.
-    pub fn schedule(&mut self, _now: Timestamp) -> Vec<Decision> {
-        Vec::new()
+    pub fn schedule(&mut self, now: Timestamp) -> Vec<Decision> {
+        let ledger = &mut self.ledger;
+        if ledger.news.resized {
+            ledger.rebuild_queues(None);
+        }
+        let mut tally = Tally::default();
+        let is_resumed = self.resume_at.is_some_and(|time| time <= now);
+        if ledger.news.any || is_resumed || ledger.waits.expired(now, ledger.grants).is_some() {
+            self.resume_at = None;
+            Pass::run(ledger, &mut tally, now);
+            self.reviewer.note_change(ledger, now);
+        }
+        let mut reviewed = Vec::new();
+        if self.reviewer.next_deadline().is_some_and(|due| due <= now) {
+            let granted = tally.granted.len();
+            let is_cut_short = self.resume_at.is_some() || tally.is_cut_short();
+            reviewed = self.reviewer.review(ledger, now, is_cut_short);
+            // A claim that was not renewed leaves room.
+            if self.resume_at.is_none() {
+                Pass::run(ledger, &mut tally, now);
+            }
+            if tally.granted.len() > granted {
+                self.reviewer.note_change(ledger, now);
+            }
+        }
+        self.resume_at = tally.close(ledger, now).or(self.resume_at);
+        ledger.news.any = false;
+        tally.granted.into_iter().map(|executor| Decision::Grant(self.grant(executor))).chain(reviewed).collect()
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        None
+        [self.resume_at, self.ledger.waits.next_deadline(), self.reviewer.next_deadline()].into_iter().flatten().min()
     }
 
     /// One entry for each profile that holds fewer executors than it wants. This looks at every worker.
-    pub fn why(&self, _app: &AppId) -> Vec<Waiting> {
-        Vec::new()
+    pub fn why(&self, app: &AppId) -> Vec<Waiting> {
+        self.unmet(app).map(|ask| explain::why(&self.ledger, ask)).collect()
     }
 
     /// Whether `why` would have an entry. Cheap.
-    pub fn is_waiting(&self, _app: &AppId) -> bool {
-        false
+    pub fn is_waiting(&self, app: &AppId) -> bool {
+        self.unmet(app).next().is_some()
     }
 
     /// Whether `why` would have a hopeless entry. Cheap.
-    pub fn is_hopeless(&self, _app: &AppId) -> bool {
-        false
+    pub fn is_hopeless(&self, app: &AppId) -> bool {
+        self.unmet(app).any(|ask| explain::is_hopeless(&self.ledger, ask))
     }
 
-    pub fn used_on(&self, _worker: &WorkerId) -> Resources {
-        Resources::default()
+    pub fn used_on(&self, worker: &WorkerId) -> Resources {
+        self.ledger
+            .workers
+            .key(worker)
+            .map(|worker| self.ledger.workers[worker].used.to_resources())
+            .unwrap_or_default()
     }
 
     pub fn queues(&self) -> Vec<QueueView> {
-        Vec::new()
+        views::live(&self.ledger)
     }
 
     /// Panics if the indexes and sums disagree with the executors.
-    pub fn check_invariants(&self) {}
+    pub fn check_invariants(&self) {
+        self.ledger.check_invariants();
+    }
+
+    fn unmet(&self, app: &AppId) -> impl Iterator<Item = AskKey> {
+        self.ledger.app_key(app).into_iter().flat_map(|app| explain::unmet(&self.ledger, app))
+    }
+
+    fn ask_key(&self, app: &AppId, profile: ProfileId) -> Option<AskKey> {
+        let app = self.ledger.app_key(app)?;
+        self.ledger.apps[app].ask_keys(app).nth(profile.index())
+    }
+
+    fn executor_key(&self, app: &AppId, executor: ExecutorId) -> Option<ExecutorKey> {
+        self.ledger.apps[self.ledger.app_key(app)?].executors.get(&executor).copied()
+    }
+
+    fn grant(&self, key: ExecutorKey) -> Grant {
+        let executor = &self.ledger.executors[key];
+        Grant {
+            app: self.ledger.apps[executor.ask.app].id.clone(),
+            executor: executor.id,
+            profile: ProfileId(narrow_u32(executor.ask.profile)),
+            worker: self.ledger.workers[executor.worker].id.clone(),
+            resources: executor.amounts.to_resources(),
+        }
+    }
 }

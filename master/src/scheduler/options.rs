@@ -20,7 +20,7 @@ pub struct SchedulerOptions {
     #[arg(long, value_name = "DURATION", default_value = "500ms")]
     pub placement_wait: Span,
 
-    /// Also end each placement wait after this fraction of the workers has been passed over, as YARN does
+    /// Also end each placement wait after missed chances, as YARN does: this many grants for each worker
     #[arg(long, value_name = "FRACTION", value_parser = fraction)]
     pub placement_threshold: Option<f64>,
 
@@ -43,6 +43,10 @@ pub struct SchedulerOptions {
     /// The time from the warning of a preempted executor to its kill
     #[arg(long, value_name = "DURATION", default_value = "5s")]
     pub preemption_grace: Span,
+
+    /// How long an executor may run before it makes way, as its task ends, for an application that has none
+    #[arg(long, value_name = "DURATION", default_value = "1s")]
+    pub turn: Span,
 
     /// The least time between two reviews of who is over or under their fair share
     #[arg(long, value_name = "DURATION", default_value = "50ms")]

@@ -46,12 +46,12 @@ pub enum Limit {
 
 impl Limit {
     /// What it comes to on a cluster that has `total`. A percentage rounds down, but never to nothing.
-    pub fn of(self, total: u64) -> u64 {
+    pub(super) fn of(self, total: u128) -> u128 {
         match self {
-            Self::Amount(amount) => amount,
+            Self::Amount(amount) => amount.into(),
             Self::Percent(percent) => {
-                let least = u64::from(percent > 0.0).min(total);
-                ((total as f64 * percent / 100.0) as u64).max(least)
+                let least = u128::from(percent > 0.0).min(total);
+                ((total as f64 * percent / 100.0) as u128).max(least)
             }
         }
     }

@@ -1,0 +1,178 @@
+//! An application as the scheduler sees it: what it holds, and what it asks for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hearth_common::application::{Assign, LocalityHints};
+use hearth_common::ids::{AppId, ExecutorId, WorkerId};
+use hearth_common::time::Timestamp;
+
+use super::amounts::{Amounts, narrow_u32};
+use super::keys::{AppKey, AskKey, ExecutorKey, QueueKey, ROOT, WorkerKey};
+use super::rank::{Contender, Rank};
+use super::requests::Requests;
+use super::worker::Worker;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// A queue's `max_running_apps` keeps it from asking.
+    HeldBack,
+    Running,
+    /// It is forgotten when its last executor is released.
+    Ended,
+}
+
+#[derive(Debug)]
+pub(super) struct App {
+    pub id: AppId,
+    pub queue: QueueKey,
+    pub arrival: u64,
+    pub phase: Phase,
+    /// It has a driver that returns executors when asked.
+    pub gives_back: bool,
+    pub assign: Assign,
+    pub total_cores: Option<u32>,
+    pub next_executor: ExecutorId,
+    /// By profile.
+    pub asks: Vec<Ask>,
+    pub executors: BTreeMap<ExecutorId, ExecutorKey>,
+    pub used: Amounts,
+    /// What is used, less the executors that are leaving.
+    pub kept: Amounts,
+    /// The cores that it keeps on each worker.
+    pub cores_on: BTreeMap<WorkerKey, u128>,
+    /// What it keeps and what it asks for.
+    pub demand: Amounts,
+    /// Set while it stands in its queue's line.
+    pub rank: Option<Rank>,
+}
+
+/// One profile's demand.
+#[derive(Debug, Default)]
+pub(super) struct Ask {
+    /// It has at least one core.
+    pub shape: Amounts,
+    pub elastic: bool,
+    pub total: u32,
+    pub together: u32,
+    pub hints: LocalityHints,
+    pub excluded_nodes: BTreeSet<String>,
+    pub paused: bool,
+    pub avoid: Option<WorkerId>,
+    /// The most executors that an idle cluster and the limits would allow.
+    pub capacity: u32,
+    /// The most cores that one executor could have.
+    pub most_cores: u128,
+    /// The executors that are not leaving.
+    pub held: u32,
+    pub held_on: BTreeMap<WorkerKey, u32>,
+    /// The executors that it may still be granted.
+    pub missing: u32,
+    pub requests: Requests,
+    /// The worker of each of its claims.
+    pub claims: Vec<WorkerKey>,
+    /// The elastic executors granted in this pass, which can still take more cores.
+    pub growing: BTreeMap<WorkerKey, ExecutorKey>,
+    /// The least room that would serve it, while it stands in line.
+    pub in_line_for: Option<Amounts>,
+    /// Its place among the gangs, while it waits as one.
+    pub gang_arrival: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(super) struct Executor {
+    pub id: ExecutorId,
+    pub ask: AskKey,
+    pub worker: WorkerKey,
+    pub amounts: Amounts,
+    pub started: Timestamp,
+    pub leaving: bool,
+}
+
+impl App {
+    /// An application of which only executors are known.
+    pub(super) fn ended(id: AppId) -> Self {
+        Self {
+            id,
+            queue: ROOT,
+            arrival: 0,
+            phase: Phase::Ended,
+            gives_back: false,
+            assign: Assign::default(),
+            total_cores: None,
+            next_executor: ExecutorId(0),
+            asks: Vec::new(),
+            executors: BTreeMap::new(),
+            used: Amounts::default(),
+            kept: Amounts::default(),
+            cores_on: BTreeMap::new(),
+            demand: Amounts::default(),
+            rank: None,
+        }
+    }
+
+    pub(super) fn ask_keys(&self, app: AppKey) -> impl Iterator<Item = AskKey> + use<> {
+        (0..self.asks.len()).map(move |profile| AskKey { app, profile })
+    }
+
+    pub(super) fn contender<'a>(&'a self, usage: &'a Amounts) -> Contender<'a> {
+        Contender { usage, demand: &self.demand, min: None, weight: 1.0, arrival: self.arrival }
+    }
+
+    pub(super) fn most_cores(&self) -> u128 {
+        self.total_cores.map_or(u128::MAX, u128::from)
+    }
+
+    /// The cores that `total_cores` still allows.
+    pub(super) fn cores_left(&self) -> u128 {
+        self.most_cores().saturating_sub(self.used.cores)
+    }
+
+    pub(super) fn due_missing(&self, ask: &Ask) -> u32 {
+        if self.phase != Phase::Running || ask.paused || ask.gang_size() > ask.capacity {
+            return 0;
+        }
+        let affordable = narrow_u32(self.most_cores().saturating_sub(self.kept.cores) / ask.shape.cores);
+        let missing = ask.total.min(ask.capacity).saturating_sub(ask.held).min(affordable);
+        if missing < ask.gang_missing() { 0 } else { missing }
+    }
+
+    pub(super) fn due_demand(&self) -> Amounts {
+        let mut demand = self.kept.clone();
+        for ask in &self.asks {
+            demand += &ask.shape.times(ask.missing.into());
+            demand.cores += u128::from(ask.missing) * ask.most_cores.saturating_sub(ask.shape.cores);
+        }
+        demand.cores = demand.cores.min(self.most_cores().max(self.kept.cores));
+        demand
+    }
+}
+
+impl Ask {
+    pub(super) fn gang_size(&self) -> u32 {
+        self.together.min(self.total)
+    }
+
+    /// The executors that must be granted at once, or 0.
+    pub(super) fn gang_missing(&self) -> u32 {
+        self.gang_size().saturating_sub(self.held)
+    }
+
+    pub(super) fn claimed_workers(&self) -> BTreeSet<WorkerKey> {
+        self.claims.iter().copied().collect()
+    }
+
+    pub(super) fn excludes(&self, worker: &Worker) -> bool {
+        !self.excluded_nodes.is_empty() && worker.names().any(|name| self.excluded_nodes.contains(&**name))
+    }
+
+    /// Whether a new executor could go to `worker`, once there is room.
+    pub(super) fn suits(&self, key: WorkerKey, worker: &Worker) -> bool {
+        let has_its_one = self.elastic && self.held_on.contains_key(&key);
+        !worker.draining && worker.capacity.covers(&self.shape) && !self.excludes(worker) && !has_its_one
+    }
+
+    /// How many new executors `room` on one worker holds.
+    pub(super) fn fitting(&self, room: &Amounts) -> u32 {
+        narrow_u32(room.fits(&self.shape)).min(if self.elastic { 1 } else { u32::MAX })
+    }
+}

@@ -1,0 +1,25 @@
+//! What the scheduler asks the master to do.
+
+use hearth_common::ids::{AppId, ExecutorId, ProfileId, WorkerId};
+use hearth_common::resources::Resources;
+use hearth_common::time::Timestamp;
+
+/// One executor's resources on one worker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub app: AppId,
+    pub executor: ExecutorId,
+    pub profile: ProfileId,
+    pub worker: WorkerId,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// Launch this executor. Its resources are taken until it is released.
+    Grant(Grant),
+    /// Warn this executor now, and kill it at `kill_at`. It already counts as leaving.
+    Preempt { app: AppId, executor: ExecutorId, kill_at: Timestamp },
+    /// Pass this on to a task application's driver. It replaces the last one, and two empty lists lift it.
+    GiveBack { app: AppId, keep: Vec<u32>, vacate: Vec<ExecutorId> },
+}

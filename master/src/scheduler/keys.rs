@@ -1,0 +1,53 @@
+//! Positions in the scheduler's tables. Each is reused once its entry is gone, so none leaves the scheduler.
+
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct WorkerKey(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct AppKey(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct ExecutorKey(pub usize);
+
+/// Queues are numbered in the order of their paths, so a parent's key is below its children's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct QueueKey(pub usize);
+
+pub(super) const ROOT: QueueKey = QueueKey(0);
+
+/// One profile of one application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct AskKey {
+    pub app: AppKey,
+    pub profile: usize,
+}
+
+/// What stands directly inside a queue. A queue has both kinds only after a reload made a leaf into a parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Member {
+    Queue(QueueKey),
+    App(AppKey),
+}
+
+macro_rules! index_slabs_by {
+    ($($key:ident),+) => {$(
+        impl<T> Index<$key> for Slab<T> {
+            type Output = T;
+
+            fn index(&self, key: $key) -> &T {
+                &self[key.0]
+            }
+        }
+
+        impl<T> IndexMut<$key> for Slab<T> {
+            fn index_mut(&mut self, key: $key) -> &mut T {
+                &mut self[key.0]
+            }
+        }
+    )+};
+}
+index_slabs_by!(WorkerKey, AppKey, ExecutorKey);

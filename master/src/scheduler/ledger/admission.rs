@@ -1,0 +1,98 @@
+//! Applications coming and going, and `max_running_apps`.
+
+use std::mem;
+
+use hearth_common::ids::AppId;
+
+use super::Ledger;
+use crate::scheduler::app::{App, Phase};
+use crate::scheduler::keys::{AppKey, QueueKey};
+
+impl Ledger {
+    pub(super) fn count_in_queue(&mut self, key: AppKey) {
+        let app = &self.apps[key];
+        self.queues.apps_mut(app.queue).insert(key);
+        self.queues.edit_lineage(app.queue, |queue| {
+            queue.used += &app.used;
+            queue.running_apps += u32::from(app.phase == Phase::Running);
+        });
+    }
+
+    /// The application with this id. An unknown one is entered as ended, to carry its executors.
+    pub(in crate::scheduler) fn find_or_enter(&mut self, id: &AppId) -> AppKey {
+        self.app_key(id).unwrap_or_else(|| {
+            let key = AppKey(self.apps.insert(App::ended(id.clone())));
+            self.app_keys.insert(id.clone(), key);
+            self.count_in_queue(key);
+            key
+        })
+    }
+
+    /// Begins the life of an application that is new, or that has ended and is resumed.
+    pub(in crate::scheduler) fn begin(&mut self, key: AppKey, queue: QueueKey) {
+        self.arrivals += 1;
+        let app = &mut self.apps[key];
+        self.queues.apps_mut(app.queue).remove(&key);
+        self.queues.edit_lineage(app.queue, |queue| queue.used -= &app.used);
+        self.queues.rerank(app.queue, key, None, None);
+        (app.queue, app.arrival, app.phase) = (queue, self.arrivals, Phase::HeldBack);
+        self.held_back.insert(app.arrival, key);
+        self.count_in_queue(key);
+        self.start_if_allowed(key);
+        self.refresh(key);
+    }
+
+    fn start_if_allowed(&mut self, key: AppKey) {
+        if !self.queues.lineage(self.apps[key].queue).any(|queue| self.queues[queue].is_full_of_apps()) {
+            self.start(key);
+        }
+    }
+
+    /// Lets an application that is held back ask for executors.
+    pub(in crate::scheduler) fn start(&mut self, key: AppKey) {
+        let app = &mut self.apps[key];
+        if app.phase == Phase::HeldBack {
+            app.phase = Phase::Running;
+            self.held_back.remove(&app.arrival);
+            self.queues.edit_lineage(app.queue, |queue| queue.running_apps += 1);
+            self.refresh(key);
+        }
+    }
+
+    pub(super) fn start_held_back(&mut self) {
+        for key in self.held_back.values().copied().collect::<Vec<_>>() {
+            self.start_if_allowed(key);
+        }
+    }
+
+    pub(in crate::scheduler) fn end(&mut self, key: AppKey) {
+        self.set_demand(key, &[]);
+        for executor in self.apps[key].executors.values().copied().collect::<Vec<_>>() {
+            self.mark_leaving(executor);
+        }
+        let app = &mut self.apps[key];
+        let mut was_full = false;
+        match mem::replace(&mut app.phase, Phase::Ended) {
+            Phase::HeldBack => drop(self.held_back.remove(&app.arrival)),
+            Phase::Running => self.queues.edit_lineage(app.queue, |queue| {
+                was_full |= queue.is_full_of_apps();
+                queue.running_apps -= 1;
+            }),
+            Phase::Ended => {}
+        }
+        app.asks.clear();
+        self.news.to_plan.retain(|ask| ask.app != key);
+        self.forget_if_gone(key);
+        if was_full {
+            self.start_held_back();
+        }
+    }
+
+    pub(super) fn forget_if_gone(&mut self, key: AppKey) {
+        if self.apps[key].phase == Phase::Ended && self.apps[key].executors.is_empty() {
+            let app = self.apps.remove(key.0);
+            self.app_keys.remove(&app.id);
+            self.queues.apps_mut(app.queue).remove(&key);
+        }
+    }
+}

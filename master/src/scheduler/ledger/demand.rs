@@ -1,0 +1,118 @@
+//! From what an application asks for to its place in line.
+
+use std::mem;
+
+use hearth_common::application::ExecutorDemand;
+
+use super::Ledger;
+use crate::scheduler::amounts::{Amounts, narrow_u32};
+use crate::scheduler::app::Ask;
+use crate::scheduler::keys::{AppKey, AskKey};
+use crate::scheduler::workers::Hosting;
+
+impl Ledger {
+    pub(in crate::scheduler) fn set_demand(&mut self, app: AppKey, demand: &[ExecutorDemand]) {
+        self.provide_asks(app, demand.len());
+        for key in self.apps[app].ask_keys(app) {
+            self.waits.end(key);
+            let Some(wanted) = demand.get(key.profile) else {
+                self[key].total = 0;
+                continue;
+            };
+            let mut shape = Amounts::from(&wanted.profile.resources);
+            shape.cores = shape.cores.max(1);
+            if shape != self[key].shape || wanted.excluded_nodes != self[key].excluded_nodes {
+                self.drop_claims(key);
+            }
+            if wanted.hints != self[key].hints {
+                self[key].hints = wanted.hints.clone();
+                self.news.to_plan.insert(key);
+            }
+            let hosting = self.workers.hosting(&shape);
+            let ask = &mut self[key];
+            (ask.shape, ask.elastic) = (shape, wanted.profile.elastic);
+            (ask.total, ask.together) = (wanted.total, wanted.together);
+            ask.excluded_nodes.clone_from(&wanted.excluded_nodes);
+            self.size_up(key, hosting);
+        }
+        self.refresh(app);
+    }
+
+    /// Gives the application at least this many asks. New ones want nothing.
+    pub(in crate::scheduler) fn provide_asks(&mut self, app: AppKey, count: usize) {
+        let asks = &mut self.apps[app].asks;
+        asks.resize_with(count.max(asks.len()), || Ask { shape: Amounts::of_cores(1), ..Ask::default() });
+    }
+
+    /// Works out the most that an ask could ever hold.
+    pub(super) fn size_up(&mut self, key: AskKey, hosting: Hosting) {
+        let (app, ask) = (&self.apps[key.app], &self[key]);
+        let limits = self.queues.lineage(app.queue).map(|queue| self.queues[queue].max.fits(&ask.shape));
+        let (hosted, most_cores) =
+            if ask.elastic { (hosting.workers, hosting.most_cores) } else { (hosting.executors, ask.shape.cores) };
+        let capacity = limits.fold(hosted.min(app.most_cores() / ask.shape.cores), u128::min);
+        (self[key].capacity, self[key].most_cores) = (narrow_u32(capacity), most_cores);
+    }
+
+    /// Brings all that follows from an application's holdings and wishes up to date.
+    pub(in crate::scheduler) fn refresh(&mut self, key: AppKey) {
+        self.apps[key].ask_keys(key).for_each(|ask| self.refresh_ask(ask));
+        let app = &mut self.apps[key];
+        let demand = app.due_demand();
+        if demand != app.demand {
+            self.queues.replace_demand(app.queue, mem::replace(&mut app.demand, demand.clone()), demand);
+        }
+        let is_in_line = app.asks.iter().any(|ask| ask.in_line_for.is_some());
+        let policy = self.queues[app.queue].policy;
+        let rank = is_in_line.then(|| app.contender(&app.used).rank(policy, self.queues.cluster()));
+        self.queues.rerank(app.queue, key, mem::replace(&mut app.rank, rank), rank);
+        self.news.any = true;
+    }
+
+    fn refresh_ask(&mut self, key: AskKey) {
+        let missing = self.apps[key.app].due_missing(&self[key]);
+        let ask = &mut self.apps[key.app].asks[key.profile];
+        if missing > ask.missing && ask.hints.tasks > 0 {
+            self.news.to_plan.insert(key);
+        }
+        if missing != mem::replace(&mut ask.missing, missing) {
+            ask.requests.keep_at_most(missing);
+            self.waits.end(key);
+        }
+        match (ask.gang_arrival, missing > 0 && ask.gang_missing() > 0) {
+            (None, true) => {
+                self.arrivals += 1;
+                self.gangs.insert((*ask.gang_arrival.insert(self.arrivals), key));
+            }
+            (Some(arrival), false) => {
+                self.gangs.remove(&(arrival, key));
+                ask.gang_arrival = None;
+            }
+            _ => {}
+        }
+        while let Some(&worker) = self[key].claims.get(missing as usize) {
+            self.drop_claim(key, worker);
+        }
+        let need = self.due_in_line_for(key);
+        if need != self[key].in_line_for {
+            let app = &mut self.apps[key.app];
+            let old = mem::replace(&mut app.asks[key.profile].in_line_for, need);
+            self.queues.replace_shape(app.queue, old.as_ref(), app.asks[key.profile].in_line_for.as_ref());
+        }
+    }
+
+    pub(in crate::scheduler) fn due_in_line_for(&self, key: AskKey) -> Option<Amounts> {
+        let ask = &self[key];
+        let need = match (ask.growing.is_empty(), ask.missing) {
+            (true, 0) => return None,
+            (true, _) => ask.shape.clone(),
+            (false, _) => Amounts::of_cores(1),
+        };
+        (need.cores <= self.apps[key.app].cores_left() && self.waits.of(key).is_none()).then_some(need)
+    }
+
+    /// Whether the application's own limit and its queues' maxima leave room for `need`.
+    pub(in crate::scheduler) fn allows(&self, app: AppKey, need: &Amounts) -> bool {
+        need.cores <= self.apps[app].cores_left() && self.queues.admit(self.apps[app].queue, need)
+    }
+}

@@ -1,0 +1,154 @@
+//! The scheduler's books. Every change to workers, applications, executors and claims is made here, so that the
+//! sums and indexes follow it.
+
+mod admission;
+mod demand;
+mod holdings;
+mod invariants;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem;
+use std::ops::{Index, IndexMut};
+
+use hearth_common::executor::WorkerInfo;
+use hearth_common::ids::AppId;
+use slab::Slab;
+
+use super::amounts::Amounts;
+use super::app::{App, Ask, Executor};
+use super::config::{QueueConfig, lineage};
+use super::keys::{AppKey, AskKey, ExecutorKey, WorkerKey};
+use super::options::SchedulerOptions;
+use super::queues::Queues;
+use super::waits::Waits;
+use super::workers::Workers;
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    pub options: SchedulerOptions,
+    pub config: QueueConfig,
+    pub workers: Workers,
+    pub queues: Queues,
+    pub apps: Slab<App>,
+    pub executors: Slab<Executor>,
+    pub waits: Waits,
+    pub leaving: BTreeSet<ExecutorKey>,
+    /// The asks that wait as gangs, oldest first.
+    pub gangs: BTreeSet<(u64, AskKey)>,
+    /// The grants made so far.
+    pub grants: u64,
+    pub news: News,
+    app_keys: HashMap<AppId, AppKey>,
+    /// By arrival.
+    held_back: BTreeMap<u64, AppKey>,
+    arrivals: u64,
+}
+
+/// What has happened since the last pass.
+#[derive(Debug, Default)]
+pub(super) struct News {
+    /// Something changed that may allow a grant.
+    pub any: bool,
+    /// Workers came, went or drained.
+    pub resized: bool,
+    /// Workers that gained room or a claim. Some may be gone.
+    pub stirred: Vec<WorkerKey>,
+    /// Asks whose requests no longer match their hints.
+    pub to_plan: BTreeSet<AskKey>,
+}
+
+impl Ledger {
+    pub(super) fn new(options: SchedulerOptions, config: QueueConfig) -> Self {
+        Self {
+            queues: Queues::new(&config, BTreeMap::new(), options.policy, Amounts::default()),
+            options,
+            config,
+            workers: Workers::default(),
+            apps: Slab::new(),
+            executors: Slab::new(),
+            waits: Waits::default(),
+            leaving: BTreeSet::new(),
+            gangs: BTreeSet::new(),
+            grants: 0,
+            news: News::default(),
+            app_keys: HashMap::new(),
+            held_back: BTreeMap::new(),
+            arrivals: 0,
+        }
+    }
+
+    pub(super) fn app_key(&self, id: &AppId) -> Option<AppKey> {
+        self.app_keys.get(id).copied()
+    }
+
+    pub(super) fn apps(&self) -> impl Iterator<Item = (AppKey, &App)> {
+        self.apps.iter().map(|(key, app)| (AppKey(key), app))
+    }
+
+    pub(super) fn add_worker(&mut self, info: &WorkerInfo) {
+        self.workers.add(info);
+        self.news.resized = true;
+    }
+
+    pub(super) fn set_draining(&mut self, worker: WorkerKey, draining: bool) {
+        if self.workers[worker].draining != draining {
+            while let Some(claim) = self.workers[worker].claims.last() {
+                self.drop_claim(claim.ask, worker);
+            }
+            self.workers.set_draining(worker, draining);
+            self.news.resized = true;
+        }
+    }
+
+    pub(super) fn remove_worker(&mut self, worker: WorkerKey) {
+        self.set_draining(worker, true);
+        while let Some(executor) = self.workers[worker].executors.last() {
+            self.release(*executor);
+        }
+        self.workers.remove(worker);
+        self.news.resized = true;
+    }
+
+    /// Builds the queues afresh, for a new configuration or a cluster of another size. The queue `also` is there
+    /// afterwards even if the configuration lacks it.
+    pub(super) fn rebuild_queues(&mut self, also: Option<&str>) {
+        let occupied = self.queues.iter().filter(|(_, queue)| !queue.apps.is_empty());
+        let needed = occupied.map(|(_, queue)| queue.path.as_str()).chain(also).flat_map(lineage);
+        let old_rules = |path| self.queues.key(path).map(|key| self.queues[key].rules.clone()).unwrap_or_default();
+        let retired = needed.filter(|path| !self.config.queues().contains_key(*path));
+        let retired = retired.map(|path| (path.to_owned(), old_rules(path))).collect();
+        let queues = Queues::new(&self.config, retired, self.options.policy, self.workers.total().clone());
+        let old = mem::replace(&mut self.queues, queues);
+        self.waits = Waits::default();
+        let mut hostings = BTreeMap::new();
+        for key in self.apps().map(|(key, _)| key).collect::<Vec<_>>() {
+            let app = &mut self.apps[key];
+            app.queue = self.queues.key(&old[app.queue].path).expect("a queue with applications stays");
+            (app.rank, app.demand) = (None, Amounts::default());
+            app.asks.iter_mut().for_each(|ask| ask.in_line_for = None);
+            self.count_in_queue(key);
+            for ask in self.apps[key].ask_keys(key) {
+                let shape = &self[ask].shape;
+                let hosting = *hostings.entry(shape.clone()).or_insert_with(|| self.workers.hosting(shape));
+                self.size_up(ask, hosting);
+            }
+            self.refresh(key);
+        }
+        self.start_held_back();
+        (self.news.any, self.news.resized) = (true, false);
+    }
+}
+
+impl Index<AskKey> for Ledger {
+    type Output = Ask;
+
+    fn index(&self, key: AskKey) -> &Ask {
+        &self.apps[key.app].asks[key.profile]
+    }
+}
+
+impl IndexMut<AskKey> for Ledger {
+    fn index_mut(&mut self, key: AskKey) -> &mut Ask {
+        &mut self.apps[key.app].asks[key.profile]
+    }
+}

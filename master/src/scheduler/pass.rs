@@ -1,0 +1,295 @@
+//! Makes every grant that can be made now: first to claims whose room is there, then in the fair order.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
+use std::ops::Bound;
+use std::time::Duration;
+
+use hearth_common::time::Timestamp;
+
+use super::amounts::Amounts;
+use super::app::Executor;
+use super::keys::{AppKey, AskKey, ExecutorKey, Member, QueueKey, ROOT, WorkerKey};
+use super::ledger::Ledger;
+use super::placement::{Choice, Placer, Search};
+use super::requests::{Mention, Moment};
+use super::waits::Site;
+
+/// Keeps the master responsive whatever the workers claim to have. The rest is left to the next pass.
+const MAX_GRANTS: usize = 100_000;
+/// An elastic executor grows a core at a time, or on a vast worker by this part of the room.
+const GROWTH_STEPS: u128 = 1024;
+
+pub(super) struct Pass<'a> {
+    ledger: &'a mut Ledger,
+    now: Timestamp,
+    tally: &'a mut Tally,
+    searches: HashMap<AskKey, Search>,
+    /// The gangs up to this one have been tried in this round.
+    gangs_tried: Option<(u64, AskKey)>,
+    /// The asks that have elastic executors growing.
+    growing: Vec<AskKey>,
+}
+
+/// What one call of `schedule` has granted.
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub granted: Vec<ExecutorKey>,
+    /// Kept only under `--grants-per-pass`.
+    by_worker: BTreeMap<WorkerKey, u32>,
+    /// The workers that have had all that `--grants-per-pass` allows.
+    sated: Vec<WorkerKey>,
+}
+
+impl Tally {
+    fn is_full(&self) -> bool {
+        self.granted.len() >= MAX_GRANTS
+    }
+
+    pub(super) fn is_cut_short(&self) -> bool {
+        self.is_full() || !self.sated.is_empty()
+    }
+
+    /// Lifts this pass's caps. Where they may have held a grant back, this is the time for the next pass.
+    pub(super) fn close(&self, ledger: &mut Ledger, now: Timestamp) -> Option<Timestamp> {
+        for worker in &self.sated {
+            ledger.workers.change(*worker, |worker| worker.sated = false);
+            ledger.news.stirred.push(*worker);
+        }
+        let pause = if self.is_full() { Duration::ZERO } else { ledger.options.pass_interval.0 };
+        self.is_cut_short().then(|| now + pause)
+    }
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn run(ledger: &'a mut Ledger, tally: &'a mut Tally, now: Timestamp) {
+        let mut pass = Self { ledger, now, tally, searches: HashMap::new(), gangs_tried: None, growing: Vec::new() };
+        loop {
+            pass.round();
+            let ledger = &pass.ledger;
+            if ledger.news.stirred.is_empty() && ledger.waits.expired(now, ledger.grants).is_none() {
+                break;
+            }
+        }
+    }
+
+    fn moment(&self) -> Moment {
+        Moment { time: self.now, grants: self.ledger.grants }
+    }
+
+    /// Within a round no worker gains room, unless a claim is dropped, which calls for another round.
+    fn round(&mut self) {
+        self.searches.clear();
+        self.gangs_tried = None;
+        self.ledger.queues.start_round();
+        mem::take(&mut self.ledger.news.to_plan).into_iter().for_each(|ask| self.plan_requests(ask));
+        while let Some(ask) = self.ledger.waits.expired(self.now, self.ledger.grants) {
+            self.wake(ask);
+        }
+        for worker in mem::take(&mut self.ledger.news.stirred) {
+            if self.ledger.workers.contains(worker) {
+                self.honour_claims(worker);
+                self.wake_those_near(worker);
+            }
+        }
+        while !self.tally.is_full() && self.serve_queue(ROOT) {}
+        for ask in mem::take(&mut self.growing) {
+            self.ledger[ask].growing.clear();
+            self.ledger.refresh(ask.app);
+        }
+    }
+
+    fn plan_requests(&mut self, key: AskKey) {
+        let now = self.moment();
+        let Ledger { apps, workers, .. } = &mut *self.ledger;
+        let ask = &mut apps[key.app].asks[key.profile];
+        let held_on = |node: &str| workers.named(node).iter().filter_map(|worker| ask.held_on.get(worker)).sum();
+        ask.requests.plan(&ask.hints, ask.missing, held_on, now);
+    }
+
+    fn wake(&mut self, ask: AskKey) {
+        self.ledger.waits.end(ask);
+        self.ledger.refresh(ask.app);
+    }
+
+    fn wake_those_near(&mut self, key: WorkerKey) {
+        let worker = &self.ledger.workers[key];
+        if worker.offered.cores == 0 || self.ledger.waits.next_deadline().is_none() {
+            return;
+        }
+        for site in [Some(Site::Worker(key)), worker.rack.clone().map(Site::Rack)].iter().flatten() {
+            while let Some(ask) = self.ledger.waits.for_site(site) {
+                self.wake(ask);
+            }
+        }
+    }
+
+    fn honour_claims(&mut self, worker: WorkerKey) {
+        if self.ledger.workers[worker].claims.is_empty() {
+            return;
+        }
+        for ask in self.ledger.workers[worker].ripe_claims().map(|claim| claim.ask).collect::<Vec<_>>() {
+            if self.ledger[ask].gang_missing() > 0 {
+                self.try_gang(ask);
+            } else if !self.ledger.workers[worker].sated {
+                self.honour_claim(ask, worker);
+            }
+        }
+    }
+
+    /// Grants one ripe claim of the ask on the worker, or drops it if it may no longer be granted.
+    fn honour_claim(&mut self, ask: AskKey, key: WorkerKey) {
+        let worker = &self.ledger.workers[key];
+        let ripe = worker.ripe_claims().find(|claim| claim.ask == ask);
+        let Some(position) = ripe.and_then(|claim| worker.claims.element_offset(claim)) else { return };
+        let claim = self.ledger.take_claim(key, position);
+        if self.ledger.allows(ask.app, &claim.need) && self.ledger[ask].suits(key, &self.ledger.workers[key]) {
+            self.start(ask, key, claim.need, None);
+        } else {
+            self.ledger.news.stirred.push(key);
+        }
+    }
+
+    /// Makes one grant to the first member of the queue that can use one.
+    fn serve_queue(&mut self, key: QueueKey) -> bool {
+        let (queue, workers) = (&self.ledger.queues[key], &self.ledger.workers);
+        if !queue.shapes.keys().any(|shape| queue.admits(shape) && workers.have_room_for(shape)) {
+            return false;
+        }
+        while let Some(place) = self.ledger.queues.next_in_line(key) {
+            let is_served = match place.1 {
+                Member::Queue(child) => self.serve_queue(child),
+                Member::App(app) => self.serve_app(app),
+            };
+            if is_served {
+                return true;
+            }
+            self.ledger.queues.pass_over(key, place);
+        }
+        false
+    }
+
+    /// The profile that holds least goes first, so that none starves beside another.
+    fn serve_app(&mut self, app: AppKey) -> bool {
+        let mut asks: Vec<AskKey> = self.ledger.apps[app].ask_keys(app).collect();
+        asks.sort_by_key(|ask| self.ledger[*ask].held);
+        asks.into_iter().any(|ask| self.serve_ask(ask))
+    }
+
+    fn serve_ask(&mut self, key: AskKey) -> bool {
+        let ask = &self.ledger[key];
+        let is_possible = |need| self.ledger.workers.have_room_for(need) && self.ledger.allows(key.app, need);
+        if !ask.in_line_for.as_ref().is_some_and(is_possible) {
+            return false;
+        }
+        if let Some(arrival) = ask.gang_arrival {
+            return self.try_gangs_up_to((arrival, key));
+        }
+        let now = self.moment();
+        match Placer::new(self.ledger, key).choose(self.searches.entry(key).or_default(), now) {
+            Choice::Worker(worker, mention) => match ask.growing.get(&worker) {
+                Some(executor) => self.grow(key, worker, *executor),
+                None => self.start(key, worker, ask.shape.clone(), mention),
+            },
+            Choice::Wait(wait) => {
+                self.ledger.waits.begin(key, wait);
+                self.ledger.refresh(key.app);
+                return false;
+            }
+            Choice::Nowhere => return false,
+        }
+        true
+    }
+
+    /// A gang's turn goes to the oldest gang that can use it.
+    fn try_gangs_up_to(&mut self, last: (u64, AskKey)) -> bool {
+        loop {
+            let after = self.gangs_tried.map_or(Bound::Unbounded, Bound::Excluded);
+            let next = self.ledger.gangs.range((after, Bound::Unbounded)).next();
+            let Some(&gang) = next.filter(|gang| **gang <= last) else { return false };
+            self.gangs_tried = Some(gang);
+            if self.try_gang(gang.1) {
+                return true;
+            }
+        }
+    }
+
+    fn try_gang(&mut self, key: AskKey) -> bool {
+        let ask = &self.ledger[key];
+        let size = ask.gang_missing();
+        if ask.gang_arrival.is_none() || !self.ledger.allows(key.app, &ask.shape.times(size.into())) {
+            return false;
+        }
+        let ripe = self.ledger.ripe_claims(key);
+        if self.ledger.room_for_gang(key, &ripe) < size {
+            return false;
+        }
+        let granted = self.tally.granted.len();
+        ripe.into_iter().take(size as usize).for_each(|worker| self.honour_claim(key, worker));
+        self.ledger.drop_claims(key);
+        while self.ledger[key].gang_missing() > 0 {
+            let worker = Placer::new(self.ledger, key).choose_at_once(self.searches.entry(key).or_default());
+            self.start(key, worker.expect("the gang's room was counted"), self.ledger[key].shape.clone(), None);
+        }
+        // Only now, since a cap on grants must not split a gang.
+        for index in granted..self.tally.granted.len() {
+            self.sate_if_capped(self.ledger.executors[self.tally.granted[index]].worker);
+        }
+        true
+    }
+
+    fn start(&mut self, key: AskKey, worker: WorkerKey, amounts: Amounts, mention: Option<Mention>) {
+        let Ledger { apps, workers, .. } = &mut *self.ledger;
+        let id = apps[key.app].next_executor;
+        let ask = &mut apps[key.app].asks[key.profile];
+        let is_in_gang = ask.gang_missing() > 0;
+        let names_worker = |node| workers[worker].names().any(|name| name == node);
+        let own = || ask.requests.mentions().find(|(_, node)| names_worker(*node)).map(|(mention, _)| mention);
+        if let Some(mention) = mention.or_else(own) {
+            ask.requests.meet(mention);
+        }
+        ask.avoid = None;
+        let executor = Executor { id, ask: key, worker, amounts, started: self.now, leaving: false };
+        let executor = self.ledger.add_executor(executor);
+        self.ledger.grants += 1;
+        self.tally.granted.push(executor);
+        if self.ledger[key].elastic {
+            if self.ledger[key].growing.is_empty() {
+                self.growing.push(key);
+            }
+            self.ledger[key].growing.insert(worker, executor);
+            self.ledger.refresh(key.app);
+        }
+        if self.ledger.options.grants_per_pass.is_some() && !self.ledger[key].elastic {
+            *self.tally.by_worker.entry(worker).or_default() += 1;
+            if !is_in_gang {
+                self.sate_if_capped(worker);
+            }
+        }
+        self.revisit(key, worker);
+    }
+
+    fn grow(&mut self, key: AskKey, worker: WorkerKey, executor: ExecutorKey) {
+        let step = Amounts::of_cores(self.ledger.workers[worker].offered.cores / GROWTH_STEPS);
+        let step = std::iter::successors(Some(step), |step| Some(Amounts::of_cores(step.cores / 2)))
+            .take_while(|step| step.cores > 0)
+            .find(|step| self.ledger.allows(key.app, step));
+        self.ledger.grow(executor, &step.unwrap_or_else(|| Amounts::of_cores(1)));
+        self.revisit(key, worker);
+    }
+
+    fn revisit(&mut self, key: AskKey, worker: WorkerKey) {
+        if self.ledger[key].in_line_for.is_some() {
+            Placer::new(self.ledger, key).revisit(self.searches.entry(key).or_default(), worker);
+        }
+    }
+
+    fn sate_if_capped(&mut self, worker: WorkerKey) {
+        let Some((cap, grants)) = self.ledger.options.grants_per_pass.zip(self.tally.by_worker.get(&worker)) else {
+            return;
+        };
+        if *grants >= cap && !self.ledger.workers.change(worker, |worker| mem::replace(&mut worker.sated, true)) {
+            self.tally.sated.push(worker);
+        }
+    }
+}

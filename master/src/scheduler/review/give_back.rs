@@ -1,0 +1,127 @@
+//! Giving back by number: where any one of an application's executors would make room for a taker, the application
+//! is told how many to keep, and returns those whose tasks end first.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use super::outlook::{Outlook, Taker};
+use crate::scheduler::amounts::Amounts;
+use crate::scheduler::keys::{AskKey, Member, WorkerKey};
+
+/// A larger imbalance is worked off over several reviews.
+const MAX_TRANSFERS: usize = 4096;
+/// How many givers, and how many pieces of room, are tried for one executor.
+const MAX_TRIES: usize = 16;
+
+/// A profile of a task application that is over its share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Giver {
+    /// The bits of a level, which is never negative, sort as the level does.
+    level: Reverse<u64>,
+    ask: AskKey,
+    /// Where its youngest executor is. That stands for whichever one it will return.
+    worker: WorkerKey,
+}
+
+struct Exchange<'a, 'b> {
+    outlook: &'a mut Outlook<'b>,
+    /// Furthest over their share first.
+    givers: BTreeSet<Giver>,
+    /// Room that is about to come free, each piece on one worker.
+    pieces: Vec<Amounts>,
+    returns: BTreeMap<AskKey, u32>,
+}
+
+/// How many executors each ask should return.
+pub(super) fn plan(outlook: &mut Outlook, takers: &mut [Taker]) -> BTreeMap<AskKey, u32> {
+    let mut exchange = Exchange::new(outlook);
+    let level = |outlook: &Outlook, taker: &Taker| outlook.level(Member::App(taker.ask.app)).to_bits();
+    let mut line: BinaryHeap<_> =
+        takers.iter().enumerate().map(|(index, taker)| Reverse((level(exchange.outlook, taker), index))).collect();
+    for _ in 0..MAX_TRANSFERS + takers.len() {
+        let Some(Reverse((_, index))) = line.pop() else { break };
+        if exchange.serve(&mut takers[index]) {
+            line.push(Reverse((level(exchange.outlook, &takers[index]), index)));
+        }
+    }
+    exchange.returns
+}
+
+impl<'a, 'b> Exchange<'a, 'b> {
+    fn new(outlook: &'a mut Outlook<'b>) -> Self {
+        let ledger = &*outlook.ledger;
+        let leaving = ledger.leaving.iter().map(|key| &ledger.executors[*key]);
+        let unclaimed = leaving.filter(|executor| {
+            let worker = &ledger.workers[executor.worker];
+            !worker.draining && worker.claims.is_empty()
+        });
+        let pieces = unclaimed.map(|executor| executor.amounts.clone()).collect();
+        let mut givers = BTreeSet::new();
+        for (key, app) in ledger.apps().filter(|(key, app)| app.gives_back && outlook.is_over_share(*key)) {
+            for ask in app.ask_keys(key).filter(|ask| ledger[*ask].held > 0) {
+                let mut executors = app.executors.values().rev().map(|key| &ledger.executors[*key]);
+                let youngest = executors.find(|executor| executor.ask == ask && !executor.leaving);
+                let level = Reverse(outlook.level(Member::App(key)).to_bits());
+                givers.extend(youngest.map(|executor| Giver { level, ask, worker: executor.worker }));
+            }
+        }
+        Self { outlook, givers, pieces, returns: BTreeMap::new() }
+    }
+
+    /// Finds room for one of the taker's executors.
+    fn serve(&mut self, taker: &mut Taker) -> bool {
+        let ask = &self.outlook.ledger[taker.ask];
+        if ask.elastic || ask.gang_arrival.is_some() || !self.outlook.is_entitled(taker) {
+            return false;
+        }
+        let need = ask.shape.clone();
+        if !self.take_piece(taker, &need) {
+            let Some(giver) = self.find_giver(taker, &need) else { return false };
+            self.take_from(giver, &need);
+        }
+        self.outlook.gain(taker.ask.app, &need);
+        taker.wanted -= 1;
+        true
+    }
+
+    /// A taker that had claims does not trade them for room that nothing holds for it.
+    fn take_piece(&mut self, taker: &Taker, need: &Amounts) -> bool {
+        if !taker.previous.is_empty() || !self.outlook.allows(taker.ask.app, need) {
+            return false;
+        }
+        let piece = self.pieces.iter_mut().rev().take(MAX_TRIES).find(|piece| piece.covers(need));
+        let is_found = piece.map(|piece| *piece -= need).is_some();
+        while self.pieces.pop_if(|piece| piece.cores == 0).is_some() {}
+        is_found
+    }
+
+    fn find_giver(&self, taker: &Taker, need: &Amounts) -> Option<Giver> {
+        let outlook = &*self.outlook;
+        // Where a maximum is what stops the taker, only those under the same maximum can help.
+        let capped = outlook.refusing_queue(taker.ask.app, need);
+        let is_near = |giver: &&Giver| capped.is_none_or(|cap| outlook.queues_of(giver.ask.app).any(|key| key == cap));
+        let helps = |giver: &&Giver| {
+            let (ask, worker) = (&outlook.ledger[giver.ask], &outlook.ledger.workers[giver.worker]);
+            let spare_memory = if taker.previous.is_empty() { worker.offered.memory } else { 0 };
+            ask.held - self.returns.get(&giver.ask).unwrap_or(&0) > ask.gang_size()
+                && Amounts { memory: ask.shape.memory + spare_memory, ..ask.shape.clone() }.covers(need)
+                && outlook.ledger[taker.ask].suits(giver.worker, worker)
+                && outlook.refusing_queue(taker.ask.app, &need.less(&ask.shape)).is_none()
+                && outlook.is_over_share(giver.ask.app)
+                && outlook.precedes(taker.ask.app, giver.ask.app, &ask.shape)
+        };
+        self.givers.iter().filter(is_near).take(MAX_TRIES).find(helps).copied()
+    }
+
+    fn take_from(&mut self, giver: Giver, need: &Amounts) {
+        let shape = self.outlook.ledger[giver.ask].shape.clone();
+        self.outlook.lose(giver.ask.app, &shape);
+        *self.returns.entry(giver.ask).or_default() += 1;
+        self.pieces.extend(Some(shape.less(need)).filter(|rest| rest.cores > 0));
+        self.givers.remove(&giver);
+        if self.outlook.is_over_share(giver.ask.app) {
+            let level = Reverse(self.outlook.level(Member::App(giver.ask.app)).to_bits());
+            self.givers.insert(Giver { level, ..giver });
+        }
+    }
+}

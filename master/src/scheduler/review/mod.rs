@@ -1,0 +1,204 @@
+//! What the fair order cannot do alone: find room for those who are under their share and fit nowhere.
+//!
+//! A review follows a pass, at most once in each `--review-interval`, since it looks at every application. It plans
+//! afresh each time, so nothing that it asks for outlasts its reason. Only claims that preempt are kept.
+
+mod give_back;
+mod outlook;
+mod preempt;
+mod reserve;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use hearth_common::ids::{AppId, ExecutorId};
+use hearth_common::time::Timestamp;
+
+use self::outlook::{Outlook, Taker};
+use self::preempt::Preemptor;
+use self::reserve::Reserver;
+use super::amounts::Amounts;
+use super::decision::Decision;
+use super::keys::{AppKey, AskKey, ExecutorKey, Member, ROOT, WorkerKey};
+use super::ledger::Ledger;
+use super::worker::{Basis, Claim};
+
+/// The workers that one review looks at for reservations, over all takers, and the least and most for each.
+const WORKERS_SAMPLED: usize = 1024;
+const SAMPLE_SIZES: (usize, usize) = (1, 64);
+
+#[derive(Debug, Default)]
+pub(super) struct Reviewer {
+    /// When the last review's conclusions may no longer hold.
+    outdated_at: Option<Timestamp>,
+    earliest: Timestamp,
+    reviews: usize,
+    has_claims: bool,
+    preemptor: Preemptor,
+    /// What each application was last told.
+    allowances: BTreeMap<AppId, Allowance>,
+    /// When each application last had to vacate. It then reserves nothing for a turn.
+    displaced: BTreeMap<AppId, Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Allowance {
+    keep: Vec<u32>,
+    vacate: Vec<ExecutorId>,
+}
+
+impl Reviewer {
+    pub(super) fn note_change(&mut self, ledger: &Ledger, now: Timestamp) {
+        let has_work = !ledger.queues[ROOT].line.is_empty()
+            || self.has_claims
+            || !self.allowances.is_empty()
+            || !self.preemptor.is_idle();
+        self.outdated_at = has_work.then_some(now);
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Timestamp> {
+        self.outdated_at.map(|outdated_at| outdated_at.max(self.earliest))
+    }
+
+    pub(super) fn forget(&mut self, app: &AppId) {
+        self.allowances.remove(app);
+        self.displaced.remove(app);
+    }
+
+    /// After a pass that a cap `is_cut_short`, some asks wait for nothing but the next pass.
+    pub(super) fn review(&mut self, ledger: &mut Ledger, now: Timestamp, is_cut_short: bool) -> Vec<Decision> {
+        self.earliest = now + ledger.options.review_interval.0;
+        self.reviews = self.reviews.wrapping_add(1);
+        let kill_at = now + ledger.options.preemption_grace.0;
+        let mut takers = gather_takers(ledger);
+        if is_cut_short {
+            takers.retain(|taker| {
+                !ledger.workers.iter().any(|(key, worker)| {
+                    let ask = &ledger[taker.ask];
+                    ask.gang_arrival.is_none() && ask.suits(key, worker) && worker.unclaimed().covers(&ask.shape)
+                })
+            });
+        }
+        let mut outlook = Outlook::new(ledger, now);
+        self.sort(&outlook, &mut takers);
+
+        let victims = self.preemptor.run(&mut outlook, &mut takers);
+        let preempt = |key: ExecutorKey| {
+            let executor = &outlook.ledger.executors[key];
+            Decision::Preempt { app: outlook.ledger.apps[executor.ask.app].id.clone(), executor: executor.id, kill_at }
+        };
+        let mut decisions: Vec<Decision> = victims.into_iter().map(preempt).collect();
+
+        let may_reserve = self.who_may_reserve(&mut outlook, &takers);
+        let sample = (WORKERS_SAMPLED / takers.len().max(1)).clamp(SAMPLE_SIZES.0, SAMPLE_SIZES.1);
+        let mut reserver = Reserver { sample, offset: self.reviews, claimed_for: BTreeSet::new() };
+        for taker in takers.iter_mut().filter(|taker| may_reserve.contains(&taker.ask)) {
+            reserver.renew(&mut outlook, taker);
+        }
+        let returns = give_back::plan(&mut outlook, &mut takers);
+        for taker in takers.iter_mut().filter(|taker| may_reserve.contains(&taker.ask)) {
+            reserver.reserve(&mut outlook, taker);
+        }
+
+        decisions.extend(self.announce(allowances(&outlook, &returns), now));
+        self.has_claims = outlook.ledger.apps().any(|(_, app)| app.asks.iter().any(|ask| !ask.claims.is_empty()));
+        self.outdated_at = outlook.wake_at;
+        decisions
+    }
+
+    /// Below a minimum first, then gangs by age, then by how little of their share they have. Equals take turns.
+    fn sort(&self, outlook: &Outlook, takers: &mut [Taker]) {
+        takers.sort_by_cached_key(|taker| {
+            let app = &outlook.ledger.apps[taker.ask.app];
+            (
+                Reverse(outlook.is_below_a_minimum(taker.ask.app)),
+                outlook.ledger[taker.ask].gang_arrival.unwrap_or(u64::MAX),
+                outlook.level(Member::App(taker.ask.app)).to_bits(),
+                self.displaced.get(&app.id).copied(),
+                app.arrival,
+            )
+        });
+    }
+
+    /// Not those that have just had to vacate, nor those whose room would serve a queue that is below its minimum.
+    fn who_may_reserve(&self, outlook: &mut Outlook, takers: &[Taker]) -> BTreeSet<AskKey> {
+        let is_needy = |outlook: &Outlook, taker: &Taker| outlook.is_below_a_minimum(taker.ask.app);
+        let needy = takers.iter().filter(|taker| is_needy(outlook, taker) && outlook.is_entitled(taker));
+        let needy = needy.map(|taker| (taker.ask.app, &outlook.ledger[taker.ask].shape));
+        let needs: BTreeSet<Amounts> =
+            needy.filter(|(app, shape)| outlook.allows(*app, shape)).map(|(_, shape)| shape.clone()).collect();
+        let mut allowed = BTreeSet::new();
+        for taker in takers {
+            let displaced = self.displaced.get(&outlook.ledger.apps[taker.ask.app].id);
+            let shape = &outlook.ledger[taker.ask].shape;
+            match displaced.map(|at| *at + outlook.ledger.options.turn.0).filter(|rested| *rested > outlook.now) {
+                Some(rested) => outlook.wake_by(rested),
+                None if needs.iter().any(|need| shape.covers(need)) && !is_needy(outlook, taker) => {}
+                None => drop(allowed.insert(taker.ask)),
+            }
+        }
+        allowed
+    }
+
+    /// Tells each application whose allowance has changed.
+    fn announce(&mut self, allowances: BTreeMap<AppId, Allowance>, now: Timestamp) -> Vec<Decision> {
+        let before = std::mem::replace(&mut self.allowances, allowances);
+        let mut decisions = Vec::new();
+        for app in before.keys().chain(self.allowances.keys()).collect::<BTreeSet<_>>() {
+            let (old, new) = (before.get(app), self.allowances.get(app));
+            if old.is_some_and(|old| !old.vacate.is_empty()) {
+                self.displaced.insert(app.clone(), now);
+            }
+            if old != new {
+                let Allowance { keep, vacate } = new.cloned().unwrap_or_default();
+                decisions.push(Decision::GiveBack { app: app.clone(), keep, vacate });
+            }
+        }
+        decisions
+    }
+}
+
+/// Lifts the claims that are planned afresh, and lists the asks that wait for room.
+fn gather_takers(ledger: &mut Ledger) -> Vec<Taker> {
+    let asks: Vec<AskKey> = ledger.apps().flat_map(|(key, app)| app.ask_keys(key)).collect();
+    let mut takers = Vec::new();
+    for key in asks {
+        let previous: Vec<WorkerKey> = ledger[key].claimed_workers().into_iter().collect();
+        // A claim that preempts stands while victims are still going, and all of a gang's stand together.
+        let is_clearing = |worker: &WorkerKey| {
+            ledger.workers[*worker].executors.iter().any(|executor| ledger.executors[*executor].leaving)
+        };
+        let is_clearing = previous.iter().any(is_clearing);
+        for worker in &previous {
+            let is_lifted = |claim: &Claim| claim.ask == key && !(is_clearing && claim.basis == Basis::Preempting);
+            while ledger.workers[*worker].claims.iter().any(is_lifted) {
+                ledger.drop_claim(key, *worker);
+            }
+        }
+        let ask = &ledger[key];
+        let wanted = if ask.gang_arrival.is_some() { ask.gang_missing() } else { ask.missing };
+        let wanted = wanted.saturating_sub(ask.claims.len() as u32);
+        if ask.in_line_for.is_some() && wanted > 0 {
+            takers.push(Taker { ask: key, wanted, previous });
+        }
+    }
+    takers
+}
+
+fn allowances(outlook: &Outlook, returns: &BTreeMap<AskKey, u32>) -> BTreeMap<AppId, Allowance> {
+    let ledger = &*outlook.ledger;
+    let mut allowances: BTreeMap<AppKey, Allowance> = BTreeMap::new();
+    for (ask, count) in returns {
+        let keep = &mut allowances.entry(ask.app).or_default().keep;
+        keep.resize(ledger.apps[ask.app].asks.len(), u32::MAX);
+        keep[ask.profile] = ledger[*ask].held - count;
+    }
+    for victim in outlook.victims.iter().map(|key| &ledger.executors[*key]) {
+        let allowance = allowances.entry(victim.ask.app).or_default();
+        allowance.vacate.push(victim.id);
+        if returns.contains_key(&victim.ask) {
+            allowance.keep[victim.ask.profile] = allowance.keep[victim.ask.profile].saturating_sub(1);
+        }
+    }
+    allowances.into_iter().map(|(app, allowance)| (ledger.apps[app].id.clone(), allowance)).collect()
+}

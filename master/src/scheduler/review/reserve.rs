@@ -1,0 +1,189 @@
+//! Reservation: a taker that fits nowhere claims workers, and what frees up there is held for it. A task application's
+//! executors live on from task to task, so those that stand in the way are asked to vacate.
+
+use std::cell::Cell;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use hearth_common::resources::ResourceKind;
+use hearth_common::time::Timestamp;
+
+use super::outlook::{Opening, Outlook, Taker};
+use crate::scheduler::amounts::Amounts;
+use crate::scheduler::app::Executor;
+use crate::scheduler::keys::{ExecutorKey, Member, QueueKey, WorkerKey};
+use crate::scheduler::worker::Basis;
+
+pub(super) struct Reserver {
+    /// How many workers each taker may look at, beside those it had.
+    pub sample: usize,
+    /// Moves each review's samples along.
+    pub offset: usize,
+    /// Queues with a claim from this review. One that has its share may have no other.
+    pub claimed_for: BTreeSet<QueueKey>,
+}
+
+impl Reserver {
+    /// Keeps the taker on the workers that are being vacated for it.
+    pub(super) fn renew(&mut self, outlook: &mut Outlook, taker: &mut Taker) {
+        if outlook.ledger[taker.ask].gang_arrival.is_none() {
+            for worker in taker.previous.clone() {
+                self.vacate(outlook, taker, worker);
+            }
+        }
+    }
+
+    pub(super) fn reserve(&mut self, outlook: &mut Outlook, taker: &mut Taker) {
+        if !self.may_claim(outlook, taker) {
+            return;
+        }
+        let workers = self.candidates(outlook, taker);
+        let is_gang = outlook.ledger[taker.ask].gang_arrival.is_some();
+        let mut claimed = Vec::new();
+        for worker in &workers {
+            claimed.extend(self.vacate(outlook, taker, *worker));
+        }
+        for worker in workers {
+            while let Some(opening) = self.waiting_room(outlook, taker, worker) {
+                self.claim(outlook, taker, &opening, Basis::Waiting);
+                claimed.push(opening);
+            }
+        }
+        if is_gang && taker.wanted > 0 {
+            outlook.retract(taker, claimed);
+        }
+    }
+
+    fn may_claim(&self, outlook: &Outlook, taker: &Taker) -> bool {
+        let ask = &outlook.ledger[taker.ask];
+        let has_begun_gang = ask.gang_arrival.is_some() && !ask.claims.is_empty();
+        let has_turn = |queue| !self.claimed_for.contains(&queue) || outlook.is_under_share(Member::Queue(queue));
+        let is_below_root = |queue: &QueueKey| outlook.ledger.queues[*queue].parent.is_some();
+        outlook.is_entitled(taker)
+            && outlook.allows(taker.ask.app, &ask.shape)
+            && (has_begun_gang || outlook.queues_of(taker.ask.app).filter(is_below_root).all(has_turn))
+    }
+
+    fn may_claim_on(&self, outlook: &Outlook, taker: &Taker, worker: WorkerKey) -> bool {
+        let ledger = &*outlook.ledger;
+        let ask = &ledger[taker.ask];
+        let most = (ledger.options.reservable_workers * ledger.workers.count() as f64) as usize;
+        let claimed = || ledger.apps[taker.ask.app].asks.iter().flat_map(|ask| &ask.claims);
+        let is_within_limit = || {
+            claimed().count() < most.max(1)
+                || claimed().any(|other| *other == worker)
+                || claimed().collect::<BTreeSet<_>>().len() < most
+        };
+        self.may_claim(outlook, taker) && (ask.gang_arrival.is_some() || is_within_limit())
+    }
+
+    fn claim(&mut self, outlook: &mut Outlook, taker: &mut Taker, opening: &Opening, basis: Basis) {
+        outlook.claim(taker, opening, basis);
+        self.claimed_for.extend(outlook.queues_of(taker.ask.app));
+    }
+
+    /// Best first: where no service stands in the way, since a service may never end; then where most of the room is there.
+    fn candidates(&self, outlook: &Outlook, taker: &Taker) -> Vec<WorkerKey> {
+        let ledger = &*outlook.ledger;
+        let ask = &ledger[taker.ask];
+        let sample = self.sample + if ask.gang_arrival.is_some() { ask.gang_size() as usize } else { 0 };
+        let suits = |worker: &WorkerKey| ask.suits(*worker, &ledger.workers[*worker]);
+        let offset = self.offset.wrapping_add(taker.ask.app.0).wrapping_mul(sample);
+        let mut workers: BTreeSet<WorkerKey> = ledger.workers.rotated(offset).filter(suits).take(sample).collect();
+        workers.extend(taker.previous.iter().copied().filter(suits));
+        let mut workers: Vec<WorkerKey> = workers.into_iter().collect();
+        workers.sort_by_cached_key(|key| {
+            let worker = &ledger.workers[*key];
+            let is_lasting = |executor: &Executor| !ledger.apps[executor.ask.app].gives_back;
+            let there = |kind| (worker.offered.get(&kind) as f64 / ask.shape.get(&kind) as f64).min(1.0);
+            let present: f64 = ask.shape.kinds().map(there).sum();
+            let is_blocked = !room_beside(outlook, *key, is_lasting).covers(&ask.shape);
+            (is_blocked, Reverse(present.to_bits()), !taker.previous.contains(key), worker.claims.len())
+        });
+        workers
+    }
+
+    /// Claims as much of the worker as executors may be asked to vacate.
+    fn vacate(&mut self, outlook: &mut Outlook, taker: &mut Taker, worker: WorkerKey) -> Vec<Opening> {
+        let mut claimed = Vec::new();
+        while self.may_claim_on(outlook, taker, worker) {
+            let Some(opening) = vacancy(outlook, taker, worker) else { break };
+            // Room that is coming free anyway goes by the fair order, unless it was freed for this taker.
+            let is_ours = !claimed.is_empty() || taker.previous.contains(&worker);
+            if opening.victims.is_empty() && !is_ours && outlook.ledger[taker.ask].gang_arrival.is_none() {
+                break;
+            }
+            self.claim(outlook, taker, &opening, Basis::Vacating);
+            claimed.push(opening);
+        }
+        claimed
+    }
+
+    /// A claim that only waits. It is of use where smaller executors would take the room piece by piece.
+    fn waiting_room(&self, outlook: &Outlook, taker: &Taker, key: WorkerKey) -> Option<Opening> {
+        let ledger = &*outlook.ledger;
+        let (ask, worker) = (&ledger[taker.ask], &ledger.workers[key]);
+        let claims = worker.claims.iter().filter(|claim| claim.ask == taker.ask).count();
+        let is_of_use = if ask.gang_arrival.is_some() {
+            let is_own = |executor: &Executor| executor.ask.app == taker.ask.app;
+            claims < ask.fitting(&room_beside(outlook, key, is_own)) as usize
+        } else {
+            let is_smaller = |executor: &ExecutorKey| !ledger.executors[*executor].amounts.covers(&ask.shape);
+            claims == 0 && worker.executors.iter().any(is_smaller)
+        };
+        let opening = || Opening { worker: key, need: ask.shape.clone(), victims: Vec::new() };
+        (is_of_use && self.may_claim_on(outlook, taker, key)).then(opening)
+    }
+}
+
+/// The worker's room if only the executors that pass `stays` were left.
+fn room_beside(outlook: &Outlook, worker: WorkerKey, stays: impl Fn(&Executor) -> bool) -> Amounts {
+    let worker = &outlook.ledger.workers[worker];
+    let executors = worker.executors.iter().map(|key| &outlook.ledger.executors[*key]);
+    let staying = executors.filter(|executor| !executor.leaving && stays(executor));
+    staying.fold(worker.capacity.clone(), |room, executor| room.less(&executor.amounts))
+}
+
+fn vacancy(outlook: &mut Outlook, taker: &Taker, worker: WorkerKey) -> Option<Opening> {
+    let app = taker.ask.app;
+    let ask = &outlook.ledger[taker.ask];
+    let (gang, has_none) = (ask.gang_arrival, ask.held == 0 && ask.claims.is_empty());
+    let is_ours = taker.previous.contains(&worker);
+    let next_turn: Cell<Option<Timestamp>> = Cell::new(None);
+
+    // A gang's executors stay, unless they wait for the rest of a gang that is younger than the taker.
+    let can_go = |outlook: &Outlook, executor: &Executor| {
+        let owner = &outlook.ledger[executor.ask];
+        let yields = owner.gang_size() == 0 || gang.zip(owner.gang_arrival).is_some_and(|(ours, theirs)| ours < theirs);
+        executor.ask.app != app && outlook.ledger.apps[executor.ask.app].gives_back && yields
+    };
+    let is_surplus = |outlook: &Outlook, key: ExecutorKey| {
+        let executor = &outlook.ledger.executors[key];
+        can_go(outlook, executor)
+            && outlook.is_over_share(executor.ask.app)
+            && outlook.precedes(app, executor.ask.app, &executor.amounts)
+    };
+    // Shares smaller than an executor can only be had in turns.
+    let has_had_turn = |outlook: &Outlook, key: ExecutorKey| {
+        let executor = &outlook.ledger.executors[key];
+        let must_yield = (has_none || gang.is_some())
+            && can_go(outlook, executor)
+            && outlook.keeps_minimums(app, executor.ask.app, &executor.amounts)
+            && (is_ours || outlook.precedes(app, executor.ask.app, &Amounts::NOTHING));
+        let turn_ends = executor.started + outlook.ledger.options.turn.0;
+        if must_yield && turn_ends > outlook.now {
+            next_turn.set(Some(next_turn.get().map_or(turn_ends, |other| other.min(turn_ends))));
+        }
+        must_yield && turn_ends <= outlook.now
+    };
+
+    let member = Member::App(app);
+    let cores_due = outlook.shares.of(member, &ResourceKind::Cores) - outlook.planned(member).cores as f64;
+    let mut sizes = outlook.sizes(taker, worker, cores_due).into_iter();
+    let opening =
+        sizes.find_map(|need| outlook.find_opening(worker, need, Basis::Vacating, &[&is_surplus, &has_had_turn]));
+    if let Some(time) = next_turn.get() {
+        outlook.wake_by(time);
+    }
+    opening
+}

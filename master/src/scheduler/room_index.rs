@@ -1,0 +1,73 @@
+//! Finds workers by the room that they offer, without looking at those that lack it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+
+use super::amounts::{Amounts, narrow_u32, narrow_u64};
+use super::keys::WorkerKey;
+
+/// A worker's place in the index: most cores first, then most memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Room {
+    cores: Reverse<u32>,
+    memory: Reverse<u64>,
+    pub worker: WorkerKey,
+}
+
+impl Room {
+    pub(super) fn new(worker: WorkerKey, offered: &Amounts) -> Self {
+        Self { cores: Reverse(narrow_u32(offered.cores)), memory: Reverse(narrow_u64(offered.memory)), worker }
+    }
+}
+
+/// Holds only workers that offer a core.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct RoomIndex {
+    all: BTreeSet<Room>,
+    /// For each named resource, the workers that offer some.
+    by_resource: BTreeMap<String, BTreeSet<Room>>,
+}
+
+impl RoomIndex {
+    pub(super) fn insert(&mut self, worker: WorkerKey, offered: &Amounts) {
+        if offered.cores > 0 {
+            let room = Room::new(worker, offered);
+            self.all.insert(room);
+            for name in offered.named.keys() {
+                self.by_resource.entry(name.clone()).or_default().insert(room);
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, worker: WorkerKey, offered: &Amounts) {
+        if offered.cores > 0 {
+            let room = Room::new(worker, offered);
+            self.all.remove(&room);
+            for name in offered.named.keys() {
+                if self.by_resource.get_mut(name).is_some_and(|rooms| rooms.remove(&room) && rooms.is_empty()) {
+                    self.by_resource.remove(name);
+                }
+            }
+        }
+    }
+
+    /// The next worker with the cores and memory of `need`, and some of its first named resource.
+    pub(super) fn next(&self, need: &Amounts, mut after: Option<Room>) -> Option<Room> {
+        let rooms = need.named.keys().next().map_or(Some(&self.all), |name| self.by_resource.get(name))?;
+        loop {
+            let room = *match after {
+                None => rooms.first(),
+                Some(after) => rooms.range((Bound::Excluded(after), Bound::Unbounded)).next(),
+            }?;
+            if u128::from(room.cores.0) < need.cores {
+                return None;
+            }
+            if u128::from(room.memory.0) >= need.memory {
+                return Some(room);
+            }
+            // The others with this many cores have even less memory.
+            after = Some(Room { memory: Reverse(0), worker: WorkerKey(usize::MAX), ..room });
+        }
+    }
+}

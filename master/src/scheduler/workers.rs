@@ -1,0 +1,214 @@
+//! The workers, indexed by room, name, rack and size.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::iter;
+use std::ops::Index;
+use std::sync::Arc;
+
+use hearth_common::executor::WorkerInfo;
+use hearth_common::ids::WorkerId;
+use slab::Slab;
+
+use super::amounts::Amounts;
+use super::keys::WorkerKey;
+use super::room_index::{Room, RoomIndex};
+use super::worker::Worker;
+
+#[derive(Debug, Default)]
+pub(super) struct Workers {
+    table: Slab<Worker>,
+    by_id: HashMap<WorkerId, WorkerKey>,
+    by_name: HashMap<Arc<str>, Vec<WorkerKey>>,
+    racks: HashMap<Arc<str>, Rack>,
+    /// How many workers there are of each capacity.
+    sizes: BTreeMap<Amounts, u32>,
+    rooms: RoomIndex,
+    total: Amounts,
+    /// The part of the total that is not draining.
+    active: Amounts,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Rack {
+    pub members: BTreeSet<WorkerKey>,
+    /// The members that offer a core.
+    pub with_room: BTreeSet<WorkerKey>,
+}
+
+/// What the workers could hold of one shape of executor if they were idle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Hosting {
+    pub executors: u128,
+    pub workers: u128,
+    /// Of the largest worker that could host one.
+    pub most_cores: u128,
+}
+
+impl Workers {
+    pub(super) fn add(&mut self, info: &WorkerInfo) -> WorkerKey {
+        let key = WorkerKey(self.table.insert(Worker::new(info)));
+        let worker = &self.table[key];
+        self.by_id.insert(worker.id.clone(), key);
+        for name in worker.names() {
+            self.by_name.entry(name.clone()).or_default().push(key);
+        }
+        if let Some(rack) = &worker.rack {
+            self.racks.entry(rack.clone()).or_default().members.insert(key);
+        }
+        *self.sizes.entry(worker.capacity.clone()).or_default() += 1;
+        self.total += &worker.capacity;
+        self.active += &worker.capacity;
+        self.change(key, |_| {});
+        key
+    }
+
+    pub(super) fn remove(&mut self, key: WorkerKey) {
+        self.set_draining(key, true);
+        let worker = self.table.remove(key.0);
+        self.by_id.remove(&worker.id);
+        for name in worker.names() {
+            let namesakes = self.by_name.get_mut(name).expect("a worker is indexed by its names");
+            namesakes.retain(|other| *other != key);
+            if namesakes.is_empty() {
+                self.by_name.remove(name);
+            }
+        }
+        if let Some(name) = &worker.rack
+            && self.racks.get_mut(name).is_some_and(|rack| rack.members.remove(&key) && rack.members.is_empty())
+        {
+            self.racks.remove(name);
+        }
+        let alike = self.sizes.get_mut(&worker.capacity).expect("a worker is counted by its size");
+        *alike -= 1;
+        if *alike == 0 {
+            self.sizes.remove(&worker.capacity);
+        }
+        self.total -= &worker.capacity;
+    }
+
+    pub(super) fn set_draining(&mut self, key: WorkerKey, draining: bool) {
+        match (self.table[key].draining, draining) {
+            (false, true) => self.active -= &self.table[key].capacity,
+            (true, false) => self.active += &self.table[key].capacity,
+            _ => {}
+        }
+        self.change(key, |worker| worker.draining = draining);
+    }
+
+    /// Edits a worker, and brings its offer and the indexes up to date.
+    pub(super) fn change<T>(&mut self, key: WorkerKey, edit: impl FnOnce(&mut Worker) -> T) -> T {
+        let worker = &mut self.table[key];
+        let result = edit(worker);
+        let offered = worker.room_to_offer();
+        if offered == worker.offered {
+            return result;
+        }
+        self.rooms.remove(key, &worker.offered);
+        self.rooms.insert(key, &offered);
+        if (offered.cores > 0) != (worker.offered.cores > 0)
+            && let Some(rack) = worker.rack.as_ref().and_then(|name| self.racks.get_mut(name))
+        {
+            if offered.cores > 0 {
+                rack.with_room.insert(key);
+            } else {
+                rack.with_room.remove(&key);
+            }
+        }
+        worker.offered = offered;
+        result
+    }
+
+    pub(super) fn key(&self, id: &WorkerId) -> Option<WorkerKey> {
+        self.by_id.get(id).copied()
+    }
+
+    pub(super) fn contains(&self, key: WorkerKey) -> bool {
+        self.table.contains(key.0)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.table.len()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (WorkerKey, &Worker)> {
+        self.table.iter().map(|(key, worker)| (WorkerKey(key), worker))
+    }
+
+    /// Every worker once, starting at a place that depends on `offset`.
+    pub(super) fn rotated(&self, offset: usize) -> impl Iterator<Item = WorkerKey> {
+        let end = self.table.iter().next_back().map_or(0, |(last, _)| last + 1);
+        let start = offset.checked_rem(end).unwrap_or(0);
+        (start..end).chain(0..start).map(WorkerKey).filter(|key| self.contains(*key))
+    }
+
+    /// The workers of a node, or those that advertise a host.
+    pub(super) fn named(&self, name: &str) -> &[WorkerKey] {
+        self.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn rack(&self, name: &str) -> &Rack {
+        &self.racks[name]
+    }
+
+    /// The workers that offer `need`, roomiest first, starting behind `after`.
+    pub(super) fn offering(&self, need: &Amounts, mut after: Option<Room>) -> impl Iterator<Item = Room> {
+        let rooms = iter::from_fn(move || {
+            after = Some(self.rooms.next(need, after)?);
+            after
+        });
+        rooms.filter(|room| need.named.is_empty() || self.table[room.worker].offered.covers_named(need))
+    }
+
+    pub(super) fn have_room_for(&self, need: &Amounts) -> bool {
+        self.offering(need, None).next().is_some()
+    }
+
+    pub(super) fn hosting(&self, shape: &Amounts) -> Hosting {
+        let mut hosting = Hosting::default();
+        for (capacity, alike) in self.sizes.iter().filter(|(capacity, _)| capacity.covers(shape)) {
+            hosting.executors += capacity.fits(shape) * u128::from(*alike);
+            hosting.workers += u128::from(*alike);
+            hosting.most_cores = hosting.most_cores.max(capacity.cores);
+        }
+        hosting
+    }
+
+    pub(super) fn sizes(&self) -> impl Iterator<Item = &Amounts> {
+        self.sizes.keys()
+    }
+
+    pub(super) fn total(&self) -> &Amounts {
+        &self.total
+    }
+
+    pub(super) fn active(&self) -> &Amounts {
+        &self.active
+    }
+
+    pub(super) fn check_invariants(&self) {
+        let mut rooms = RoomIndex::default();
+        let (mut total, mut active) = (Amounts::default(), Amounts::default());
+        for (key, worker) in self.iter() {
+            assert_eq!(self.key(&worker.id), Some(key));
+            assert_eq!(worker.offered, worker.room_to_offer());
+            assert!(worker.names().all(|name| self.named(name).contains(&key)));
+            assert!(!worker.sated && (worker.claims.is_empty() || !worker.draining));
+            if let Some(rack) = &worker.rack {
+                assert_eq!(self.rack(rack).with_room.contains(&key), worker.offered.cores > 0);
+            }
+            rooms.insert(key, &worker.offered);
+            total += &worker.capacity;
+            active += &worker.capacity.times((!worker.draining).into());
+        }
+        assert_eq!((&rooms, &total, &active), (&self.rooms, &self.total, &self.active));
+        assert_eq!(self.sizes.values().sum::<u32>() as usize, self.count());
+    }
+}
+
+impl Index<WorkerKey> for Workers {
+    type Output = Worker;
+
+    fn index(&self, key: WorkerKey) -> &Worker {
+        &self.table[key]
+    }
+}
