@@ -21,10 +21,19 @@ pub(super) struct Link {
 
 #[derive(Debug)]
 enum State {
-    Down { dial_at: Timestamp },
+    Down {
+        dial_at: Timestamp,
+    },
     Dialling,
-    Registering { heard_at: Timestamp },
-    Registered { heard_at: Timestamp, heartbeat_at: Timestamp },
+    /// For good.
+    Closed,
+    Registering {
+        heard_at: Timestamp,
+    },
+    Registered {
+        heard_at: Timestamp,
+        heartbeat_at: Timestamp,
+    },
 }
 
 pub(super) enum LinkAction {
@@ -46,10 +55,6 @@ impl Link {
 
     pub(super) fn is_connected(&self) -> bool {
         matches!(self.state, State::Registering { .. } | State::Registered { .. })
-    }
-
-    pub(super) fn is_registered(&self) -> bool {
-        matches!(self.state, State::Registered { .. })
     }
 
     pub(super) fn has_ever_registered(&self) -> bool {
@@ -82,10 +87,14 @@ impl Link {
         self.pause = self.pause.saturating_mul(2);
     }
 
+    pub(super) fn close(&mut self) {
+        self.state = State::Closed;
+    }
+
     pub(super) fn deadline(&self) -> Option<Timestamp> {
         match self.state {
             State::Down { dial_at } => Some(dial_at),
-            State::Dialling => None,
+            State::Dialling | State::Closed => None,
             State::Registering { heard_at } => Some(self.stale_at(heard_at)),
             State::Registered { heard_at, heartbeat_at } => Some(heartbeat_at.min(self.stale_at(heard_at))),
         }

@@ -86,10 +86,6 @@ impl WorkerDecider {
         self.timers
     }
 
-    pub fn is_registered(&self) -> bool {
-        self.link.is_registered()
-    }
-
     /// The answer to [`Effect::Dial`].
     pub fn handle_connected(&mut self, now: Timestamp) {
         self.link.connect(self.timers.worker_timeout, now);
@@ -129,7 +125,7 @@ impl WorkerDecider {
             }
             MasterToWorker::RegisterWorkerFailed { reason } => {
                 self.effects.push_back(Effect::HangUp);
-                self.link.disconnect(now);
+                self.link.close();
                 self.depart_refused(reason, now);
             }
             MasterToWorker::Heartbeat => {}

@@ -1,1 +1,58 @@
+use std::os::unix::fs::PermissionsExt;
 
+use hearth_common::ids::ExecutorId;
+
+use super::*;
+use crate::decider::ProcessId;
+
+const EVERYTHING: Retention = Retention { age: Duration::ZERO, size: 0 };
+
+#[test]
+fn age_spares_running_applications_and_size_takes_them_last() {
+    let now = SystemTime::now();
+    let remains =
+        || {
+            [("running", true, 9), ("old", false, 5), ("new", false, 1)].map(|(name, is_application_live, age)| {
+                Remains { path: name.into(), is_application_live, ended: now - Duration::from_secs(age), bytes: 10 }
+            })
+        };
+    let cases: [(u64, u64, &[&str]); 6] = [
+        (6, 30, &[]),
+        (5, 30, &["old"]),
+        (0, 30, &["old", "new"]),
+        (99, 29, &["old"]),
+        (99, 10, &["old", "new"]),
+        (99, 9, &["old", "new", "running"]),
+    ];
+    for (age, size, expected) in cases {
+        let expired = Retention { age: Duration::from_secs(age), size }.expired(remains().into(), now);
+        assert_eq!(expired, expected.iter().map(PathBuf::from).collect::<Vec<_>>(), "{age}s, {size}b");
+    }
+}
+
+#[test]
+fn what_another_worker_runs_stays_for_as_long_as_that_worker_lives() {
+    let root = tempfile::tempdir().unwrap();
+    let [own, other] = ["own", "other"].map(|id| WorkFolder::claim(root.path(), &id.parse().unwrap()).unwrap());
+    let [live, ended] =
+        [0, 1].map(|id| other.folders(&ProcessId::executor("app".parse().unwrap(), ExecutorId(id)), false));
+    let outside = tempfile::tempdir().unwrap();
+    fs::write(outside.path().join("file"), "").unwrap();
+    for folder in [&live.scratch, &live.work, &live.blocks, &ended.work.join("locked/inner")] {
+        fs::create_dir_all(folder).unwrap();
+    }
+    std::os::unix::fs::symlink(outside.path(), ended.work.join("link")).unwrap();
+    fs::set_permissions(ended.work.join("locked"), fs::Permissions::from_mode(0o000)).unwrap();
+
+    EVERYTHING.apply(&own, &Enforcer::Watch).unwrap();
+    assert!(live.work.exists() && live.blocks.exists() && !ended.logs.exists());
+    assert!(outside.path().join("file").exists());
+
+    drop(other);
+    // A child that another test is just starting holds a copy of the lock for a moment.
+    while own.workers().unwrap().dead.is_empty() {
+        std::thread::yield_now();
+    }
+    EVERYTHING.apply(&own, &Enforcer::Watch).unwrap();
+    assert!(!live.blocks.exists() && entries(&own.applications()).next().is_none());
+}

@@ -1,0 +1,96 @@
+use super::*;
+
+const BY_USER: ExitCause = ExitCause::Killed(KillReason::ByUser);
+
+#[test]
+fn term_becomes_kill_and_the_end_waits_for_the_tree() {
+    let mut bench = Bench::registered();
+    bench.run(service(0));
+    assert_eq!(bench.kill(0, KillReason::ByUser), [Effect::Terminate(id(0))]);
+    assert_eq!(bench.kill(0, KillReason::ApplicationEnded), []);
+    assert_eq!(bench.wait(), (KILL_GRACE, vec![Effect::Kill(id(0))]));
+    assert_eq!(bench.decider.presence(&id(0)), Presence::Running);
+    assert_eq!(bench.exit(0), [ended(0, BY_USER), Effect::Delete(app())]);
+}
+
+#[test]
+fn repeated_and_stray_orders_do_no_harm() {
+    let mut bench = Bench::registered();
+    assert_eq!(bench.kill(9, KillReason::ByUser), [ended(9, BY_USER)]);
+    bench.run(built_in(0));
+    assert_eq!(bench.launch(built_in(0)), []);
+    assert_eq!(bench.store_end(0), []);
+    assert_eq!(bench.exit(0), [ended(0, ExitCause::Done)]);
+    assert_eq!(bench.store_end(0), []);
+    assert_eq!(bench.launch(built_in(0)), []);
+    assert_eq!([0, 1].map(|executor| bench.decider.presence(&id(executor))), [Presence::Gone, Presence::Unknown]);
+}
+
+#[test]
+fn ids_are_never_shared_even_if_the_master_overcommits() {
+    let mut bench = Bench::registered();
+    let with_gpus = |executor, gpus| ExecutorLaunch { resources: resources(1, gpus), ..service(executor) };
+    let ids = |effects: Vec<Effect>| {
+        let Some(Effect::Launch(launch)) = effects.last() else { panic!("{effects:?}") };
+        launch.resource_ids["gpu"].join(",")
+    };
+    assert_eq!(ids(bench.launch(with_gpus(0, 1))), "x");
+    assert_eq!(ids(bench.launch(with_gpus(1, 1))), "y");
+    assert_eq!(bench.launch(with_gpus(2, 2)), []);
+    assert_eq!(ids(bench.exit(0)), "x,z");
+
+    let cause = "it needs 1 core and 4 gpu, and the worker has 4 cores and 3 gpu".to_owned();
+    assert_eq!(bench.launch(with_gpus(3, 4)), [ended(3, ExitCause::LaunchFailed(cause))]);
+}
+
+#[test]
+fn an_executor_that_stops_renewing_is_killed_before_its_driver_gives_up() {
+    let mut bench = Bench::registered();
+    bench.run(built_in(0));
+    bench.run(service(1));
+    bench.now = bench.now + Duration::from_secs(10);
+    let surrender = TIMERS.lease * 7 / 8;
+    assert_eq!(bench.event(|decider, now| decider.handle_renewal(&id(0), surrender, now)), []);
+    let (waited, effects) = bench.wait();
+    assert!(surrender < waited && waited < TIMERS.lease);
+    assert_eq!(effects, [Effect::Kill(id(0))]);
+    assert_eq!(bench.exit(0), [ended(0, ExitCause::LeaseExpired)]);
+    assert_eq!(bench.wait().1, [Effect::Send(WorkerToMaster::Heartbeat)]);
+}
+
+#[test]
+fn files_are_downloaded_once_however_many_wait_and_again_if_that_is_interrupted() {
+    let mut bench = Bench::registered();
+    let shipping = |executor| ExecutorLaunch { ships_files: true, ..service(executor) };
+    let downloaded = |result| move |decider: &mut WorkerDecider, now| decider.handle_downloaded(&app(), result, now);
+    assert_eq!(bench.launch(shipping(0)), [Effect::Download(app())]);
+    let failure = downloaded(Err(DownloadError::Failed("full".to_owned())));
+    assert_eq!(bench.event(failure), [ended(0, ExitCause::LaunchFailed("full".to_owned()))]);
+
+    assert_eq!(bench.launch(shipping(1)), [Effect::Download(app())]);
+    assert_eq!(bench.launch(shipping(2)), []);
+    assert_eq!(bench.event(downloaded(Err(DownloadError::Interrupted))), []);
+    assert_eq!(bench.wait(), (RECONNECT_INTERVAL, vec![Effect::Download(app())]));
+    assert_eq!(bench.kill(1, KillReason::ByUser), [ended(1, BY_USER)]);
+    assert_eq!(bench.event(downloaded(Ok(()))), [launched(shipping(2))]);
+    assert_eq!(bench.launch(shipping(3)), [launched(shipping(3))]);
+}
+
+#[test]
+fn blocks_outlive_their_executor_and_go_once_released_and_unused() {
+    let mut bench = Bench::registered();
+    let release = || MasterToWorker::ReleaseApplication { app: app() };
+    bench.run(built_in(0));
+    assert_eq!(bench.exit(0), [ended(0, ExitCause::Done)]);
+    bench.run(built_in(1));
+    assert_eq!(bench.receive(release()), []);
+    assert_eq!(bench.exit(1), [ended(1, ExitCause::Done), Effect::Delete(app())]);
+
+    // Resumed before its last executor has gone.
+    bench.run(built_in(2));
+    assert_eq!(bench.receive(release()), []);
+    bench.run(built_in(3));
+    bench.exit(2);
+    assert_eq!(bench.exit(3), [ended(3, ExitCause::Done)]);
+    assert_eq!(bench.receive(release()), [Effect::Delete(app())]);
+}
