@@ -1,0 +1,143 @@
+//! A job under its flags and over its defaults, checked as far as that takes no file and no cluster.
+
+use std::collections::{BTreeSet, HashSet};
+
+use hearth_common::units::Size;
+
+use super::definition::Job;
+use super::graph;
+use super::inputs::DATA_PREFIX;
+use super::layer::Layer;
+use super::mistake::{JobError, Mistake, Mistakes, Place, Placed};
+use super::settings::Settings;
+use super::step::{Source, Step};
+use crate::plan::Items;
+
+/// What a service has no use for.
+const OF_TASKS: [&str; 8] =
+    ["array", "each_line", "only", "output", "task_cores", "task_memory", "retries", "task_timeout"];
+
+pub(crate) struct Configured {
+    /// With its steps in an order that can run.
+    pub(super) job: Job,
+    pub(crate) settings: Settings,
+    /// The flags alone, which also beat a step's own keys.
+    pub(super) typed: Settings,
+    pub(super) stack: Layer,
+}
+
+impl Configured {
+    pub(crate) fn new(job: Job, defaults: Layer, flags: &Layer) -> Result<Self, JobError> {
+        let stack = defaults.under(&job.settings).under(flags);
+        let mut this = Self { job, settings: stack.settings(), typed: flags.settings(), stack };
+        let mut mistakes = Mistakes::default();
+        let checks = [this.check_sizes(), this.check_service(flags), this.apply_items(), this.apply_output()];
+        checks.into_iter().filter_map(Result::err).for_each(|mistake| mistakes.add(mistake));
+        let order = graph::order(&this.job.steps, &mut mistakes);
+        if !mistakes.is_empty() {
+            return Err(mistakes.into_error(this.job.document.as_ref()));
+        }
+        let mut steps: Vec<_> = this.job.steps.into_iter().map(Some).collect();
+        this.job.steps = order.into_iter().filter_map(|position| steps[position].take()).collect();
+        Ok(this)
+    }
+
+    /// What to ask the workers for, without the `data:`.
+    pub(crate) fn data_globs(&self) -> BTreeSet<&str> {
+        let globs = self.job.steps.iter().flat_map(|step| match &step.source {
+            Source::Input(globs) => globs.as_slice(),
+            _ => &[],
+        });
+        globs.filter_map(|glob| glob.value.strip_prefix(DATA_PREFIX)).collect()
+    }
+
+    /// Where the value that counts was written.
+    pub(super) fn place(&self, key: &str) -> Place {
+        self.stack.places(key).last().cloned().flatten()
+    }
+
+    /// A setting's name, as its author would have written it.
+    fn spelled(&self, key: &str) -> String {
+        if self.place(key).is_some() { format!("`{key}`") } else { format!("--{}", key.replace('_', "-")) }
+    }
+
+    fn check_sizes(&self) -> Result<(), Mistake> {
+        if let Some((one, other)) = self.stack.rivals() {
+            let problem = format!("{} and {} rule each other out", self.spelled(one), self.spelled(other));
+            return Err(Mistake::new(problem).fix("keep one of them").at(&self.place(other)));
+        }
+        let (executors, tasks) = (&self.settings.executors, &self.settings.tasks);
+        let bytes = |size: Option<Size>| size.filter(|size| size.0 > 0);
+        self.at_most(("min_executors", Some(executors.min_executors)), ("max_executors", executors.max_executors))?;
+        let initial = Some(executors.initial_executors);
+        self.at_most(("initial_executors", initial), ("max_executors", executors.max_executors))?;
+        self.at_most(("task_cores", tasks.task_cores), ("executor_cores", executors.executor_cores))?;
+        self.at_most(("task_cores", tasks.task_cores), ("total_cores", executors.total_cores))?;
+        self.at_most(("executor_cores", executors.executor_cores), ("total_cores", executors.total_cores))?;
+        self.at_most(("task_memory", tasks.task_memory), ("executor_memory", bytes(executors.executor_memory)))
+    }
+
+    fn at_most<T>(&self, small: (&str, Option<T>), large: (&str, Option<T>)) -> Result<(), Mistake>
+    where
+        T: Ord + std::fmt::Display,
+    {
+        let Some((value, limit)) = small.1.zip(large.1).filter(|(value, limit)| value > limit) else { return Ok(()) };
+        let problem = format!("{} is {value}, more than the {limit} of {}", self.spelled(small.0), self.spelled(large.0));
+        Err(Mistake::new(problem).fix("lower the one, or raise the other").at(&self.place(small.0)))
+    }
+
+    fn check_service(&self, flags: &Layer) -> Result<(), Mistake> {
+        if !self.settings.work.service {
+            return Ok(());
+        }
+        if let Some(key) = flags.first_of(&OF_TASKS).or_else(|| self.job.settings.first_of(&OF_TASKS)) {
+            let problem = format!("{} is for tasks, and a service has none", self.spelled(key));
+            return Err(Mistake::new(problem).at(&self.place(key)));
+        }
+        match self.job.steps.as_slice() {
+            [Step { source: Source::Nothing, output: None, cores: None, memory: None, timeout: None, .. }] => Ok(()),
+            _ => Err(Mistake::new("a service is one step, with only `run`, `env` and `resources`")
+                .fix("size it with `executor_cores` and `executor_memory`")
+                .at(&self.place("service"))),
+        }
+    }
+
+    /// `--array` and `--each-line` are the source of a job's only step.
+    fn apply_items(&mut self) -> Result<(), Mistake> {
+        let (key, source) = match (self.settings.work.array.clone(), self.settings.work.each_line.clone()) {
+            (Some(numbers), _) => ("array", Source::Each(Items::Numbers(numbers.0))),
+            (_, Some(path)) => ("each_line", Source::EachLine(Placed { value: path, place: self.place("each_line") })),
+            _ => return Ok(()),
+        };
+        let [Step { source: own @ (Source::Nothing | Source::Each(_) | Source::EachLine(_)), .. }] = &mut *self.job.steps
+        else {
+            let problem = format!("{} needs a job of one step that reads no files", self.spelled(key));
+            return Err(Mistake::new(problem).fix("give a step `each` or `each_line`").at(&self.place(key)));
+        };
+        *own = source;
+        Ok(())
+    }
+
+    /// `--output` is that of the step chosen with `--only`, or else of the job's last step.
+    fn apply_output(&mut self) -> Result<(), Mistake> {
+        let Some(folder) = self.settings.output.output.clone() else { return Ok(()) };
+        let (place, steps) = (self.place("output"), &self.job.steps);
+        let mut last: Vec<usize> = (0..steps.len()).collect();
+        if let Some(only) = &self.settings.work.only {
+            last.retain(|position| steps[*position].name.value == only.step);
+        } else {
+            let needed: HashSet<_> =
+                steps.iter().flat_map(|step| step.parents().iter().chain(&step.after)).map(|name| &name.value).collect();
+            last.retain(|position| !needed.contains(&steps[*position].name.value));
+        }
+        match last[..] {
+            [] => {}
+            [position] => self.job.steps[position].output = Some(Placed { value: folder, place }),
+            _ => {
+                let problem = format!("{} is for a job with one last step, not {}", self.spelled("output"), last.len());
+                return Err(Mistake::new(problem).fix("give each step its own `output`").at(&place));
+            }
+        }
+        Ok(())
+    }
+}

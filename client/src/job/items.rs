@@ -1,0 +1,71 @@
+//! Files with one item on each line.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use bytes::Bytes;
+use hearth_common::text::{OsText, decode_utf16};
+use hearth_common::units::Size;
+
+use super::mistake::Mistake;
+use super::origin::Origin;
+use super::values::{MAX_TASKS, too_many_tasks};
+
+const MAX_FILE_BYTES: u64 = 512 << 20;
+/// Linux starts no program with a variable or an argument of 128k.
+const MAX_ITEM_BYTES: usize = 120 << 10;
+
+/// `-` is standard input.
+pub(super) fn read(path: &Path, origin: &Origin) -> Result<Vec<OsText>, Mistake> {
+    let (name, read) = if path == "-" {
+        origin.require_user("standard input")?;
+        ("standard input".to_owned(), read_bounded(io::stdin()))
+    } else {
+        let path = origin.locate(path)?;
+        if path.exists() && !path.is_file() {
+            origin.require_user("a pipe or device")?;
+        }
+        (path.display().to_string(), File::open(path).and_then(read_bounded))
+    };
+    let items = read.map_err(|error| error.to_string()).and_then(split);
+    items.map_err(|cause| Mistake::new(format!("cannot read items from {name}: {cause}")))
+}
+
+fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is larger than the limit of {}", Size(MAX_FILE_BYTES))));
+    }
+    Ok(bytes)
+}
+
+/// Drops what an editor adds: a byte order mark, line ends of any kind, and blank lines. Other bytes stay.
+pub(super) fn split(bytes: Vec<u8>) -> Result<Vec<OsText>, String> {
+    let bytes = Bytes::from(decode_utf16(&bytes).map_or(bytes, String::into_bytes));
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let line_end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
+    let mut items = Vec::new();
+    for (line, number) in text.split(|byte| *byte == line_end).zip(1u64..) {
+        if line.trim_ascii().is_empty() {
+            continue;
+        }
+        let item = &line[..line.iter().rposition(|byte| *byte != b'\r').map_or(0, |last| last + 1)];
+        check(item).map_err(|cause| format!("line {number} {cause}"))?;
+        if items.len() == MAX_TASKS as usize {
+            return Err(too_many_tasks());
+        }
+        items.push(bytes.slice_ref(item).into());
+    }
+    Ok(items)
+}
+
+pub(super) fn check(item: &[u8]) -> Result<(), String> {
+    if item.contains(&0) {
+        return Err("holds a NUL byte, which no command can be given: save it as UTF-8 text".to_owned());
+    }
+    if item.len() > MAX_ITEM_BYTES {
+        return Err(format!("is longer than the limit of {}: pass such data as `input`", Size(MAX_ITEM_BYTES as u64)));
+    }
+    Ok(())
+}

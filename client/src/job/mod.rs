@@ -1,0 +1,34 @@
+//! A job as its author wrote it, and the way from there to a plan.
+//!
+//! A job file, a command line and a Rust program all make a [`Job`]. Its settings are stacked with the flags and
+//! the defaults into a [`Configured`] job, which reads its items, finds its inputs and becomes [`Resolved`].
+
+mod configured;
+mod definition;
+mod file;
+mod graph;
+mod inputs;
+mod items;
+mod layer;
+mod mistake;
+mod origin;
+mod outputs;
+mod planner;
+mod settings;
+mod shipping;
+mod step;
+#[cfg(test)]
+mod tests;
+mod values;
+mod wildcard;
+
+pub(crate) use configured::Configured;
+pub use definition::Job;
+pub(crate) use inputs::DataListing;
+pub(crate) use layer::Layer;
+pub(crate) use mistake::JobError;
+pub(crate) use origin::Origin;
+pub(crate) use planner::{Resolved, resolve};
+pub(crate) use settings::Settings;
+pub(crate) use shipping::pack;
+pub use step::Step;

@@ -1,0 +1,85 @@
+//! Where a job comes from, which decides what its paths and variables mean.
+
+use std::env;
+use std::path::{self, Path, PathBuf};
+
+use hearth_common::application::Environment;
+use hearth_common::text::OsText;
+
+use super::mistake::Mistake;
+use super::values::Variable;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    /// Whoever runs this process. The folder may be relative to the current one.
+    User { folder: PathBuf },
+    /// A caller of the master's API. This process's environment and standard input are not theirs.
+    Caller { folder: Option<PathBuf> },
+}
+
+impl Origin {
+    /// Where tasks run, and what relative paths start from.
+    pub(super) fn folder(&self) -> Result<Option<PathBuf>, Mistake> {
+        match self {
+            Self::User { folder } => match path::absolute(Path::new(".").join(folder)) {
+                Ok(folder) => Ok(Some(folder.components().collect())),
+                Err(error) => Err(Mistake::new(format!("cannot find the current folder: {error}"))),
+            },
+            Self::Caller { folder: Some(folder) } if folder.is_relative() => {
+                Err(Mistake::new(format!("the folder {} is not an absolute path", folder.display())))
+            }
+            Self::Caller { folder } => Ok(folder.clone()),
+        }
+    }
+
+    /// The absolute form of `path`.
+    pub(super) fn locate(&self, path: &Path) -> Result<PathBuf, Mistake> {
+        if path.as_os_str().is_empty() {
+            return Err(Mistake::new("the path is empty"));
+        }
+        let folder = if path.is_absolute() { Some(PathBuf::new()) } else { self.folder()? };
+        let unanchored = || Mistake::new(format!("{} is relative, and the job has no folder", path.display()));
+        let folder = folder.ok_or_else(|| unanchored().fix("give `folder` with the job, or an absolute path"))?;
+        let located: PathBuf = folder.join(path).components().collect();
+        self.admit(&located).map(|()| located)
+    }
+
+    /// Refuses a caller the files through which a process reads its own environment and input.
+    pub(super) fn admit(&self, path: &Path) -> Result<(), Mistake> {
+        let is_own = |path: &Path| path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm");
+        if matches!(self, Self::Caller { .. }) && (is_own(path) || path.canonicalize().is_ok_and(|real| is_own(&real))) {
+            return self.require_user(&path.display().to_string());
+        }
+        Ok(())
+    }
+
+    /// Refuses `what` to a caller of the API.
+    pub(super) fn require_user(&self, what: &str) -> Result<(), Mistake> {
+        match self {
+            Self::User { .. } => Ok(()),
+            Self::Caller { .. } => Err(Mistake::new(format!("{what} would be the master's own, not yours"))
+                .fix("write the values into the job")),
+        }
+    }
+
+    pub(super) fn value_of(&self, Variable { name, value }: &Variable) -> Result<OsText, Mistake> {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            return Err(Mistake::new(format!("{name:?} cannot be the name of a variable")));
+        }
+        if let Some(value) = value {
+            return Ok(value.clone());
+        }
+        self.require_user(&format!("the variable {name}"))?;
+        let unset = || Mistake::new(format!("the variable {name} is not set here")).fix(format!("write {name}=VALUE"));
+        env::var_os(name).map(OsText::from).ok_or_else(unset)
+    }
+
+    /// The whole environment, less what describes this shell, this Hearth, or a task that this process is part of.
+    pub(super) fn environment(&self) -> Result<Environment, Mistake> {
+        const OF_THIS_PROCESS: [&str; 5] = ["PWD", "OLDPWD", "SHLVL", "_", "CUDA_VISIBLE_DEVICES"];
+        self.require_user("the exported environment")?;
+        let named = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, OsText::from(value))));
+        let exported = named.filter(|(name, _)| !name.starts_with("HEARTH_") && !OF_THIS_PROCESS.contains(&&**name));
+        Ok(Environment(exported.collect()))
+    }
+}

@@ -1,0 +1,72 @@
+//! Checks that output folders can be written without losing anything.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::mistake::{Mistake, Mistakes, Place};
+use crate::plan::{Plan, Source};
+
+/// `places` has, for each step of the plan, where its `output` was written.
+pub(super) fn check(plan: &Plan, places: &[Place], mistakes: &mut Mistakes) {
+    let mut writers = BTreeMap::new();
+    for ((step, place), runs) in plan.steps.iter().zip(places).zip(steps_that_run(plan)) {
+        let Some(folder) = step.output.as_ref().filter(|_| runs).map(|folder| folder.as_path()) else { continue };
+        mistakes.keep(check_folder(folder, plan.overwrite).map_err(|mistake| mistake.at(place)));
+        if let Some((other, _)) = writers.insert(real_path(folder), (&step.name, place)) {
+            let problem = format!("steps `{other}` and `{}` both write to {}", step.name, folder.display());
+            mistakes.add(Mistake::new(problem).fix("give each a folder of its own").at(place));
+        }
+    }
+    for (folder, (inner, place)) in &writers {
+        if let Some((outer, _)) = folder.ancestors().skip(1).find_map(|above| writers.get(above)) {
+            let problem = format!("step `{inner}` writes inside the output of step `{outer}`");
+            mistakes.add(Mistake::new(problem).fix("give each a folder of its own").at(place));
+        }
+    }
+    if plan.overwrite && !writers.is_empty() {
+        let files = plan.steps.iter().flat_map(|step| match &step.source {
+            Source::Files(splits) => splits.as_slice(),
+            _ => &[],
+        });
+        for input in files.filter(|split| split.range.start == 0).map(|split| split.file.path.as_path()) {
+            if let Some((_, place)) = real_path(input).ancestors().find_map(|above| writers.get(above)) {
+                let problem = format!("overwriting this output would put the input {} at risk", input.display());
+                return mistakes.add(Mistake::new(problem).fix("write to another folder").at(place));
+            }
+        }
+    }
+}
+
+/// All of them, or with `--only` those that the chosen step needs.
+fn steps_that_run(plan: &Plan) -> Vec<bool> {
+    let chosen = plan.only.as_ref().map(|only| only.step);
+    let mut runs: Vec<bool> = (0..plan.steps.len()).map(|index| chosen.is_none_or(|step| step == index)).collect();
+    for (index, step) in plan.steps.iter().enumerate().rev() {
+        let parents = match &step.source {
+            Source::From(parent) => std::slice::from_ref(parent),
+            Source::Shuffle { parents, .. } => parents,
+            _ => &[],
+        };
+        for needed in parents.iter().chain(&step.after) {
+            runs[*needed] |= runs[index];
+        }
+    }
+    runs
+}
+
+fn check_folder(folder: &Path, overwrite: bool) -> Result<(), Mistake> {
+    match fs::read_dir(folder).map(|mut entries| entries.next().is_none()) {
+        Ok(is_empty) if is_empty || overwrite => Ok(()),
+        Ok(_) => Err(Mistake::new(format!("the output folder {} is not empty", folder.display()))
+            .fix("choose another, or pass --overwrite to replace the output in it")),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(Mistake::new(format!("cannot write output into {}: {error}", folder.display()))),
+    }
+}
+
+/// With links followed, as far as the path exists.
+fn real_path(path: &Path) -> PathBuf {
+    let real = path.ancestors().find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)));
+    real.unwrap_or_else(|| path.to_owned())
+}

@@ -1,0 +1,318 @@
+//! Resolves a configured job into what the master and a driver are given.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::Path;
+
+use hearth_common::application::{
+    ApplicationDescription, ApplicationKind, Environment, ExecutorDemand, Owner, Profile, Program, ServiceCommand,
+    WorkingDirectory,
+};
+use hearth_common::resources::Resources;
+use hearth_common::task::Command;
+use hearth_common::text::{OsText, count};
+use hearth_common::units::Span;
+
+use super::configured::Configured;
+use super::inputs::{DEFAULT_SPLIT_BYTES, DataListing, Inputs};
+use super::mistake::{JobError, Mistake, Mistakes, Place, Placed};
+use super::settings::time_limit;
+use super::shipping::Shipment;
+use super::step::{Run, Source, Step};
+use super::values::{MAX_TASKS, Selection, Variable, too_many_tasks};
+use super::{items, outputs};
+use crate::plan::{self, Items, Only, PLAN_VERSION, Plan, Printing, StepIndex};
+use crate::run::Work;
+
+const MAX_DEFAULT_PARTITIONS: u32 = 200;
+
+pub(crate) struct Resolved {
+    /// Owned by its client.
+    pub(crate) description: ApplicationDescription,
+    pub(crate) work: Work,
+    pub(crate) shipment: Shipment,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// Reads the job's items, finds its inputs and checks its outputs. It writes nothing.
+pub(crate) fn resolve(configured: &Configured, data: &DataListing) -> Result<Resolved, JobError> {
+    let Configured { job, settings, .. } = configured;
+    let mut planner = Planner {
+        configured,
+        data,
+        positions: job.steps.iter().enumerate().map(|(position, step)| (&*step.name.value, position)).collect(),
+        shapes: Vec::new(),
+        room: MAX_TASKS.into(),
+        mistakes: Mistakes::default(),
+        warnings: Vec::new(),
+    };
+    let (shipment, env) = (planner.shipment(), planner.shared_environment());
+    let cwd = planner.working_directory(&shipment);
+    let cwd = planner.mistakes.keep(cwd).unwrap_or_default();
+    let (kind, work) = if settings.work.service {
+        (ApplicationKind::Service, Work::Service(vec![planner.service(&job.steps[0], &env, cwd)]))
+    } else {
+        (ApplicationKind::Tasks, Work::Tasks(Box::new(planner.plan(&env, cwd))))
+    };
+    if !planner.mistakes.is_empty() {
+        return Err(planner.mistakes.into_error(job.document.as_ref()));
+    }
+    let description = ApplicationDescription {
+        name: settings.application.name.clone().unwrap_or_else(|| job.name.clone()),
+        queue: settings.application.queue.clone(),
+        kind,
+        owner: Owner::Client,
+        assign: settings.executors.assign,
+        total_cores: settings.executors.total_cores,
+        time_limit: time_limit(settings.application.time_limit),
+        ships_files: !shipment.is_empty(),
+        link: None,
+    };
+    Ok(Resolved { description, work, shipment, warnings: planner.warnings })
+}
+
+struct Planner<'a> {
+    configured: &'a Configured,
+    data: &'a DataListing,
+    positions: HashMap<&'a str, StepIndex>,
+    /// Of each step so far.
+    shapes: Vec<Shape>,
+    /// How many more tasks items and inputs may make.
+    room: u64,
+    mistakes: Mistakes,
+    warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Shape {
+    partitions: u32,
+    has_items: bool,
+}
+
+impl Planner<'_> {
+    fn shipment(&mut self) -> Shipment {
+        let Configured { job, settings, stack, .. } = self.configured;
+        let mut shipment = Shipment::default();
+        for (path, place) in settings.surroundings.file.iter().zip(stack.places("file")) {
+            let added = job.origin.locate(path).and_then(|path| shipment.add(path, job.origin.folder()?.as_deref()));
+            self.mistakes.keep(added.map_err(|mistake| mistake.at(place)));
+        }
+        shipment
+    }
+
+    fn working_directory(&self, shipment: &Shipment) -> Result<WorkingDirectory, Mistake> {
+        let Configured { job, settings, .. } = self.configured;
+        Ok(match &settings.surroundings.cwd {
+            Some(folder) => {
+                let folder = job.origin.locate(folder).map_err(|mistake| mistake.at(&self.configured.place("cwd")))?;
+                WorkingDirectory::Required(folder.into())
+            }
+            None if !shipment.is_empty() => WorkingDirectory::Files,
+            None => job.origin.folder()?.map(|folder| WorkingDirectory::Preferred(folder.into())).unwrap_or_default(),
+        })
+    }
+
+    fn shared_environment(&mut self) -> Environment {
+        let Configured { job, settings, stack, .. } = self.configured;
+        let mut env = Environment::default();
+        if settings.surroundings.export_env {
+            let exported = job.origin.environment().map_err(|mistake| mistake.at(&self.configured.place("export_env")));
+            env = self.mistakes.keep(exported).unwrap_or_default();
+        }
+        for (variable, place) in settings.surroundings.env.iter().zip(stack.places("env")) {
+            self.set(&mut env, variable, place);
+        }
+        env
+    }
+
+    fn environment(&mut self, step: &Step, shared: &Environment) -> Environment {
+        let typed = &self.configured.typed.surroundings.env;
+        let mut env = shared.clone();
+        for own in step.env.iter().filter(|own| typed.iter().all(|flag| flag.name != own.value.name)) {
+            self.set(&mut env, &own.value, &own.place);
+        }
+        env
+    }
+
+    fn set(&mut self, env: &mut Environment, variable: &Variable, place: &Place) {
+        let value = self.configured.job.origin.value_of(variable).map_err(|mistake| mistake.at(place));
+        env.0.extend(self.mistakes.keep(value).map(|value| (variable.name.clone(), value)));
+    }
+
+    fn named_resources(&self, step: &Step) -> BTreeMap<String, u32> {
+        let Configured { settings, typed, .. } = self.configured;
+        let mut named = BTreeMap::from_iter(settings.tasks.resource.clone());
+        named.extend(step.resources.clone());
+        named.extend(typed.tasks.resource.clone());
+        named.retain(|_, count| *count > 0);
+        named
+    }
+
+    fn service(&mut self, step: &Step, shared: &Environment, cwd: WorkingDirectory) -> ExecutorDemand {
+        let given = &self.configured.settings.executors;
+        let arguments = match &step.run.value {
+            Run::Shell(script) => ["sh", "-c", script].map(OsText::from).into(),
+            Run::Arguments(arguments) => arguments.clone(),
+        };
+        let resources = Resources {
+            cores: given.executor_cores.unwrap_or(1),
+            memory: given.executor_memory.unwrap_or_default().0,
+            named: self.named_resources(step),
+        };
+        let program = Program::Service(ServiceCommand { arguments, env: self.environment(step, shared), cwd });
+        let profile = Profile { resources, elastic: given.executor_cores.is_none(), program };
+        ExecutorDemand::new(profile, given.executors.or(given.max_executors).unwrap_or(u32::MAX))
+    }
+
+    fn plan(&mut self, env: &Environment, cwd: WorkingDirectory) -> Plan {
+        let Configured { job, settings, .. } = self.configured;
+        let steps = job.steps.iter().map(|step| self.step(step, env)).collect();
+        let only = settings.work.only.as_ref().and_then(|selection| {
+            let only = self.only(selection).map_err(|mistake| mistake.at(&self.configured.place("only")));
+            self.mistakes.keep(only)
+        });
+        let printing = match &settings.output {
+            output if output.quiet => Printing::Logged,
+            output if output.keep_order => Printing::Ordered,
+            _ => Printing::Grouped,
+        };
+        let (overwrite, allocation, scheduling) = (settings.output.overwrite, settings.allocation(), settings.scheduling());
+        let plan = Plan { version: PLAN_VERSION, steps, only, cwd, printing, overwrite, allocation, scheduling };
+        let places: Vec<Place> = job.steps.iter().map(|step| step.output.as_ref()?.place.clone()).collect();
+        outputs::check(&plan, &places, &mut self.mistakes);
+        plan
+    }
+
+    fn step(&mut self, step: &Step, shared: &Environment) -> plan::Step {
+        let Configured { job, settings, typed, .. } = self.configured;
+        let source = self.source(step).map_err(|mistake| mistake.at(&step.name.place));
+        let source = self.mistakes.keep(source).unwrap_or(plan::Source::Nothing);
+        self.note_shape(step, &source);
+        let output = step.output.as_ref().and_then(|Placed { value, place }| {
+            self.mistakes.keep(job.origin.locate(value).map_err(|mistake| mistake.at(place)))
+        });
+        let (flags, tasks) = (&typed.tasks, &settings.tasks);
+        let cores = flags.task_cores.or(step.cores.as_ref().map(|cores| cores.value)).or(tasks.task_cores).unwrap_or(1);
+        if let Some(total) = settings.executors.total_cores.filter(|total| *total < cores) {
+            let problem = format!("step `{}` needs {cores} cores, and the job may hold {total} in all", step.name.value);
+            let place = step.cores.as_ref().and_then(|cores| cores.place.clone());
+            self.mistakes.add(Mistake::new(problem).fix("raise `total_cores`").at(&place));
+        }
+        let memory = flags.task_memory.map(|size| size.0).or(step.memory).or(tasks.task_memory.map(|size| size.0));
+        plan::Step {
+            name: step.name.value.clone(),
+            command: self.command(&step.run.value),
+            source,
+            after: self.indices(&step.after),
+            output: output.map(OsText::from),
+            cache: step.cache,
+            barrier: step.barrier,
+            prefer: step.prefer.clone(),
+            resources: Resources { cores, memory: memory.unwrap_or(0), named: self.named_resources(step) },
+            retries: flags.retries.or(step.retries).or(tasks.retries).unwrap_or(0),
+            timeout: time_limit(flags.task_timeout.or(step.timeout.map(Span)).or(tasks.task_timeout)),
+            env: self.environment(step, shared),
+            weight: step.weight,
+        }
+    }
+
+    fn source(&self, step: &Step) -> Result<plan::Source, Mistake> {
+        let origin = &self.configured.job.origin;
+        let items = match &step.source {
+            Source::Nothing => return Ok(plan::Source::Nothing),
+            Source::From(parent) => return Ok(plan::Source::From(self.positions[&*parent.value])),
+            Source::Input(globs) => {
+                let split_bytes = step.split.as_ref().map_or(DEFAULT_SPLIT_BYTES, |split| split.value);
+                return Inputs { origin, data: self.data, split_bytes, room: self.room }.source(globs);
+            }
+            Source::Shuffle(parents) => {
+                let parents = self.indices(parents);
+                let widest = parents.iter().map(|parent| self.shapes[*parent].partitions).max().unwrap_or(1);
+                let partitions = step.partitions.as_ref().map_or(widest.clamp(1, MAX_DEFAULT_PARTITIONS), |it| it.value);
+                let combine = step.combine.as_ref().map(|combine| self.command(&combine.value));
+                return Ok(plan::Source::Shuffle { parents, partitions, combine });
+            }
+            Source::Each(Items::List(listed)) => {
+                let checked = listed.iter().try_for_each(|item| items::check(item.as_bytes()));
+                checked.map_err(|cause| Mistake::new(format!("an item of step `{}` {cause}", step.name.value)))?;
+                Items::List(listed.clone())
+            }
+            Source::Each(numbers) => numbers.clone(),
+            Source::EachLine(file) => Items::List(items::read(&file.value, origin).map_err(|it| it.at(&file.place))?),
+        };
+        if u64::from(items.count()) > self.room {
+            return Err(Mistake::new(too_many_tasks()));
+        }
+        Ok(plan::Source::Items(items))
+    }
+
+    fn note_shape(&mut self, step: &Step, source: &plan::Source) {
+        let shape = |partitions, has_items| Shape { partitions, has_items };
+        let shape = match source {
+            plan::Source::Nothing => shape(1, false),
+            plan::Source::Items(items) => shape(items.count(), true),
+            plan::Source::Files(splits) => shape(splits.len() as u32, false),
+            plan::Source::Data(splits) => shape(splits.len() as u32, false),
+            plan::Source::From(parent) => self.shapes[*parent],
+            plan::Source::Shuffle { partitions, .. } => shape(*partitions, false),
+        };
+        self.shapes.push(shape);
+        if step.parents().is_empty() {
+            self.room = self.room.saturating_sub(shape.partitions.into());
+            if shape.has_items && shape.partitions == 0 {
+                self.warnings.push(format!("step `{}` has no items, so it runs no task", step.name.value));
+            }
+        }
+        if shape.has_items {
+            self.warnings.extend(marker_warning(step, &self.configured.settings.work.replace.to_string_lossy()));
+        }
+    }
+
+    fn only(&self, Selection { step: name, partitions }: &Selection) -> Result<Only, Mistake> {
+        let known = self.configured.job.steps.iter().map(|step| &*step.name.value);
+        let unknown = || Mistake::unknown("step", name, known).fix("`hearth check` lists the steps");
+        let step = *self.positions.get(&**name).ok_or_else(unknown)?;
+        let Some(numbers) = partitions else { return Ok(Only { step, partitions: None }) };
+        let (available, mut chosen) = (self.shapes[step].partitions, BTreeSet::new());
+        for range in &numbers.0 {
+            for number in (0..u64::from(range.count)).map(|index| range.first + index * range.stride) {
+                let missing = || {
+                    let fix = format!("it has {}, counted from 0", count(available, "partition"));
+                    Mistake::new(format!("step `{name}` has no partition {number}")).fix(fix)
+                };
+                chosen.insert(u32::try_from(number).ok().filter(|number| *number < available).ok_or_else(missing)?);
+            }
+        }
+        Ok(Only { step, partitions: Some(chosen) })
+    }
+
+    fn command(&self, run: &Run) -> Command {
+        match run.clone() {
+            Run::Shell(script) => Command::Shell(script),
+            Run::Arguments(arguments) => {
+                Command::Arguments { arguments, marker: self.configured.settings.work.replace.clone().into() }
+            }
+        }
+    }
+
+    fn indices(&self, names: &[Placed<String>]) -> Vec<StepIndex> {
+        names.iter().map(|name| self.positions[&*name.value]).collect()
+    }
+}
+
+/// An item in a shell's script would be run as code, and a marker in a `run` string is left as it is.
+fn marker_warning(step: &Step, marker: &str) -> Option<String> {
+    const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
+    let is_shell = |word: &OsText| SHELLS.iter().any(|shell| word.as_path().file_name().map(Path::new) == Some(shell.as_ref()));
+    let is_script_flag = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    let problem = match &step.run.value {
+        _ if marker.is_empty() => None,
+        Run::Shell(script) => (script.contains(marker) && !script.contains("HEARTH_ITEM"))
+            .then(|| format!("{marker} is not replaced in the `run` string of step `{}`", step.name.value)),
+        Run::Arguments(arguments) => {
+            let words = arguments.iter().skip_while(|word| !is_shell(word)).map(OsText::to_string);
+            let script = words.skip_while(|word| !is_script_flag(word)).find(|word| !word.starts_with('-'))?;
+            script.contains(marker).then(|| format!("{marker} lands inside a shell script, where an item can run as code"))
+        }
+    };
+    problem.map(|problem| format!("{problem}: write \"$HEARTH_ITEM\" there instead"))
+}

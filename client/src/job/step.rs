@@ -1,0 +1,210 @@
+//! One step, as its author wrote it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hearth_common::text::OsText;
+
+use super::mistake::Placed;
+use super::values::Variable;
+use crate::plan::Items;
+
+/// One step of a [`Job`](crate::Job): a command, and where its input comes from.
+///
+/// Each method stands for the job file's key of the same name. A step has at most one source, so of
+/// [`input`](Self::input), [`each`](Self::each), [`each_line`](Self::each_line), [`from`](Self::from) and
+/// [`shuffle`](Self::shuffle) the last call counts. With none, it is a single task.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Step {
+    pub(super) name: Placed<String>,
+    pub(super) run: Placed<Run>,
+    pub(super) source: Source,
+    pub(super) split: Option<Placed<u64>>,
+    pub(super) partitions: Option<Placed<u32>>,
+    pub(super) combine: Option<Placed<Run>>,
+    pub(super) after: Vec<Placed<String>>,
+    pub(super) output: Option<Placed<PathBuf>>,
+    pub(super) cache: bool,
+    pub(super) barrier: bool,
+    pub(super) prefer: Vec<String>,
+    pub(super) cores: Option<Placed<u32>>,
+    pub(super) memory: Option<u64>,
+    pub(super) resources: BTreeMap<String, u32>,
+    pub(super) retries: Option<u32>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) env: Vec<Placed<Variable>>,
+    pub(super) weight: f64,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Run {
+    Shell(String),
+    Arguments(Vec<OsText>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Source {
+    Nothing,
+    Input(Vec<Placed<String>>),
+    Each(Items),
+    EachLine(Placed<PathBuf>),
+    From(Placed<String>),
+    Shuffle(Vec<Placed<String>>),
+}
+
+fn names(given: impl IntoIterator<Item = impl Into<String>>) -> Vec<Placed<String>> {
+    given.into_iter().map(|name| Placed::from(name.into())).collect()
+}
+
+fn texts(given: impl IntoIterator<Item = impl Into<OsString>>) -> Vec<OsText> {
+    given.into_iter().map(|text| OsText::from(text.into())).collect()
+}
+
+impl Step {
+    /// Runs `script` with `sh -c`. A task's item reaches it as `$HEARTH_ITEM`.
+    pub fn shell(name: impl Into<String>, script: impl Into<String>) -> Self {
+        Self::new(Placed::from(name.into()), Run::Shell(script.into()).into())
+    }
+
+    /// Runs a program with no shell. `{}` in an argument becomes the task's item.
+    pub fn command(name: impl Into<String>, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self::new(Placed::from(name.into()), Run::Arguments(texts(arguments)).into())
+    }
+
+    pub(super) fn new(name: Placed<String>, run: Placed<Run>) -> Self {
+        Self {
+            name,
+            run,
+            source: Source::Nothing,
+            split: None,
+            partitions: None,
+            combine: None,
+            after: Vec::new(),
+            output: None,
+            cache: false,
+            barrier: false,
+            prefer: Vec::new(),
+            cores: None,
+            memory: None,
+            resources: BTreeMap::new(),
+            retries: None,
+            timeout: None,
+            env: Vec::new(),
+            weight: 1.0,
+        }
+    }
+
+    /// Reads the files that these globs match. `data:GLOB` looks in the workers' data folders.
+    pub fn input(self, globs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { source: Source::Input(names(globs)), ..self }
+    }
+
+    /// Cuts input files that are larger than this at line ends. The default is 64 MiB.
+    pub fn split(self, bytes: u64) -> Self {
+        Self { split: Some(bytes.into()), ..self }
+    }
+
+    /// Runs one task for each item.
+    pub fn each(self, items: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self { source: Source::Each(Items::List(texts(items))), ..self }
+    }
+
+    /// Runs one task for each line of a file.
+    pub fn each_line(self, file: impl Into<PathBuf>) -> Self {
+        Self { source: Source::EachLine(Placed::from(file.into())), ..self }
+    }
+
+    /// Reads another step's output, partition by partition.
+    pub fn from(self, step: impl Into<String>) -> Self {
+        Self { source: Source::From(Placed::from(step.into())), ..self }
+    }
+
+    /// Reads the lines of other steps, grouped and sorted by their text up to the first tab.
+    pub fn shuffle(self, steps: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { source: Source::Shuffle(names(steps)), ..self }
+    }
+
+    /// How many tasks read the shuffle. The default is as many as its largest parent has, up to 200.
+    pub fn partitions(self, count: u32) -> Self {
+        Self { partitions: Some(count.into()), ..self }
+    }
+
+    /// Runs `script` on each parent task's sorted lines before they are shuffled.
+    pub fn combine(self, script: impl Into<String>) -> Self {
+        Self { combine: Some(Run::Shell(script.into()).into()), ..self }
+    }
+
+    /// Waits for other steps. No data passes.
+    pub fn after(self, steps: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { after: names(steps), ..self }
+    }
+
+    /// Writes `part-00000` and so on into `folder`, then `_SUCCESS`. A last step without it prints.
+    pub fn output(self, folder: impl Into<PathBuf>) -> Self {
+        Self { output: Some(Placed::from(folder.into())), ..self }
+    }
+
+    /// Whether its partitions stay in executors' memory for later steps.
+    pub fn cache(self, cache: bool) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// Whether its tasks start together and fail together.
+    pub fn barrier(self, barrier: bool) -> Self {
+        Self { barrier, ..self }
+    }
+
+    /// The nodes on which its tasks would like to run.
+    pub fn prefer(self, nodes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { prefer: nodes.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Cores for each task.
+    pub fn cores(self, cores: u32) -> Self {
+        Self { cores: Some(cores.into()), ..self }
+    }
+
+    /// Memory for each task, which is reserved and enforced.
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { memory: Some(bytes), ..self }
+    }
+
+    /// Adds a named resource, such as `gpu`, for each task.
+    pub fn resource(mut self, name: impl Into<String>, count: u32) -> Self {
+        self.resources.insert(name.into(), count);
+        self
+    }
+
+    /// How often a failed task runs again.
+    pub fn retries(self, retries: u32) -> Self {
+        Self { retries: Some(retries), ..self }
+    }
+
+    /// Fails a task that has run for this long.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Adds an environment variable.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<OsString>) -> Self {
+        self.env.push(Variable { name: name.into(), value: Some(OsText::from(value.into())) }.into());
+        self
+    }
+
+    /// Its share of the executors beside other steps, where the job is `fair`. The default is 1.
+    pub fn weight(self, weight: f64) -> Self {
+        Self { weight, ..self }
+    }
+
+    /// The steps whose output it reads.
+    pub(super) fn parents(&self) -> &[Placed<String>] {
+        match &self.source {
+            Source::From(parent) => std::slice::from_ref(parent),
+            Source::Shuffle(parents) => parents,
+            _ => &[],
+        }
+    }
+}
