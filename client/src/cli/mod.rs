@@ -1,39 +1,117 @@
 //! The commands that users type. The `hearth` binary calls [`run`], and lends it what other crates provide.
 
+mod attended;
+mod check;
+mod context;
+mod embedded;
+mod executor_logs;
+mod exit;
+mod logs;
+mod narrator;
+mod output;
+mod progress;
+mod queues;
+mod signals;
+mod status;
+mod steering;
+mod submit;
+mod summary;
+mod task_logs;
+mod tasks;
+
 use std::path::Path;
 use std::process::ExitCode;
 
+pub use embedded::{Embedded, Embedder};
 use hearth_common::address::Address;
 use hearth_common::home::Home;
 use hearth_common::ids::AppId;
 use hearth_common::protocol::{Refusal, RefusalKind};
-use hearth_common::view::{Amount, QueueView};
+pub use queues::QueueReader;
 
-/// Starts a master and a worker on a thread of their own, with their files in `folder`, and blocks until both are up.
-pub type Embedder = fn(&Home, folder: &Path, cores: Option<u32>) -> anyhow::Result<Embedded>;
-
-/// A running embedded cluster.
-pub struct Embedded {
-    pub master: Address,
-    /// Blocks until its processes are gone and its store is flushed.
-    pub stop: Box<dyn FnOnce() + Send>,
-}
-
-/// Reads a queue file as it would apply to an idle cluster of this size. Gives the queues, and any warnings.
-pub type QueueReader = fn(&Path, cluster: Amount) -> anyhow::Result<(Vec<QueueView>, Vec<String>)>;
+use self::context::Context;
+use self::exit::Exit;
+use crate::error::{Error, ErrorKind};
+use crate::job::{Configured, Job, Layer, Origin};
+use crate::submission;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show the cluster
-    Status,
+    /// Run a command, many copies of one, a job file or a service
+    Submit(submit::Submit),
+    /// Show the cluster, or one application
+    Status(status::Status),
+    /// Say why an application waits, and what would let it run
+    Why(status::Why),
+    /// List every attempt of an application's tasks
+    Tasks(tasks::Tasks),
+    /// Print what an application, one of its tasks or one of its executors wrote
+    Logs(logs::Logs),
+    /// Wait for an application to end, and exit as it did
+    Wait(steering::Wait),
+    /// Kill applications, or some executors of one
+    Kill(steering::Kill),
+    /// Give an application a fixed number of executors
+    Scale(steering::Scale),
+    /// Run what a failed or killed application did not finish, under the same id
+    Resume(submit::Resume),
+    /// Give a node no new work, and let its running work finish
+    Drain(steering::Drain),
+    /// Give a drained node work again
+    Undrain(steering::Undrain),
+    /// Show the live queues, or what a queue file means
+    Queues(queues::Queues),
+    /// Check a job file, and show its stages
+    Check(check::Check),
+    /// Print a link that logs in to the web page
+    Ui(status::Ui),
+    /// Drive a detached application. Workers start this
+    #[command(hide = true)]
+    Driver(submit::Driver),
 }
 
 /// Runs a command to its end, and reports any error. It must be called outside of any runtime.
-pub fn run(_: Command, _: Embedder, _: QueueReader) -> ExitCode {
-    ExitCode::from(2)
+pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitCode {
+    let context = || Context::new(embed);
+    let running = async {
+        match command {
+            Command::Submit(submit) => submit.run(&context()?).await,
+            Command::Status(status) => status.run(&context()?).await,
+            Command::Why(why) => why.run(&context()?).await,
+            Command::Tasks(tasks) => tasks.run(&context()?).await,
+            Command::Logs(logs) => logs.run(&context()?).await,
+            Command::Wait(wait) => wait.run(&context()?).await,
+            Command::Kill(kill) => kill.run(&context()?).await,
+            Command::Scale(scale) => scale.run(&context()?).await,
+            Command::Resume(resume) => resume.run(&context()?).await,
+            Command::Drain(drain) => drain.run(&context()?).await,
+            Command::Undrain(undrain) => undrain.run(&context()?).await,
+            Command::Queues(queues) => queues.run(&context()?, read_queues).await,
+            Command::Check(check) => check.run(&context()?).await,
+            Command::Ui(ui) => ui.run(&context()?).await,
+            Command::Driver(driver) => driver.run().await,
+        }
+    };
+    let system = actix_rt::System::new();
+    let exit = system.block_on(running).unwrap_or_else(Exit::report);
+    // Dropping the runtime would wait for a write to a reader that has stalled.
+    std::mem::forget(system);
+    exit.into()
 }
 
-/// Submits the text of a job file as a detached application. It blocks.
-pub fn submit_detached(_: &Home, _: &Address, _job: &str, _folder: Option<&Path>) -> Result<AppId, Refusal> {
-    Err(RefusalKind::Unavailable.because("this build reads no job files"))
+/// Submits the text of a job file as a detached application, for a caller of the HTTP API. It blocks.
+///
+/// The job takes nothing from this process: no defaults, variables, standard input or current folder.
+pub fn submit_detached(home: &Home, master: &Address, job: &str, folder: Option<&Path>) -> Result<AppId, Refusal> {
+    let submitting = async {
+        let job = Job::from_text("the job", job)?.with_origin(Origin::Caller { folder: folder.map(Path::to_owned) });
+        let job = Configured::new(job, Layer::default(), &Layer::default())?;
+        let cluster = submission::cluster_at(master.clone(), home, std::time::Duration::ZERO)?;
+        submission::detach(cluster, &job).await
+    };
+    actix_rt::System::new().block_on(submitting).map_err(|error| {
+        let error = Error::new(error);
+        let kind = if error.kind() == ErrorKind::Invalid { RefusalKind::Invalid } else { RefusalKind::Unavailable };
+        kind.because(error.to_string())
+    })
 }

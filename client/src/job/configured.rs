@@ -82,7 +82,8 @@ impl Configured {
         T: Ord + std::fmt::Display,
     {
         let Some((value, limit)) = small.1.zip(large.1).filter(|(value, limit)| value > limit) else { return Ok(()) };
-        let problem = format!("{} is {value}, more than the {limit} of {}", self.spelled(small.0), self.spelled(large.0));
+        let problem =
+            format!("{} is {value}, more than the {limit} of {}", self.spelled(small.0), self.spelled(large.0));
         Err(Mistake::new(problem).fix("lower the one, or raise the other").at(&self.place(small.0)))
     }
 
@@ -109,7 +110,8 @@ impl Configured {
             (_, Some(path)) => ("each_line", Source::EachLine(Placed { value: path, place: self.place("each_line") })),
             _ => return Ok(()),
         };
-        let [Step { source: own @ (Source::Nothing | Source::Each(_) | Source::EachLine(_)), .. }] = &mut *self.job.steps
+        let [Step { source: own @ (Source::Nothing | Source::Each(_) | Source::EachLine(_)), .. }] =
+            &mut *self.job.steps
         else {
             let problem = format!("{} needs a job of one step that reads no files", self.spelled(key));
             return Err(Mistake::new(problem).fix("give a step `each` or `each_line`").at(&self.place(key)));
@@ -126,8 +128,11 @@ impl Configured {
         if let Some(only) = &self.settings.work.only {
             last.retain(|position| steps[*position].name.value == only.step);
         } else {
-            let needed: HashSet<_> =
-                steps.iter().flat_map(|step| step.parents().iter().chain(&step.after)).map(|name| &name.value).collect();
+            let needed: HashSet<_> = steps
+                .iter()
+                .flat_map(|step| step.parents().iter().chain(&step.after))
+                .map(|name| &name.value)
+                .collect();
             last.retain(|position| !needed.contains(&steps[*position].name.value));
         }
         match last[..] {
@@ -140,4 +145,10 @@ impl Configured {
         }
         Ok(())
     }
+}
+
+/// Checks the text of a job file as far as that touches nothing outside it. Gives the mistakes as a user sees them.
+pub fn check_text(text: &str) -> Result<(), String> {
+    let configure = |job| Configured::new(job, Layer::default(), &Layer::default());
+    Job::from_text("job.toml", text).and_then(configure).map(drop).map_err(|error| error.render(false))
 }

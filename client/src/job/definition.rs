@@ -37,12 +37,12 @@ impl Job {
 
     /// Reads a job file. The job's folder is the file's own.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Ok(Self::from_file(path.as_ref())?)
+        Self::from_file(path.as_ref()).map_err(Error::new)
     }
 
     /// Reads the text of a job file. The job's folder is the current one.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        Ok(Self::from_text("the job", text)?)
+        Self::from_text("the job", text).map_err(Error::new)
     }
 
     /// Adds a step. Steps may come in any order.
@@ -59,7 +59,7 @@ impl Job {
     /// Sets a top-level key of the job file, to the value that would follow its flag: `set("retries", "2")`,
     /// `set("executor_memory", "2g")`, `set("fail_fast", "true")`. `env`, `file` and `resource` add up.
     pub fn set(mut self, key: &str, value: impl AsRef<OsStr>) -> Result<Self, Error> {
-        self.settings.set(key, value.as_ref(), None).map_err(JobError::from)?;
+        self.settings.set(key, value.as_ref(), None).map_err(|mistake| Error::new(JobError::from(mistake)))?;
         Ok(self)
     }
 

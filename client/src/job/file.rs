@@ -16,8 +16,27 @@ pub(super) const MAX_BYTES: u64 = 16 << 20;
 
 const SOURCES: [&str; 5] = ["input", "each", "each_line", "from", "shuffle"];
 pub(super) const STEP_KEYS: [&str; 21] = [
-    "run", "input", "each", "each_line", "from", "shuffle", "split", "partitions", "combine", "after", "output",
-    "cache", "barrier", "prefer", "cores", "memory", "resources", "retries", "timeout", "env", "weight",
+    "run",
+    "input",
+    "each",
+    "each_line",
+    "from",
+    "shuffle",
+    "split",
+    "partitions",
+    "combine",
+    "after",
+    "output",
+    "cache",
+    "barrier",
+    "prefer",
+    "cores",
+    "memory",
+    "resources",
+    "retries",
+    "timeout",
+    "env",
+    "weight",
 ];
 /// What other tools, and Hearth's own flags, call a step's keys.
 const OTHER_WORDS: [(&str, &[&str]); 7] = [
@@ -71,7 +90,10 @@ fn parse(text: &str) -> Result<DeTable<'_>, Mistake> {
 fn entries<'t, 'a>(table: &'t DeTable<'a>) -> Vec<(Placed<&'t str>, &'t Value<'a>)> {
     let mut entries: Vec<_> = table.iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
-    entries.into_iter().map(|(key, value)| (Placed { value: &**key.get_ref(), place: Some(key.span()) }, value)).collect()
+    entries
+        .into_iter()
+        .map(|(key, value)| (Placed { value: &**key.get_ref(), place: Some(key.span()) }, value))
+        .collect()
 }
 
 fn unknown_top_key(key: &str) -> Mistake {
@@ -175,7 +197,8 @@ fn parsed<T, E: Display>(
     Placed { value, place }: Placed<String>,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<Placed<T>, Mistake> {
-    let value = parse(&value).map_err(|cause| Mistake::new(format!("bad `{key}`")).fix(cause.to_string()).at(&place))?;
+    let value =
+        parse(&value).map_err(|cause| Mistake::new(format!("bad `{key}`")).fix(cause.to_string()).at(&place))?;
     Ok(Placed { value, place })
 }
 

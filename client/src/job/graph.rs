@@ -114,7 +114,8 @@ fn check_command(step: &str, run: &Placed<Run>) -> Result<(), Mistake> {
 
 fn check_source(step: &Step) -> Result<(), Mistake> {
     let needs = |key: &str, source: &str| {
-        Mistake::new(format!("`{key}` applies only to a step with `{source}`")).fix(format!("remove it, or add `{source}`"))
+        Mistake::new(format!("`{key}` applies only to a step with `{source}`"))
+            .fix(format!("remove it, or add `{source}`"))
     };
     let is_shuffle = matches!(step.source, Source::Shuffle(_));
     match step {

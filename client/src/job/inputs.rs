@@ -12,13 +12,22 @@ use super::mistake::{Mistake, Placed};
 use super::origin::Origin;
 use super::values::too_many_tasks;
 use super::wildcard::matching_files;
-use crate::plan::{DataSplit, FileSplit, Source};
+use crate::plan::{DataSplit, FileSplit, Source, Step};
 
 pub(super) const DEFAULT_SPLIT_BYTES: u64 = 64 << 20;
 pub(super) const DATA_PREFIX: &str = "data:";
 
 /// For each `data:` glob, what each node answered. A glob without an entry was not looked up, and gives no files.
 pub(crate) type DataListing = BTreeMap<String, Vec<(String, Result<Vec<DataFile>, String>)>>;
+
+/// Each of the client's files that a planned step reads.
+pub(crate) fn input_files(step: &Step) -> impl Iterator<Item = &Fingerprint> {
+    let splits = match &step.source {
+        Source::Files(splits) => splits.as_slice(),
+        _ => &[],
+    };
+    splits.iter().filter(|split| split.range.start == 0).map(|split| &split.file)
+}
 
 pub(super) struct Inputs<'a> {
     pub(super) origin: &'a Origin,
@@ -81,7 +90,12 @@ impl Inputs<'_> {
             for (path, (size, nodes)) in self.replicas(glob).map_err(|mistake| mistake.at(place))? {
                 if seen.insert(path.clone()) {
                     let ranges = self.ranges(path.as_path(), size).map_err(|mistake| mistake.at(place))?;
-                    splits.extend(ranges.map(|range| DataSplit { path: path.clone(), size, range, nodes: nodes.clone() }));
+                    splits.extend(ranges.map(|range| DataSplit {
+                        path: path.clone(),
+                        size,
+                        range,
+                        nodes: nodes.clone(),
+                    }));
                 }
             }
         }
@@ -93,7 +107,8 @@ impl Inputs<'_> {
         let mut files = BTreeMap::<OsText, (u64, Vec<String>)>::new();
         let Some(answers) = self.data.get(&glob[DATA_PREFIX.len()..]) else { return Ok(files) };
         for (node, answer) in answers {
-            let listed = answer.as_ref().map_err(|cause| Mistake::new(format!("{node} cannot list `{glob}`: {cause}")))?;
+            let listed =
+                answer.as_ref().map_err(|cause| Mistake::new(format!("{node} cannot list `{glob}`: {cause}")))?;
             for DataFile { path, size } in listed {
                 let (first_size, nodes) = files.entry(path.clone()).or_insert((*size, Vec::new()));
                 if first_size != size {

@@ -23,12 +23,13 @@ mod values;
 mod wildcard;
 
 pub(crate) use configured::Configured;
+pub use configured::check_text;
 pub use definition::Job;
-pub(crate) use inputs::DataListing;
+pub(crate) use inputs::{DataListing, input_files};
 pub(crate) use layer::Layer;
 pub(crate) use mistake::JobError;
 pub(crate) use origin::Origin;
 pub(crate) use planner::{Resolved, resolve};
-pub(crate) use settings::Settings;
+pub(crate) use settings::Retention;
 pub(crate) use shipping::pack;
 pub use step::Step;

@@ -46,8 +46,10 @@ impl Origin {
 
     /// Refuses a caller the files through which a process reads its own environment and input.
     pub(super) fn admit(&self, path: &Path) -> Result<(), Mistake> {
-        let is_own = |path: &Path| path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm");
-        if matches!(self, Self::Caller { .. }) && (is_own(path) || path.canonicalize().is_ok_and(|real| is_own(&real))) {
+        let is_own =
+            |path: &Path| path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm");
+        if matches!(self, Self::Caller { .. }) && (is_own(path) || path.canonicalize().is_ok_and(|real| is_own(&real)))
+        {
             return self.require_user(&path.display().to_string());
         }
         Ok(())

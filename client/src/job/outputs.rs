@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::inputs::input_files;
 use super::mistake::{Mistake, Mistakes, Place};
 use crate::plan::{Plan, Source};
 
@@ -25,11 +26,7 @@ pub(super) fn check(plan: &Plan, places: &[Place], mistakes: &mut Mistakes) {
         }
     }
     if plan.overwrite && !writers.is_empty() {
-        let files = plan.steps.iter().flat_map(|step| match &step.source {
-            Source::Files(splits) => splits.as_slice(),
-            _ => &[],
-        });
-        for input in files.filter(|split| split.range.start == 0).map(|split| split.file.path.as_path()) {
+        for input in plan.steps.iter().flat_map(input_files).map(|file| file.path.as_path()) {
             if let Some((_, place)) = real_path(input).ancestors().find_map(|above| writers.get(above)) {
                 let problem = format!("overwriting this output would put the input {} at risk", input.display());
                 return mistakes.add(Mistake::new(problem).fix("write to another folder").at(place));

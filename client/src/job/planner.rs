@@ -175,7 +175,8 @@ impl Planner<'_> {
             output if output.keep_order => Printing::Ordered,
             _ => Printing::Grouped,
         };
-        let (overwrite, allocation, scheduling) = (settings.output.overwrite, settings.allocation(), settings.scheduling());
+        let (overwrite, allocation, scheduling) =
+            (settings.output.overwrite, settings.allocation(), settings.scheduling());
         let plan = Plan { version: PLAN_VERSION, steps, only, cwd, printing, overwrite, allocation, scheduling };
         let places: Vec<Place> = job.steps.iter().map(|step| step.output.as_ref()?.place.clone()).collect();
         outputs::check(&plan, &places, &mut self.mistakes);
@@ -193,7 +194,8 @@ impl Planner<'_> {
         let (flags, tasks) = (&typed.tasks, &settings.tasks);
         let cores = flags.task_cores.or(step.cores.as_ref().map(|cores| cores.value)).or(tasks.task_cores).unwrap_or(1);
         if let Some(total) = settings.executors.total_cores.filter(|total| *total < cores) {
-            let problem = format!("step `{}` needs {cores} cores, and the job may hold {total} in all", step.name.value);
+            let problem =
+                format!("step `{}` needs {cores} cores, and the job may hold {total} in all", step.name.value);
             let place = step.cores.as_ref().and_then(|cores| cores.place.clone());
             self.mistakes.add(Mistake::new(problem).fix("raise `total_cores`").at(&place));
         }
@@ -227,7 +229,8 @@ impl Planner<'_> {
             Source::Shuffle(parents) => {
                 let parents = self.indices(parents);
                 let widest = parents.iter().map(|parent| self.shapes[*parent].partitions).max().unwrap_or(1);
-                let partitions = step.partitions.as_ref().map_or(widest.clamp(1, MAX_DEFAULT_PARTITIONS), |it| it.value);
+                let partitions =
+                    step.partitions.as_ref().map_or(widest.clamp(1, MAX_DEFAULT_PARTITIONS), |it| it.value);
                 let combine = step.combine.as_ref().map(|combine| self.command(&combine.value));
                 return Ok(plan::Source::Shuffle { parents, partitions, combine });
             }
@@ -302,7 +305,8 @@ impl Planner<'_> {
 /// An item in a shell's script would be run as code, and a marker in a `run` string is left as it is.
 fn marker_warning(step: &Step, marker: &str) -> Option<String> {
     const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
-    let is_shell = |word: &OsText| SHELLS.iter().any(|shell| word.as_path().file_name().map(Path::new) == Some(shell.as_ref()));
+    let is_shell =
+        |word: &OsText| SHELLS.iter().any(|shell| word.as_path().file_name().map(Path::new) == Some(shell.as_ref()));
     let is_script_flag = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
     let problem = match &step.run.value {
         _ if marker.is_empty() => None,
@@ -311,7 +315,9 @@ fn marker_warning(step: &Step, marker: &str) -> Option<String> {
         Run::Arguments(arguments) => {
             let words = arguments.iter().skip_while(|word| !is_shell(word)).map(OsText::to_string);
             let script = words.skip_while(|word| !is_script_flag(word)).find(|word| !word.starts_with('-'))?;
-            script.contains(marker).then(|| format!("{marker} lands inside a shell script, where an item can run as code"))
+            script
+                .contains(marker)
+                .then(|| format!("{marker} lands inside a shell script, where an item can run as code"))
         }
     };
     problem.map(|problem| format!("{problem}: write \"$HEARTH_ITEM\" there instead"))

@@ -18,7 +18,8 @@ pub(crate) struct Shipment(BTreeMap<PathBuf, PathBuf>);
 impl Shipment {
     /// `folder` is the job's own, which is shipped as its contents so that relative paths still lead to them.
     pub(super) fn add(&mut self, path: PathBuf, folder: Option<&Path>) -> Result<(), Mistake> {
-        let unshippable = |cause: &dyn std::fmt::Display| Mistake::new(format!("cannot ship {}: {cause}", path.display()));
+        let unshippable =
+            |cause: &dyn std::fmt::Display| Mistake::new(format!("cannot ship {}: {cause}", path.display()));
         let metadata = path.metadata().map_err(|error| unshippable(&error))?;
         if !metadata.is_file() && !metadata.is_dir() {
             return Err(unshippable(&"it is neither a file nor a folder"));
@@ -42,7 +43,8 @@ pub(crate) fn pack(shipment: &Shipment) -> anyhow::Result<File> {
     let file = tempfile::tempfile().context("cannot make a temporary file for the shipped files")?;
     let mut archive = tar::Builder::new(BufWriter::new(Bounded { file, room: MAX_ATTACHMENT_BYTES }));
     for (name, path) in &shipment.0 {
-        let added = if path.is_dir() { archive.append_dir_all(name, path) } else { archive.append_path_with_name(path, name) };
+        let added =
+            if path.is_dir() { archive.append_dir_all(name, path) } else { archive.append_path_with_name(path, name) };
         added.with_context(|| format!("cannot ship {}", path.display()))?;
     }
     let mut file = archive.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.file;

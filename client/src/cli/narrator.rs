@@ -1,0 +1,63 @@
+//! Decides which of a run's updates its user should hear about.
+
+use std::mem::{Discriminant, discriminant};
+
+use hearth_common::executor::ExecutorStatus;
+use hearth_common::history::{Event, StageOutline};
+use hearth_common::waiting::{WaitReason, Waiting};
+
+use super::progress::Screen;
+use crate::run::Update;
+
+pub(super) struct Narrator {
+    screen: Screen,
+    is_service: bool,
+    stages: Vec<StageOutline>,
+    /// The reasons for waiting that were told last. Their figures change all the time, so only kinds are compared.
+    told: Vec<Discriminant<WaitReason>>,
+}
+
+impl Narrator {
+    pub(super) fn new(screen: Screen, is_service: bool) -> Self {
+        Self { screen, is_service, stages: Vec::new(), told: Vec::new() }
+    }
+
+    pub(super) fn stages(&self) -> &[StageOutline] {
+        &self.stages
+    }
+
+    pub(super) fn hear(&mut self, update: Update) {
+        match update {
+            Update::Registered(app) => self.screen.notice(&format!("started {app}")),
+            Update::Event(Event::Planned(stages)) => {
+                self.screen.show_stages(&stages);
+                self.stages = stages;
+            }
+            Update::Event(Event::StageChanged { stage, progress }) => self.screen.show_progress(stage, progress),
+            Update::Event(Event::Notice { text, .. }) => self.screen.notice(&text),
+            Update::Executor { executor, status: ExecutorStatus::Ended(cause) }
+                if self.is_service && cause.blames_application() =>
+            {
+                self.screen.notice(&format!("executor {executor} failed: {cause}"));
+            }
+            Update::Waiting(waiting) => self.explain(&waiting),
+            Update::MasterAway => self.screen.notice("lost the master; the work goes on while it is redialled"),
+            Update::MasterBack => self.screen.notice("the master is back"),
+            Update::Event(_) | Update::Executor { .. } => {}
+        }
+    }
+
+    /// A job that runs, and could only use more executors, is not waiting in any sense that its user cares about.
+    fn explain(&mut self, waiting: &[Waiting]) {
+        let is_stuck = |why: &&Waiting| why.held == 0 || why.is_hopeless() || self.is_service && why.missing.is_some();
+        let stuck: Vec<_> = waiting.iter().filter(is_stuck).collect();
+        let kinds: Vec<_> = stuck.iter().flat_map(|why| &why.reasons).map(discriminant).collect();
+        if !kinds.is_empty() && kinds != self.told {
+            for why in stuck {
+                let remedies: String = why.remedies().iter().map(|remedy| format!("; {remedy}")).collect();
+                self.screen.notice(&format!("waiting: {why}{remedies}"));
+            }
+            self.told = kinds;
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! `hearth status`, `hearth why` and `hearth ui`.
+
+use anyhow::Context as _;
+use hearth_common::application::ApplicationKind;
+use hearth_common::protocol::{Answer, Request};
+use hearth_common::text::{count, printable};
+use hearth_common::time::Timestamp;
+use hearth_common::units::{Size, Span};
+use hearth_common::view::{ApplicationView, ClusterView, ProgressView, TaskCounts, WhyView, WorkerView};
+
+use super::context::{AppArgument, Context, MasterFlag};
+use super::exit::Exit;
+use super::output::{self, headed_table, optional, table};
+use crate::link::ask;
+
+#[derive(clap::Args)]
+pub struct Status {
+    /// An application's id or name [default: the whole cluster]
+    app: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    master: MasterFlag,
+}
+
+impl Status {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        match &self.app {
+            None => {
+                let mut session = context.cluster(&self.master)?;
+                let cluster = ask!(session.link, Request::Cluster, Answer::Cluster(cluster) => cluster)?;
+                if self.json { output::print_json(&cluster) } else { output::print(&describe_cluster(&cluster)) }?;
+            }
+            Some(app) => match context.application(app, &self.master).await? {
+                (_, view) if self.json => output::print_json(&view)?,
+                (mut session, view) => {
+                    output::print(&describe_application(&view, &session.link.progress(&view.id).await?))?
+                }
+            },
+        }
+        Ok(Exit::Success)
+    }
+}
+
+fn describe_cluster(ClusterView { master, web, workers, applications }: &ClusterView) -> String {
+    let web = web.as_ref().map(|web| format!(", web page at {web}")).unwrap_or_default();
+    let worker_header = ["WORKER", "NODE", "RACK", "STATE", "CORES", "MEMORY", "RESOURCES", "ENFORCEMENT"];
+    let application_header = ["APPLICATION", "NAME", "QUEUE", "STATE", "CORES", "EXECUTORS", "TARGET", "TASKS", "TIME"];
+    let application_row = |view: &ApplicationView| {
+        [
+            view.id.to_string(),
+            view.name.clone(),
+            view.queue.clone(),
+            view.state.to_string(),
+            view.cores.to_string(),
+            view.held_executors.to_string(),
+            target(view),
+            optional(
+                (view.kind == ApplicationKind::Tasks).then(|| format!("{}/{}", view.tasks.finished, view.tasks.total)),
+            ),
+            elapsed(view.submitted, view.finished),
+        ]
+    };
+    let sections = [
+        format!("master at {}{}", printable(master), printable(&web)),
+        if workers.is_empty() {
+            format!("no workers: start one with `hearth worker {}`", printable(master))
+        } else {
+            headed_table(worker_header, workers.iter().map(worker_row))
+        },
+        if applications.is_empty() {
+            "no applications".to_owned()
+        } else {
+            headed_table(application_header, applications.iter().map(application_row))
+        },
+    ];
+    sections.join("\n\n")
+}
+
+fn worker_row(worker: &WorkerView) -> [String; 8] {
+    let used = |name| worker.resources_used.get(name).unwrap_or(&0);
+    let resources: Vec<_> = worker.resources.iter().map(|(name, all)| format!("{name}={}/{all}", used(name))).collect();
+    [
+        worker.id.to_string(),
+        worker.node.clone(),
+        optional(worker.rack.as_ref()),
+        worker.state.to_string(),
+        format!("{}/{}", worker.cores_used, worker.cores),
+        format!("{}/{}", Size(worker.memory_used), Size(worker.memory)),
+        resources.join(","),
+        worker.memory_enforcement.to_string(),
+    ]
+}
+
+fn target(view: &ApplicationView) -> String {
+    optional((!view.state.is_over()).then(|| view.target_executors.map_or("all".to_owned(), |it| it.to_string())))
+}
+
+pub(super) fn elapsed(from: Timestamp, until: Option<Timestamp>) -> String {
+    Span(until.unwrap_or_else(Timestamp::now).since(from)).to_string()
+}
+
+fn describe_application(view: &ApplicationView, progress: &ProgressView) -> String {
+    let is_live = !view.state.is_over();
+    let held = format!("{} held, target {}", view.held_executors, target(view));
+    let facts = [
+        ("id", Some(view.id.to_string())),
+        ("name", Some(view.name.clone())),
+        ("queue", Some(view.queue.clone())),
+        ("kind", Some(format!("{}{}", view.kind, if view.detached { ", detached" } else { "" }))),
+        ("state", Some(view.state.to_string())),
+        ("error", view.error.clone()),
+        ("submitted", Some(view.submitted.format("%Y-%m-%d %H:%M:%S UTC"))),
+        ("time", Some(format!("{}, {:.1} core-seconds", elapsed(view.submitted, view.finished), view.core_seconds))),
+        (
+            "executors",
+            is_live.then(|| format!("{held}; {} and {} of memory", count(view.cores, "core"), Size(view.memory))),
+        ),
+        ("driver", view.driver.as_ref().map(|driver| format!("on {}", driver.node))),
+        ("link", view.link.clone()),
+    ];
+    let mut sections = vec![table(facts.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))];
+    if !progress.stages.is_empty() {
+        let rows = progress.stages.iter().map(|stage| {
+            let TaskCounts { total, running, finished, failed } = stage.tasks;
+            let (id, steps, state) = (stage.id.to_string(), stage.steps.join("|"), stage.state.to_string());
+            [id, steps, state, format!("{finished}/{total}"), running.to_string(), failed.to_string()]
+        });
+        sections.push(headed_table(["STAGE", "STEPS", "STATE", "FINISHED", "RUNNING", "FAILED"], rows));
+    }
+    if !view.executors.is_empty() {
+        let rows = view.executors.iter().map(|executor| {
+            [
+                executor.id.to_string(),
+                executor.node.clone(),
+                executor.state.to_string(),
+                executor.cores.to_string(),
+                optional((executor.memory > 0).then_some(Size(executor.memory))),
+                optional(executor.pid),
+                elapsed(executor.started, executor.finished),
+                optional(executor.cause.as_ref()),
+            ]
+        });
+        sections.push(headed_table(["EXECUTOR", "NODE", "STATE", "CORES", "MEMORY", "PID", "TIME", "CAUSE"], rows));
+    }
+    if !progress.notices.is_empty() {
+        let rows = progress.notices.iter().map(|notice| [notice.at.format("%H:%M:%S"), notice.text.clone()]);
+        sections.push(headed_table(["UTC", "NOTICE"], rows));
+    }
+    sections.join("\n\n")
+}
+
+#[derive(clap::Args)]
+pub struct Why {
+    #[command(flatten)]
+    app: AppArgument,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Why {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
+        let why = ask!(session.link, Request::Why { app: view.id.to_string() }, Answer::Why(why) => why)?;
+        if self.json { output::print_json(&why) } else { output::print(&explain(&why, &view)) }.map(|()| Exit::Success)
+    }
+}
+
+fn explain(WhyView { id, state, lacks_driver, waiting }: &WhyView, view: &ApplicationView) -> String {
+    let mut lines = Vec::new();
+    if *lacks_driver {
+        lines.push(format!("{id} has no driver: no live worker is on a node that saw its inputs and outputs"));
+        lines.push("  to let it run: start a worker on such a node, or kill it and resume it".to_owned());
+    }
+    for why in waiting {
+        lines.push(format!("{id} {why}"));
+        lines.extend(why.remedies().iter().map(|remedy| format!("  to let it run: {remedy}")));
+    }
+    if lines.is_empty() {
+        lines.push(match &view.error {
+            Some(error) => format!("{id} waits for nothing: it failed: {error}"),
+            None if state.is_over() => format!("{id} waits for nothing: it is {state}"),
+            None => format!(
+                "{id} waits for nothing: it holds {}, all that it asks for",
+                count(view.held_executors, "executor")
+            ),
+        });
+    }
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+}
+
+#[derive(clap::Args)]
+pub struct Ui {
+    #[command(flatten)]
+    master: MasterFlag,
+}
+
+impl Ui {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let mut session = context.cluster(&self.master)?;
+        let web = ask!(session.link, Request::Cluster, Answer::Cluster(cluster) => cluster.web)?;
+        let web = web.context("this master serves no web page: one started with `hearth master` does")?;
+        let link = format!("{}/login?token={}", web.trim_end_matches('/'), context.home.secret()?.token());
+        output::print(&printable(&link)).map(|()| Exit::Success)
+    }
+}

@@ -1,0 +1,156 @@
+//! `hearth wait`, `kill`, `scale`, `drain` and `undrain`.
+
+use anyhow::bail;
+use hearth_common::application::{ApplicationState, Outcome};
+use hearth_common::history::AttemptState;
+use hearth_common::ids::ExecutorId;
+use hearth_common::protocol::{Answer, Request, TaskFilter};
+use hearth_common::text::count;
+use hearth_common::units::Span;
+use hearth_common::view::{ApplicationView, TaskView};
+
+use super::context::{AppArgument, Context, MasterFlag, PatienceFlag};
+use super::exit::Exit;
+use super::output;
+use super::summary::{self, Failure, MAX_FAILURES_SHOWN};
+use crate::link::{Attempts, Link, ask};
+
+#[derive(clap::Args)]
+pub struct Wait {
+    #[command(flatten)]
+    app: AppArgument,
+    #[command(flatten)]
+    patience: PatienceFlag,
+}
+
+impl Wait {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
+        session.link.cluster.patience = context.patience(&self.patience)?;
+        let view = session.link.wait_for_end(view).await?;
+        let failures = failed_tasks(&mut session.link, &view).await?;
+        let mut lines = summary::failure_lines(&view.id, failures.iter().map(Failure::of_view), view.tasks.failed);
+        lines.extend(summary::ending_lines(&match (view.state, &view.error) {
+            (ApplicationState::Killed, _) => format!("{} was killed", view.id),
+            (state, Some(error)) => format!("{} {state}: {error}", view.id),
+            (state, None) => format!("{} {state}", view.id),
+        }));
+        output::tell(&lines.join("\n"));
+        Ok(Exit::after(view.state))
+    }
+}
+
+/// The first tasks whose last attempt failed.
+async fn failed_tasks(link: &mut Link, view: &ApplicationView) -> anyhow::Result<Vec<TaskView>> {
+    let mut failures = Vec::<TaskView>::new();
+    let mut attempts = Attempts { app: view.id.clone(), filter: TaskFilter::default(), after: None };
+    while view.tasks.failed > 0
+        && failures.len() <= MAX_FAILURES_SHOWN
+        && let Some(page) = attempts.next_page(link).await?
+    {
+        for attempt in page {
+            failures.pop_if(|earlier| (earlier.stage, earlier.index) == (attempt.stage, attempt.index));
+            failures.extend((attempt.state == AttemptState::Failed).then_some(attempt));
+        }
+    }
+    Ok(failures)
+}
+
+#[derive(clap::Args)]
+pub struct Kill {
+    /// Applications' ids or names
+    #[arg(value_name = "APP", required = true)]
+    apps: Vec<String>,
+    /// Kill just these executors; their tasks run again
+    #[arg(long = "executor", value_name = "N", num_args = 1.., value_delimiter = ',')]
+    executors: Vec<u32>,
+    /// Start no others in their place
+    #[arg(long, requires = "executors")]
+    no_replace: bool,
+    #[command(flatten)]
+    master: MasterFlag,
+}
+
+impl Kill {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        if !self.executors.is_empty() && self.apps.len() > 1 {
+            bail!("--executor goes with one application, and {} are named", self.apps.len());
+        }
+        let mut worst = Exit::Success;
+        for app in &self.apps {
+            worst = worst.max(self.kill(context, app).await.map_or_else(Exit::report, |()| Exit::Success));
+        }
+        Ok(worst)
+    }
+
+    async fn kill(&self, context: &Context, app: &str) -> anyhow::Result<()> {
+        let (mut session, view) = context.application(app, &self.master).await?;
+        let app = view.id.to_string();
+        let done = if !self.executors.is_empty() {
+            let executors = self.executors.iter().copied().map(ExecutorId).collect();
+            session.link.ask(&Request::KillExecutors { app, executors, replace: !self.no_replace }).await?;
+            format!("killed {} of {}", count(self.executors.len() as u64, "executor"), view.id)
+        } else if view.state.is_over() {
+            format!("{app} had already ended: it is {}", view.state)
+        } else {
+            let request = Request::End { app, outcome: Outcome::Killed };
+            format!("{} is {}", view.id, ask!(session.link, request, Answer::Application(ended) => ended.state)?)
+        };
+        output::notice(&done);
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Scale {
+    #[command(flatten)]
+    app: AppArgument,
+    /// How many executors it should have from now on
+    #[arg(value_name = "N")]
+    executors: u32,
+}
+
+impl Scale {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
+        session.link.ask(&Request::Scale { app: view.id.to_string(), executors: self.executors }).await?;
+        output::notice(&format!("{} is scaled to {}", view.id, count(self.executors, "executor")));
+        Ok(Exit::Success)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Drain {
+    /// A node's name, or a worker's id
+    node: String,
+    /// Kill what still runs there after this long [default: let it finish]
+    #[arg(long, value_name = "DURATION")]
+    deadline: Option<Span>,
+    #[command(flatten)]
+    master: MasterFlag,
+}
+
+impl Drain {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let request = Request::Drain { node: self.node.clone(), deadline: self.deadline.map(|span| span.0) };
+        context.cluster(&self.master)?.link.ask(&request).await?;
+        output::notice(&format!("{0} is draining, and gets no new work until `hearth undrain {0}`", self.node));
+        Ok(Exit::Success)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Undrain {
+    /// A node's name, or a worker's id
+    node: String,
+    #[command(flatten)]
+    master: MasterFlag,
+}
+
+impl Undrain {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        context.cluster(&self.master)?.link.ask(&Request::Undrain { node: self.node.clone() }).await?;
+        output::notice(&format!("{} takes work again", self.node));
+        Ok(Exit::Success)
+    }
+}

@@ -1,0 +1,169 @@
+//! `hearth submit` and `hearth resume`, and the driver that workers start for what they detach.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, bail};
+use hearth_common::address::{Address, MASTER_PORT};
+use hearth_common::application::ApplicationState;
+use hearth_common::home::Home;
+use hearth_common::ids::{AppId, Epoch};
+use hearth_common::units::Span;
+
+use super::attended::attend;
+use super::context::{AppArgument, Context, PatienceFlag, Session};
+use super::embedded::RunFolder;
+use super::exit::Exit;
+use super::output;
+use crate::finding::Master;
+use crate::job::{self, Configured, DataListing, Job, Layer, Resolved, Step};
+use crate::run::{self, Start};
+use crate::submission;
+
+const USAGE: &str = "hearth submit [OPTIONS] -- COMMAND [ARG]...\n       hearth submit [OPTIONS] JOB.toml";
+const AFTER_HELP: &str = "\
+Each option is also a top-level key of a job file, a HEARTH_SUBMIT_* variable and a key under [submit] in
+$HEARTH_HOME/hearth.toml, in that order of precedence.
+
+Examples:
+  hearth submit --array 1-100 -- ./simulate --seed {}
+  ls *.wav | hearth submit --each-line - -- flac {}
+  hearth submit --detach pipeline.toml";
+const CANNOT_DETACH: &str =
+    "an embedded cluster ends with this command, so it cannot --detach: start a master with `hearth master`";
+
+#[derive(clap::Args)]
+#[command(override_usage = USAGE, after_help = AFTER_HELP)]
+pub struct Submit {
+    /// A job file
+    #[arg(value_name = "JOB.toml")]
+    job: Vec<PathBuf>,
+    /// Runs with no shell, exactly as given, except that {} becomes the item
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    flags: Layer,
+}
+
+impl Submit {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let job = Configured::new(self.job()?, Layer::defaults(&context.config)?, &self.flags)?;
+        let settings = &job.settings.application;
+        let (mut session, resolved) = match context.find_master(settings.master.as_deref())? {
+            Some(Master::At(master)) => {
+                let mut session = context.connect(master)?;
+                let resolved = submission::resolve(&mut session.link, &job).await?;
+                (session, resolved)
+            }
+            Some(Master::Embedded { cores }) => embed(context, &job, cores)?,
+            None => {
+                let embedded = embed(context, &job, None)?;
+                output::notice("no master is running, so this job gets an embedded cluster");
+                embedded
+            }
+        };
+        resolved.warnings.iter().for_each(|warning| output::notice(&format!("warning: {warning}")));
+        session.link.cluster.patience = settings.master_patience.0;
+        let start = submission::prepare(&mut session.link, resolved, settings.detach).await?;
+        if settings.detach {
+            detach(&session, start).await
+        } else {
+            attend(context, session, start, job.settings.output.quiet).await
+        }
+    }
+
+    fn job(&self) -> anyhow::Result<Job> {
+        match (self.job.as_slice(), self.command.first()) {
+            ([file], None) => Ok(Job::from_file(file)?),
+            ([], Some(program)) => {
+                let name = Path::new(program).file_name().unwrap_or("job".as_ref()).to_string_lossy();
+                Ok(Job::new(name).step(Step::command("main", &self.command)))
+            }
+            ([], None) => bail!("nothing to run: write `hearth submit -- COMMAND`, or `hearth submit JOB.toml`"),
+            ([first, ..], None) => {
+                bail!("give one job file, or put -- before a command: `hearth submit -- {} ...`", first.display())
+            }
+            ([stray, ..], Some(_)) => {
+                bail!("{} stands before --: give a job file or a command, not both", stray.display())
+            }
+        }
+    }
+}
+
+/// The job is resolved first, so that a mistake in it leaves no run behind.
+fn embed(context: &Context, job: &Configured, cores: Option<u32>) -> anyhow::Result<(Session, Resolved)> {
+    if job.settings.application.detach {
+        bail!(CANNOT_DETACH);
+    }
+    if let Some(glob) = job.data_globs().first() {
+        bail!("an embedded cluster has no data folders for `data:{glob}`: start workers with --data, and a master");
+    }
+    let resolved = job::resolve(job, &DataListing::new())?;
+    let mut session = context.embed(RunFolder::create(&context.home)?, cores)?;
+    session.embedded.iter_mut().for_each(|run| run.prune_others(context.home.clone(), job.settings.retention.clone()));
+    Ok((session, resolved))
+}
+
+async fn detach(session: &Session, start: Start) -> anyhow::Result<Exit> {
+    let app = run::detach(&session.link.cluster, start).await?;
+    output::print(app.as_str()).map(|()| Exit::Success)
+}
+
+#[derive(clap::Args)]
+pub struct Resume {
+    #[command(flatten)]
+    app: AppArgument,
+    /// Print its id and return
+    #[arg(long)]
+    detach: bool,
+    /// Run in this queue instead
+    #[arg(long)]
+    queue: Option<String>,
+    /// Have this time limit instead; 0 is none
+    #[arg(long, value_name = "DURATION")]
+    time_limit: Option<Span>,
+    #[command(flatten)]
+    patience: PatienceFlag,
+}
+
+impl Resume {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
+        match view.state {
+            ApplicationState::Failed | ApplicationState::Killed => {}
+            ApplicationState::Finished => bail!("{} has finished, so there is nothing to resume", view.id),
+            state => bail!("{} is still {state}: only a failed or killed application can be resumed", view.id),
+        }
+        if self.detach && session.embedded.is_some() {
+            bail!(CANNOT_DETACH);
+        }
+        session.link.cluster.patience = context.patience(&self.patience)?;
+        let mut start = submission::prepare_resumption(&mut session.link, &view.id, self.detach).await?;
+        let (Start::New { description, .. } | Start::Resume { description, .. }) = &mut start;
+        description.queue = self.queue.or(description.queue.take());
+        description.time_limit =
+            self.time_limit.map(|limit| limit.0).or(description.time_limit).filter(|limit| !limit.is_zero());
+        if self.detach { detach(&session, start).await } else { attend(context, session, start, false).await }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Driver {
+    #[arg(long)]
+    master: String,
+    #[arg(long)]
+    app: AppId,
+    #[arg(long)]
+    epoch: u32,
+}
+
+impl Driver {
+    pub(super) async fn run(self) -> anyhow::Result<Exit> {
+        // Like its worker, it waits for the master for ever: nobody else could take its place meanwhile.
+        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(100 * 365 * 86_400);
+        let master = Address::parse(&self.master, MASTER_PORT)?;
+        let cluster = submission::cluster_at(master, &Home::from_env()?, PATIENCE)?;
+        let driving = run::drive_detached(&cluster, self.app.clone(), Epoch(self.epoch));
+        driving.await.with_context(|| format!("the driver of {}", self.app)).map(|()| Exit::Success)
+    }
+}

@@ -1,0 +1,109 @@
+//! What a client asks of every worker before it submits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use futures_util::{StreamExt, stream};
+use hearth_common::executor::WorkerInfo;
+use hearth_common::ids::random_hex;
+use hearth_common::protocol::{Answer, DataFile, Request, WorkerRequest};
+use hearth_common::split::Fingerprint;
+use hearth_common::transport::{Connection, TransportError};
+use tempfile::NamedTempFile;
+
+use crate::error::Absent;
+use crate::job::{DataListing, input_files};
+use crate::link::{Link, ask};
+use crate::plan::Plan;
+
+const WORKERS_AT_ONCE: usize = 64;
+const WORKER_TIMEOUT: Duration = Duration::from_secs(60);
+/// Keeps a request of the longest paths within a frame.
+const FILES_PER_REQUEST: usize = 500;
+
+async fn ask_every_worker<T>(
+    link: &mut Link,
+    question: impl AsyncFn(Connection) -> Result<T, TransportError>,
+) -> anyhow::Result<Vec<(WorkerInfo, Result<T, TransportError>)>> {
+    let members = ask!(link, Request::Workers, Answer::Workers(members) => members)?;
+    let (endpoint, question) = (&link.cluster.endpoint, &question);
+    let answers = stream::iter(members).map(|member| async move {
+        let asking = async { question(endpoint.dial(&member.worker.address).await?).await };
+        let answer = tokio::time::timeout(WORKER_TIMEOUT, asking).await.unwrap_or(Err(TransportError::TimedOut));
+        (member.worker, answer)
+    });
+    Ok(answers.buffered(WORKERS_AT_ONCE).collect().await)
+}
+
+/// A worker that does not answer is an error, since the job would leave out its files in silence.
+pub(crate) async fn list_data(link: &mut Link, globs: &BTreeSet<&str>) -> anyhow::Result<DataListing> {
+    let mut listing: DataListing = globs.iter().map(|glob| (glob.to_string(), Vec::new())).collect();
+    if globs.is_empty() {
+        return Ok(listing);
+    }
+    let list = async |mut worker: Connection| {
+        let mut lists = Vec::<Result<Vec<DataFile>, String>>::new();
+        for glob in globs {
+            lists.push(worker.call(&WorkerRequest::ListData { glob: glob.to_string() }).await?);
+        }
+        Ok(lists)
+    };
+    for (WorkerInfo { node, address, .. }, lists) in ask_every_worker(link, list).await? {
+        let lists = lists.with_context(|| format!("cannot list the data of {node} at {address}"))?;
+        listing.values_mut().zip(lists).for_each(|(answers, list)| answers.push((node.clone(), list)));
+    }
+    Ok(listing)
+}
+
+/// The nodes on which a detached driver would see the plan's inputs and outputs. Empty if it has none.
+pub(crate) async fn driver_nodes(link: &mut Link, plan: &Plan) -> anyhow::Result<BTreeSet<String>> {
+    let mut needs: Vec<(String, Vec<Fingerprint>)> = Vec::new();
+    let mut markers = Vec::new();
+    for step in &plan.steps {
+        for files in input_files(step).cloned().collect::<Vec<_>>().chunks(FILES_PER_REQUEST) {
+            needs.push((format!("the input of step `{}`, such as {}", step.name, files[0].path), files.to_vec()));
+        }
+        if let Some(folder) = &step.output {
+            let marker = marker_near(folder.as_path()).with_context(|| format!("cannot write into {folder}"))?;
+            needs.push((format!("the output folder {folder}"), vec![Fingerprint::of(marker.path())?]));
+            markers.push(marker);
+        }
+    }
+    if needs.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let first_unseen = async |mut worker: Connection| {
+        for (what, files) in &needs {
+            if !worker.call::<bool>(&WorkerRequest::Sees { files: files.clone(), folders: Vec::new() }).await? {
+                return Ok(Some(what));
+            }
+        }
+        Ok(None)
+    };
+    let answers = ask_every_worker(link, first_unseen).await?;
+    let answered = answers.iter().filter_map(|(worker, answer)| Some((&worker.node, *answer.as_ref().ok()?)));
+    let blind: BTreeMap<_, _> = answered.clone().filter_map(|(node, unseen)| Some((node, unseen?))).collect();
+    let seeing: BTreeSet<_> = answered.map(|(node, _)| node.clone()).filter(|node| !blind.contains_key(node)).collect();
+    match blind.values().next() {
+        _ if !seeing.is_empty() => Ok(seeing),
+        Some(what) => bail!(
+            "a detached job's driver runs on a worker, and no worker sees {what}: \
+             use a shared file system, or run it without --detach"
+        ),
+        None => bail!(Absent("no worker answers, and a detached job needs one that sees its files".to_owned())),
+    }
+}
+
+/// A new file in `folder`, or the nearest folder above it. A folder of the same name proves nothing: every
+/// machine has a /tmp.
+fn marker_near(folder: &Path) -> std::io::Result<NamedTempFile> {
+    let existing = folder.ancestors().find(|folder| folder.is_dir()).unwrap_or(folder);
+    let readable = std::os::unix::fs::PermissionsExt::from_mode(0o644);
+    let mut marker = tempfile::Builder::new().prefix(".hearth-").permissions(readable).tempfile_in(existing)?;
+    marker.write_all(random_hex(16).as_bytes())?;
+    marker.as_file().sync_all()?;
+    Ok(marker)
+}
