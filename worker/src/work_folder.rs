@@ -1,13 +1,15 @@
 //! The layout of a work folder, which several workers may share.
 //!
 //! ```text
-//! apps/APP/executor-N/            logs, and `work/` to run in. Stays until retention takes it
+//! apps/APP/executor-N/               logs, and `work/` to run in. Stays until retention takes it
 //! apps/APP/driver-N/
-//! workers/WORKER/lock             locked for as long as that worker lives
-//! workers/WORKER/APP/blocks/      until the application is over
-//! workers/WORKER/APP/files/
-//! workers/WORKER/APP/executor-N/  scratch. Made before the logs and deleted after the process, so it marks them as live
+//! workers/ID.hearth/lock             locked for as long as that worker lives
+//! workers/ID.hearth/APP/blocks/      until the application is over
+//! workers/ID.hearth/APP/files/
+//! workers/ID.hearth/APP/executor-N/  scratch. Made before the logs and deleted at the end, so it marks them as live
 //! ```
+//!
+//! The folder may be one that holds the user's own things too, so a name of any other form is never touched.
 
 use std::fs::{self, DirEntry, File, Metadata, Permissions, TryLockError};
 use std::io;
@@ -22,6 +24,7 @@ use crate::decider::{ProcessId, Role};
 
 const LOCK: &str = "lock";
 const BLOCKS: &str = "blocks";
+const WORKER_SUFFIX: &str = ".hearth";
 
 /// One worker's view of the work folder. Its methods block the thread.
 #[derive(Debug)]
@@ -34,14 +37,14 @@ pub(crate) struct WorkFolder {
 /// The folders under `workers/`.
 #[derive(Debug, Default)]
 pub(crate) struct Workers {
-    pub alive: Vec<PathBuf>,
-    pub dead: Vec<PathBuf>,
+    pub alive: Vec<(WorkerId, PathBuf)>,
+    pub dead: Vec<(WorkerId, PathBuf)>,
 }
 
 impl WorkFolder {
     pub(crate) fn claim(root: &Path, worker: &WorkerId) -> io::Result<Self> {
         let root = path::absolute(root)?;
-        let own = root.join("workers").join(worker.as_str());
+        let own = root.join("workers").join(format!("{worker}{WORKER_SUFFIX}"));
         create_private_dir(&root.join("workers"))?;
         let _turn = take_turn(&root)?;
         create_private_dir(&own)?;
@@ -52,6 +55,16 @@ impl WorkFolder {
 
     pub(crate) fn applications(&self) -> PathBuf {
         self.root.join("apps")
+    }
+
+    /// The folders that `logs` names, of all workers.
+    pub(crate) fn all_logs(&self) -> Vec<PathBuf> {
+        let is_a_process = |name: &str| {
+            let number = name.strip_prefix("executor-").or(name.strip_prefix("driver-"));
+            number.is_some_and(|number| number.parse::<u32>().is_ok())
+        };
+        let folders = entries(&self.applications()).flat_map(|app| entries(&app.path()));
+        folders.filter(|entry| entry.file_name().to_str().is_some_and(is_a_process)).map(|entry| entry.path()).collect()
     }
 
     pub(crate) fn logs(&self, id: &ProcessId) -> PathBuf {
@@ -100,13 +113,18 @@ impl WorkFolder {
     pub(crate) fn workers(&self) -> io::Result<Workers> {
         let _turn = take_turn(&self.root)?;
         let mut workers = Workers::default();
-        for folder in entries(&self.root.join("workers")).filter(|entry| entry.file_name() != LOCK) {
-            let folder = folder.path();
-            if folder == self.own || is_locked(&folder.join(LOCK))? { &mut workers.alive } else { &mut workers.dead }
-                .push(folder);
+        for entry in entries(&self.root.join("workers")) {
+            let Some(id) = entry.file_name().to_str().and_then(worker_of) else { continue };
+            let is_alive = entry.path() == self.own || is_locked(&entry.path().join(LOCK))?;
+            let list = if is_alive { &mut workers.alive } else { &mut workers.dead };
+            list.push((id, entry.path()));
         }
         Ok(workers)
     }
+}
+
+fn worker_of(folder: &str) -> Option<WorkerId> {
+    folder.strip_suffix(WORKER_SUFFIX)?.parse().ok()
 }
 
 fn is_id(name: &str) -> bool {
@@ -122,7 +140,7 @@ fn folder_name(role: Role) -> String {
 
 /// Held while a worker makes its folder and while one looks for the dead, so that none is seen before it has its lock.
 fn take_turn(root: &Path) -> io::Result<File> {
-    let turn = File::create(root.join("workers").join(LOCK))?;
+    let turn = File::options().append(true).create(true).open(root.join("workers").join(LOCK))?;
     turn.lock()?;
     Ok(turn)
 }

@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use hearth_common::ids::WorkerId;
+
 use crate::memory::Enforcer;
 use crate::process::strays;
-use crate::work_folder::{WorkFolder, entries, remove_tree, walk};
+use crate::work_folder::{WorkFolder, remove_tree, walk};
 
 /// Some file systems charge nothing for a folder, which would leave their number unbounded.
 const MIN_FOLDER_BYTES: u64 = 4096;
@@ -33,7 +35,7 @@ struct Remains {
 
 impl Retention {
     pub(crate) fn apply(self, work: &WorkFolder, memory: &Enforcer) -> io::Result<()> {
-        bury_dead_workers(work, memory)?.iter().for_each(|folder| remove_tree(folder));
+        bury_dead_workers(work, memory)?.iter().for_each(|(_, folder)| remove_tree(folder));
         for path in self.expired(find_remains(work)?, SystemTime::now()) {
             // The application may have been resumed since, but never with the same executor.
             remove_tree(&path);
@@ -58,21 +60,21 @@ impl Retention {
 
 /// Ends the processes and removes the cgroups of the workers that died in this folder, and returns their folders.
 /// Keepers do that themselves, so something is left only where they were killed along with their worker.
-pub(crate) fn bury_dead_workers(work: &WorkFolder, memory: &Enforcer) -> io::Result<Vec<PathBuf>> {
+pub(crate) fn bury_dead_workers(work: &WorkFolder, memory: &Enforcer) -> io::Result<Vec<(WorkerId, PathBuf)>> {
     let dead = work.workers()?.dead;
-    for worker in dead.iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok()) {
-        strays::kill_marked(&worker);
-        memory.remove_limits(|name| name.starts_with(&Enforcer::prefix_of(&worker)));
+    for (worker, _) in &dead {
+        strays::kill_marked(worker);
+        memory.remove_limits(|name| name.starts_with(&Enforcer::prefix_of(worker)));
     }
     Ok(dead)
 }
 
 fn find_remains(work: &WorkFolder) -> io::Result<Vec<Remains>> {
-    let applications = entries(&work.applications());
-    let folders: Vec<_> = applications.flat_map(|app| entries(&app.path())).map(|entry| entry.path()).collect();
+    let folders = work.all_logs();
     // A process's scratch folder precedes its logs, so looking in this order never misses a live one.
     let workers = work.workers()?.alive;
-    let is_held = |relative: &Path| workers.iter().any(|worker| worker.join(relative).try_exists().unwrap_or(true));
+    let is_held =
+        |relative: &Path| workers.iter().any(|(_, worker)| worker.join(relative).try_exists().unwrap_or(true));
     let remains = folders.into_iter().filter_map(|path| {
         let relative = path.strip_prefix(work.applications()).ok().filter(|relative| !is_held(relative))?;
         Some(Remains {

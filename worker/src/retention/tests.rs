@@ -4,6 +4,7 @@ use hearth_common::ids::ExecutorId;
 
 use super::*;
 use crate::decider::ProcessId;
+use crate::work_folder::entries;
 
 const EVERYTHING: Retention = Retention { age: Duration::ZERO, size: 0 };
 
@@ -55,4 +56,16 @@ fn what_another_worker_runs_stays_for_as_long_as_that_worker_lives() {
     }
     EVERYTHING.apply(&own, &Enforcer::Watch).unwrap();
     assert!(!live.blocks.exists() && entries(&own.applications()).next().is_none());
+}
+
+#[test]
+fn the_users_own_things_in_the_work_folder_are_never_touched() {
+    let root = tempfile::tempdir().unwrap();
+    let folders =
+        ["apps/shop/src", "workers/mailer", "workers/report-20260101", "notes"].map(|path| root.path().join(path));
+    folders.iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
+    let work = WorkFolder::claim(root.path(), &"own".parse().unwrap()).unwrap();
+    EVERYTHING.apply(&work, &Enforcer::Watch).unwrap();
+    work.vacate();
+    assert!(folders.iter().all(|folder| folder.exists()));
 }
