@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::{env, io};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
+use hearth_common::home::Home;
 use hearth_common::protocol::Refusal;
 use hearth_common::transport::TransportError;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -42,10 +43,11 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<ExitCode> {
-    let parser = match env::args_os().nth(1).as_ref().and_then(|name| name.to_str()) {
-        Some(daemon @ ("master" | "worker")) => settings::layer(Command::command(), daemon)?,
-        _ => Command::command(),
-    };
+    let mut parser = Command::command();
+    if let Some(name @ ("master" | "worker")) = env::args_os().nth(1).as_ref().and_then(|name| name.to_str()) {
+        let daemon = parser.find_subcommand_mut(name).expect("both daemons are subcommands");
+        *daemon = settings::layer(daemon.clone(), &Home::from_env()?)?;
+    }
     let command = Command::from_arg_matches(&parser.get_matches())?;
     raise_open_file_limit();
     match command {

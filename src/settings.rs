@@ -7,12 +7,11 @@ use hearth_common::text::closest;
 use toml::{Table, Value};
 
 /// For `daemon`'s flag `--some-flag`, reads `HEARTH_<DAEMON>_SOME_FLAG`, then `some_flag` under `[<daemon>]`.
-pub(crate) fn layer(parser: Command, daemon: &str) -> anyhow::Result<Command> {
-    let config = Config::load(&Home::from_env()?)?;
-    let flags = parser.find_subcommand(daemon).expect("both daemons are subcommands");
-    let layered = with_defaults(flags.clone(), &config.section(daemon))
-        .map_err(|problem| config.error(format!("under [{daemon}]: {problem}")))?;
-    Ok(parser.mut_subcommand(daemon, |_| layered))
+pub(crate) fn layer(daemon: Command, home: &Home) -> anyhow::Result<Command> {
+    let config = Config::load(home)?;
+    let name = daemon.get_name().to_owned();
+    let layered = with_defaults(daemon, &config.section(&name));
+    Ok(layered.map_err(|problem| config.error(format!("under [{name}]: {problem}")))?)
 }
 
 fn with_defaults(mut flags: Command, section: &Table) -> Result<Command, String> {

@@ -116,7 +116,11 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         poll(|| {
             let processes = self.processes();
-            processes.iter().for_each(|&(pid, _)| send_signal(pid, Signal::KILL));
+            // A keeper leaves by itself once its tree is dead, and removes its cgroup first.
+            let is_keeper = |pid| read_text(Path::new(&format!("/proc/{pid}/comm"))) == "hearth-keeper\n";
+            for &(pid, _) in &processes {
+                send_signal(pid, if is_keeper(pid) { Signal::CONT } else { Signal::KILL });
+            }
             processes.is_empty().then_some(())
         });
         if thread::panicking() {
