@@ -67,6 +67,17 @@ pub enum Source {
     },
 }
 
+impl Source {
+    /// The steps that it reads.
+    pub fn steps(&self) -> &[StepIndex] {
+        match self {
+            Self::From(parent) => std::slice::from_ref(parent),
+            Self::Shuffle { parents, .. } => parents,
+            Self::Nothing | Self::Items(_) | Self::Files(_) | Self::Data(_) => &[],
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Items {
     Numbers(Vec<NumberRange>),
@@ -130,7 +141,7 @@ pub struct Only {
 /// What becomes of tasks' standard error, and of the standard output of a last step that has no `output`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Printing {
-    /// Each task's whole, as it ends. The only task of a printing step is streamed.
+    /// Each task's whole, as it ends. Where only one task prints, it is streamed.
     Grouped,
     /// The same, in task order.
     Ordered,

@@ -13,7 +13,10 @@ pub enum Update {
     /// A task application's event. Warnings come as [`Event::Notice`].
     Event(Event),
     /// One of the application's executors was granted, or changed.
-    Executor { executor: ExecutorId, status: ExecutorStatus },
+    Executor {
+        executor: ExecutorId,
+        status: ExecutorStatus,
+    },
     /// Why its demand is unmet. Empty once it is met.
     Waiting(Vec<Waiting>),
     /// The master stopped answering. Tasks go on.

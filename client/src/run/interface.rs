@@ -25,6 +25,12 @@ pub struct Cluster {
     pub patience: Duration,
 }
 
+impl Cluster {
+    pub(super) fn unreachable(&self, cause: TransportError) -> RunError {
+        RunError::Unreachable { master: self.master.clone(), cause }
+    }
+}
+
 pub enum Start {
     New {
         description: ApplicationDescription,

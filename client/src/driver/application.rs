@@ -1,0 +1,347 @@
+//! One application's life at the master, from registering to the stored outcome.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use hearth_common::application::{ApplicationDescription, ExecutorDemand, Outcome, Owner};
+use hearth_common::history::TaskRecord;
+use hearth_common::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId};
+use hearth_common::protocol::{ClientToMaster, ExecutorToDriver, MasterToClient, Registration};
+use hearth_common::session::Frame;
+use hearth_common::time::Timestamp;
+
+use super::effect::{Abort, DeliveryError, Effect, LinkFailure};
+use super::master_link::{MasterLink, MasterStep};
+use super::report::{Report, Update};
+use super::tasks::{Scheduler, Tenure};
+use crate::plan::Plan;
+
+/// The longest wait, once the outcome is settled, for the master to store the last events.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// A master that is back within this time is not worth a word to the user.
+const AWAY_NOTICE: Duration = Duration::from_millis(500);
+const HISTORY_RETRY: Duration = Duration::from_millis(200);
+
+/// How a driver comes by its application.
+#[derive(Debug)]
+pub enum Role {
+    /// Registers a task application. `submission` is random.
+    Submit { submission: String, description: ApplicationDescription, plan: Box<Plan> },
+    /// Registers a service.
+    Serve { submission: String, description: ApplicationDescription, demand: Vec<ExecutorDemand> },
+    /// Drives a detached or resumed application, from what its history says is done.
+    TakeOver { app: AppId, epoch: Epoch, plan: Box<Plan>, is_detached: bool },
+}
+
+/// Feed it with `handle_*`, then call [`advance`](Self::advance) and drain [`poll_effect`](Self::poll_effect).
+/// A burst of inputs can share one `advance`. Call that again at [`next_deadline`](Self::next_deadline).
+#[derive(Debug)]
+pub struct Driver {
+    /// What it says first on each connection.
+    greeting: ClientToMaster,
+    identity: Option<(AppId, Epoch)>,
+    phase: Phase,
+    is_detached_driver: bool,
+    master: MasterLink,
+    patience: Duration,
+    has_reported_away: bool,
+    /// Of a task application that this client drives.
+    tasks: Option<Box<Scheduler>>,
+    load_history_at: Option<Timestamp>,
+    /// Set once the user wants out, who must not be kept waiting for a master that is away.
+    leave_at: Option<Timestamp>,
+    effects: VecDeque<Effect>,
+    last_effect: Option<Effect>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Phase {
+    Running,
+    Unregistering {
+        outcome: Outcome,
+        is_sent: bool,
+    },
+    /// The result is settled. What remains is to tidy up, and to let the master store what was cut short.
+    Closing(Result<Outcome, Abort>),
+    Done,
+}
+
+impl Driver {
+    /// `patience` is how long to go on redialling a master that is needed.
+    pub fn new(role: Role, patience: Duration, now: Timestamp) -> Self {
+        let is_detached_driver = matches!(role, Role::TakeOver { is_detached: true, .. });
+        let (greeting, identity, tasks) = match role {
+            Role::Submit { submission, description, plan } => {
+                let tasks = (description.owner == Owner::Client).then(|| Box::new(Scheduler::new(*plan)));
+                let demand = tasks.as_ref().map_or_else(Vec::new, |tasks| tasks.opening_demand());
+                (ClientToMaster::RegisterApplication { submission, description, demand }, None, tasks)
+            }
+            Role::Serve { submission, description, demand } => {
+                (ClientToMaster::RegisterApplication { submission, description, demand }, None, None)
+            }
+            Role::TakeOver { app, epoch, plan, .. } => {
+                let greeting = ClientToMaster::AttachApplication { app: app.clone(), epoch };
+                (greeting, Some((app, epoch)), Some(Box::new(Scheduler::new(*plan))))
+            }
+        };
+        Self {
+            greeting,
+            identity,
+            phase: Phase::Running,
+            is_detached_driver,
+            master: MasterLink::new(now),
+            patience,
+            has_reported_away: false,
+            tasks,
+            load_history_at: None,
+            leave_at: None,
+            effects: VecDeque::new(),
+            last_effect: None,
+        }
+    }
+
+    /// Known once the master has answered.
+    pub fn identity(&self) -> Option<&(AppId, Epoch)> {
+        self.identity.as_ref()
+    }
+
+    pub fn lease(&self) -> Duration {
+        self.master.lease()
+    }
+
+    pub fn handle_master_connected(&mut self, now: Timestamp) {
+        self.master.handle_connected(now);
+        self.effects.push_back(Effect::ToMaster(self.greeting.clone()));
+    }
+
+    /// A dial failed, or the connection dropped.
+    pub fn handle_master_failure(&mut self, now: Timestamp) {
+        self.master.handle_failure(now);
+        if self.identity.is_none() && !self.master.was_connected() {
+            self.finish(Effect::Done(Err(Abort::Unreachable)));
+        }
+    }
+
+    pub fn handle_master_message(&mut self, message: MasterToClient, now: Timestamp) {
+        if self.phase == Phase::Done {
+            return;
+        }
+        self.master.handle_message(now);
+        self.effects.extend(updates(&message).into_iter().map(Effect::Update));
+        match message {
+            MasterToClient::RegisteredApplication(registration) => self.handle_registration(registration, now),
+            MasterToClient::Refused(refusal) => self.close(Err(Abort::Refused(refusal)), now),
+            MasterToClient::ApplicationRemoved(outcome) => self.close(Ok(outcome), now),
+            message => self.with_tasks(|tasks| tasks.handle_master_message(message, now)),
+        }
+    }
+
+    fn handle_registration(&mut self, registration: Registration, now: Timestamp) {
+        let (app, epoch) = (registration.app.clone(), registration.epoch);
+        let greeting = ClientToMaster::AttachApplication { app: app.clone(), epoch };
+        let greeted = std::mem::replace(&mut self.greeting, greeting);
+        self.identity = Some((app.clone(), epoch));
+        if !self.master.was_attached() {
+            self.effects.push_front(Effect::Update(Update::Registered(app.clone())));
+            let has_history = match greeted {
+                ClientToMaster::RegisterApplication { description, .. } if description.owner != Owner::Client => {
+                    return self.finish(Effect::HandedOver);
+                }
+                ClientToMaster::RegisterApplication { .. } => false,
+                _ => epoch > Epoch(0),
+            };
+            self.load_history_at = has_history.then_some(now);
+            let lease = registration.timers.lease;
+            let tenure = Tenure { app, epoch, lease, follows_crash: has_history && self.is_detached_driver };
+            self.with_tasks(|tasks| tasks.handle_tenure(tenure, has_history, now));
+        }
+        if std::mem::take(&mut self.has_reported_away) {
+            self.effects.push_back(Effect::Update(Update::MasterBack));
+        }
+        if let Phase::Unregistering { is_sent, .. } = &mut self.phase {
+            *is_sent = false;
+        }
+        self.master.handle_attached(registration.timers.lease, now);
+        self.with_tasks(|tasks| tasks.handle_registration(registration, now));
+    }
+
+    pub fn handle_task_records(&mut self, page: Vec<TaskRecord>, now: Timestamp) {
+        self.with_tasks(|tasks| tasks.handle_task_records(page, now));
+    }
+
+    pub fn handle_history_failure(&mut self, now: Timestamp) {
+        self.load_history_at = Some(now + HISTORY_RETRY);
+    }
+
+    pub fn handle_executor_connected(&mut self, executor: ExecutorId, now: Timestamp) {
+        self.with_tasks(|tasks| tasks.handle_executor_connected(executor, now));
+    }
+
+    pub fn handle_executor_failure(&mut self, executor: ExecutorId, failure: LinkFailure, now: Timestamp) {
+        self.with_tasks(|tasks| tasks.handle_executor_failure(executor, failure, now));
+    }
+
+    pub fn handle_executor_frame(&mut self, executor: ExecutorId, frame: Frame<ExecutorToDriver>, now: Timestamp) {
+        self.with_tasks(|tasks| tasks.handle_executor_frame(executor, frame, now));
+    }
+
+    /// The result is how many bytes were printed.
+    pub fn handle_printed(&mut self, attempt: AttemptId, result: Result<u64, DeliveryError>, now: Timestamp) {
+        self.with_tasks(|tasks| tasks.handle_printed(attempt, result, now));
+    }
+
+    pub fn handle_delivered(&mut self, attempt: AttemptId, result: Result<(), DeliveryError>, now: Timestamp) {
+        self.with_tasks(|tasks| tasks.handle_delivered(attempt, result, now));
+    }
+
+    pub fn handle_folder_step(&mut self, stage: StageId, result: Result<(), String>, now: Timestamp) {
+        self.with_tasks(|tasks| tasks.handle_folder_step(stage, result, now));
+    }
+
+    pub fn handle_interrupt(&mut self, now: Timestamp) {
+        self.leave_at.get_or_insert(now + FAREWELL);
+        match &mut self.tasks {
+            _ if self.phase != Phase::Running => {}
+            Some(tasks) => tasks.abandon(Outcome::Killed, now),
+            None => self.phase = Phase::Unregistering { outcome: Outcome::Killed, is_sent: false },
+        }
+    }
+
+    /// Acts on all that has come in, and on the timers that are due.
+    pub fn advance(&mut self, now: Timestamp) {
+        if self.phase == Phase::Done {
+            return;
+        }
+        self.advance_link(now);
+        if let Some(tasks) = &mut self.tasks {
+            tasks.advance(self.master.is_attached(), now);
+            if let (Phase::Running, Some(outcome)) = (&self.phase, tasks.conclusion()) {
+                self.phase = Phase::Unregistering { outcome: outcome.clone(), is_sent: false };
+            }
+            if tasks.is_output_closed() {
+                self.leave_at.get_or_insert(now + FAREWELL);
+            }
+        }
+        self.advance_ending(now);
+    }
+
+    fn advance_link(&mut self, now: Timestamp) {
+        match self.master.poll(now) {
+            _ if matches!(self.phase, Phase::Closing(_)) => {}
+            Some(MasterStep::Dial) => {
+                self.effects.push_back(Effect::DialMaster { upload_attachments: self.identity.is_none() });
+            }
+            Some(MasterStep::Heartbeat) => self.effects.push_back(Effect::ToMaster(ClientToMaster::Heartbeat)),
+            None => {}
+        }
+        if self.away_notice_at().is_some_and(|at| at <= now) {
+            self.has_reported_away = true;
+            self.effects.push_back(Effect::Update(Update::MasterAway));
+        }
+        if self.load_history_at.take_if(|at| *at <= now).is_some() {
+            self.effects.push_back(Effect::LoadHistory);
+        }
+    }
+
+    fn advance_ending(&mut self, now: Timestamp) {
+        let tasks = self.tasks.as_deref();
+        let must_leave = self.leave_at.is_some_and(|leave_at| leave_at <= now);
+        match &mut self.phase {
+            Phase::Closing(result) => {
+                let may_store =
+                    result.is_ok() && self.master.is_attached() && tasks.is_some_and(Scheduler::has_unstored_events);
+                if must_leave || (tasks.is_none_or(|tasks| tasks.conclusion().is_some()) && !may_store) {
+                    let result = result.clone();
+                    self.conclude(result);
+                }
+            }
+            _ if must_leave => self.conclude(Ok(Outcome::Killed)),
+            Phase::Unregistering { outcome, is_sent: is_sent @ false }
+                if self.master.is_attached() && tasks.is_none_or(Scheduler::has_sent_all_events) =>
+            {
+                *is_sent = true;
+                let farewell = Effect::ToMaster(ClientToMaster::UnregisterApplication(outcome.clone()));
+                self.effects.extend(self.tasks.iter_mut().flat_map(|tasks| std::iter::from_fn(|| tasks.poll_effect())));
+                self.effects.push_back(farewell);
+            }
+            _ => {
+                if self.patience_ends().is_some_and(|ends| ends <= now) {
+                    self.close(Err(Abort::MasterLost), now);
+                    self.advance(now);
+                }
+            }
+        }
+    }
+
+    fn close(&mut self, result: Result<Outcome, Abort>, now: Timestamp) {
+        if !matches!(self.phase, Phase::Closing(_)) {
+            self.with_tasks(|tasks| tasks.abandon(Outcome::Killed, now));
+            (self.phase, self.leave_at) = (Phase::Closing(result), Some(now + FAREWELL));
+        }
+    }
+
+    fn conclude(&mut self, result: Result<Outcome, Abort>) {
+        let tasks = self.tasks.as_deref();
+        let result = match (result, &self.identity) {
+            (Err(abort), _) => Err(abort),
+            (Ok(_), None) => Err(Abort::Interrupted),
+            (Ok(outcome), Some((app, _))) => Ok(Report {
+                app: app.clone(),
+                outcome,
+                output_closed: tasks.is_some_and(Scheduler::is_output_closed),
+                summary: tasks.map(|tasks| tasks.summary().clone()).unwrap_or_default(),
+            }),
+        };
+        self.finish(Effect::Done(result));
+    }
+
+    fn finish(&mut self, last_effect: Effect) {
+        (self.phase, self.last_effect) = (Phase::Done, Some(last_effect));
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        (self.effects.pop_front()).or_else(|| self.tasks.as_mut()?.poll_effect()).or_else(|| self.last_effect.take())
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let tasks = self.tasks.as_ref().and_then(|tasks| tasks.next_deadline());
+        let own = [self.leave_at, self.load_history_at, self.away_notice_at(), self.patience_ends()];
+        own.into_iter().chain([self.master.deadline(), tasks]).flatten().min().filter(|_| self.phase != Phase::Done)
+    }
+
+    /// Holds after each `advance`.
+    pub fn check_invariants(&self) {
+        self.tasks.iter().for_each(|tasks| tasks.check_invariants());
+    }
+
+    fn away_notice_at(&self) -> Option<Timestamp> {
+        self.master.away_since().filter(|_| !self.has_reported_away).map(|since| since + AWAY_NOTICE)
+    }
+
+    /// The master is not needed while tasks are running.
+    fn patience_ends(&self) -> Option<Timestamp> {
+        let is_needed =
+            !matches!(self.phase, Phase::Closing(_)) && !self.tasks.as_deref().is_some_and(Scheduler::is_busy);
+        self.master.away_since().filter(|_| is_needed).map(|since| since + self.patience)
+    }
+
+    fn with_tasks(&mut self, handle: impl FnOnce(&mut Scheduler)) {
+        if let Some(tasks) = self.tasks.as_mut().filter(|_| self.phase != Phase::Done) {
+            handle(tasks);
+        }
+    }
+}
+
+/// What the user is told of a message from the master.
+fn updates(message: &MasterToClient) -> Vec<Update> {
+    let update = |executor, status: &_| Update::Executor { executor, status: Clone::clone(status) };
+    match message {
+        MasterToClient::RegisteredApplication(registration) => {
+            registration.executors.iter().map(|executor| update(executor.id, &executor.status)).collect()
+        }
+        MasterToClient::ExecutorAdded(executor) => vec![update(executor.id, &executor.status)],
+        MasterToClient::ExecutorUpdated { executor, status } => vec![update(*executor, status)],
+        MasterToClient::Waiting(waiting) => vec![Update::Waiting(waiting.clone())],
+        _ => Vec::new(),
+    }
+}

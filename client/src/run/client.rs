@@ -1,0 +1,277 @@
+//! The Client actor: it feeds the driver what happens, and does what the driver says.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, SpawnHandle, WrapFuture};
+use hearth_common::address::Address;
+use hearth_common::ids::{AppId, Epoch, ExecutorId};
+use hearth_common::protocol::{ClientToMaster, DriverToExecutor};
+use hearth_common::session::Frame;
+use hearth_common::time::Timestamp;
+use hearth_common::transport::{Outbox, TransportError};
+use serde::Serialize;
+use tokio::sync::oneshot;
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::delivery::{Courier, Source};
+use super::input::{Generation, Input, LinkEvent, Mailbox};
+use super::interface::{Cluster, Observer, RunError};
+use super::links::{self, Attachments, Route};
+use crate::driver::{Abort, Driver, Effect, Report, Role, Update};
+
+/// How long the end of a run that was cut short waits for the reader of what is already printing.
+const PRINT_LINGER: Duration = Duration::from_millis(250);
+/// tokio cannot sleep for centuries, and waking early does no harm.
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+pub(super) enum Ending {
+    Over(Report),
+    HandedOver(AppId),
+}
+
+pub(super) struct Client {
+    driver: Driver,
+    cluster: Cluster,
+    /// Emptied once the master has them.
+    attachments: Rc<Attachments>,
+    on_update: Box<dyn FnMut(Update)>,
+    mailbox: Mailbox,
+    courier: Arc<Courier>,
+    /// Connections and transfers, which end with the actor.
+    tasks: JoinSet<()>,
+    master: Option<Link<ClientToMaster>>,
+    master_error: TransportError,
+    executors: BTreeMap<ExecutorId, Link<Frame<DriverToExecutor>>>,
+    generations: u64,
+    is_pass_due: bool,
+    timer: Option<(Timestamp, SpawnHandle)>,
+    ending: Option<oneshot::Sender<Result<Ending, RunError>>>,
+}
+
+/// Dropping it hangs up.
+struct Link<M> {
+    generation: Generation,
+    outbox: Option<Outbox<M>>,
+    task: AbortHandle,
+}
+
+impl<M: Serialize> Link<M> {
+    fn send(&self, message: &M) {
+        self.outbox.iter().for_each(|outbox| outbox.send(message));
+    }
+}
+
+impl<M> Drop for Link<M> {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Client {
+    pub(super) async fn run(
+        cluster: Cluster,
+        role: Role,
+        attachments: Rc<Attachments>,
+        Observer { on_update, console, interrupt }: Observer,
+    ) -> Result<Ending, RunError> {
+        let context = Context::<Self>::new();
+        let mailbox: Mailbox = context.address().recipient();
+        let courier = Courier::new(console, mailbox.clone());
+        let courier = Arc::new(courier.map_err(|error| RunError::Unusable(format!("cannot start a thread: {error}")))?);
+        let (ending, ended) = oneshot::channel();
+        let mut client = Self {
+            driver: Driver::new(role, cluster.patience, Timestamp::now()),
+            cluster,
+            attachments,
+            on_update,
+            mailbox: mailbox.clone(),
+            courier: courier.clone(),
+            tasks: JoinSet::new(),
+            master: None,
+            master_error: TransportError::Closed,
+            executors: BTreeMap::new(),
+            generations: 0,
+            is_pass_due: false,
+            timer: None,
+            ending: Some(ending),
+        };
+        client.spawn(async move {
+            interrupt.interrupted().await;
+            mailbox.do_send(Input::Interrupt);
+        });
+        context.run(client);
+        let ending = ended.await.unwrap_or_else(|_| Err(RunError::Unusable("the run was cut off".to_owned())));
+        _ = tokio::time::timeout(PRINT_LINGER, courier.printed()).await;
+        ending
+    }
+
+    /// The pass runs once the mailbox is empty, so that a burst shares it.
+    fn schedule_pass(&mut self, context: &mut Context<Self>) {
+        if !std::mem::replace(&mut self.is_pass_due, true) {
+            let ready = std::future::ready(()).into_actor(self);
+            context.spawn(actix::ActorFutureExt::map(ready, |(), client: &mut Self, context| client.pass(context)));
+        }
+    }
+
+    fn pass(&mut self, context: &mut Context<Self>) {
+        self.is_pass_due = false;
+        self.driver.advance(Timestamp::now());
+        while let Some(effect) = self.driver.poll_effect() {
+            self.carry_out(effect, context);
+        }
+        // A timer that is too early is left alone, as most passes only put the deadline off.
+        if let Some(deadline) = self.driver.next_deadline()
+            && self.timer.is_none_or(|(armed, _)| deadline < armed)
+        {
+            let timer = context.run_later(deadline.since(Timestamp::now()).min(LONGEST_SLEEP), |client, context| {
+                client.timer = None;
+                client.schedule_pass(context);
+            });
+            self.timer.replace((deadline, timer)).into_iter().for_each(|(_, late)| _ = context.cancel_future(late));
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect, context: &mut Context<Self>) {
+        match effect {
+            Effect::DialMaster { upload_attachments } => {
+                let attachments = if upload_attachments { self.attachments.clone() } else { Rc::default() };
+                let (cluster, mailbox) = (self.cluster.clone(), self.mailbox.clone());
+                self.master = Some(self.link(|generation| links::master(cluster, attachments, generation, mailbox)));
+            }
+            Effect::ToMaster(message) => self.master.iter().for_each(|master| master.send(&message)),
+            Effect::ToExecutor(executor, frame) => {
+                self.executors.get(&executor).iter().for_each(|link| link.send(&frame))
+            }
+            Effect::HangUp(executor) => _ = self.executors.remove(&executor),
+            Effect::Print { attempt, stream, bytes } => self.courier.print(attempt, stream, bytes),
+            Effect::Folder { stage, folder, step } => self.courier.take_folder_step(stage, folder, step),
+            Effect::Update(update) => {
+                if let Update::Registered(_) = update {
+                    self.attachments = Rc::default();
+                }
+                (self.on_update)(update);
+            }
+            Effect::Done(result) => {
+                let ending = result.map(Ending::Over).map_err(|abort| self.explain(abort));
+                self.end(ending, context);
+            }
+            effect => {
+                if let Some((app, epoch)) = self.driver.identity().cloned() {
+                    self.carry_out_for(app, epoch, effect, context);
+                }
+            }
+        }
+    }
+
+    /// The effects that come only once the application has an id.
+    fn carry_out_for(&mut self, app: AppId, epoch: Epoch, effect: Effect, context: &mut Context<Self>) {
+        let (endpoint, mailbox, lease) = (self.cluster.endpoint.clone(), self.mailbox.clone(), self.driver.lease());
+        let route =
+            |executor, worker: Address| Route { endpoint: endpoint.clone(), worker, app: app.clone(), executor };
+        match effect {
+            Effect::LoadHistory => _ = self.spawn(links::load_history(self.cluster.clone(), app, lease, mailbox)),
+            Effect::DialExecutor { executor, worker } => {
+                let link = self.link(|generation| links::executor(route(executor, worker), epoch, generation, mailbox));
+                self.executors.insert(executor, link);
+            }
+            Effect::PushInput { executor, worker, attempt, file, range } => {
+                self.spawn(links::push_input(route(executor, worker), attempt, file, range));
+            }
+            Effect::DropStages { worker, stages } => _ = self.spawn(links::drop_stages(endpoint, worker, app, stages)),
+            Effect::Deliver(delivery) => {
+                let fetching = self.courier.deliver(delivery, Source { endpoint, app, lease });
+                fetching.into_iter().for_each(|fetching| _ = self.spawn(fetching));
+            }
+            Effect::HandedOver => self.end(Ok(Ending::HandedOver(app)), context),
+            _ => {}
+        }
+    }
+
+    fn spawn(&mut self, task: impl Future<Output = ()> + 'static) -> AbortHandle {
+        while self.tasks.try_join_next().is_some() {}
+        self.tasks.spawn_local(task)
+    }
+
+    fn link<M, F: Future<Output = ()> + 'static>(&mut self, connect: impl FnOnce(Generation) -> F) -> Link<M> {
+        self.generations += 1;
+        let generation = Generation(self.generations);
+        Link { generation, outbox: None, task: self.spawn(connect(generation)) }
+    }
+
+    fn explain(&mut self, abort: Abort) -> RunError {
+        match abort {
+            Abort::Unreachable => {
+                self.cluster.unreachable(std::mem::replace(&mut self.master_error, TransportError::Closed))
+            }
+            Abort::MasterLost => {
+                RunError::MasterLost { master: self.cluster.master.clone(), waited: self.cluster.patience }
+            }
+            Abort::Refused(refusal) => refusal.into(),
+            Abort::Interrupted => RunError::Unusable("interrupted before the master had answered".to_owned()),
+        }
+    }
+
+    fn end(&mut self, ending: Result<Ending, RunError>, context: &mut Context<Self>) {
+        // Nobody listens if the caller has dropped the run.
+        _ = self.ending.take().map(|sender| sender.send(ending));
+        context.stop();
+    }
+}
+
+impl Actor for Client {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.schedule_pass(context);
+    }
+}
+
+impl Handler<Input> for Client {
+    type Result = ();
+
+    fn handle(&mut self, input: Input, context: &mut Context<Self>) {
+        let (driver, now) = (&mut self.driver, Timestamp::now());
+        match input {
+            Input::Master(generation, event) => {
+                let Some(link) = self.master.as_mut().filter(|link| link.generation == generation) else { return };
+                match event {
+                    LinkEvent::Connected(outbox) => {
+                        link.outbox = Some(outbox);
+                        driver.handle_master_connected(now);
+                    }
+                    LinkEvent::Received(message) => driver.handle_master_message(message, now),
+                    LinkEvent::Failed(error) => {
+                        (self.master, self.master_error) = (None, error);
+                        driver.handle_master_failure(now);
+                    }
+                }
+            }
+            Input::Executor(id, generation, event) => {
+                let Some(link) = self.executors.get_mut(&id).filter(|link| link.generation == generation) else {
+                    return;
+                };
+                match event {
+                    LinkEvent::Connected(outbox) => {
+                        link.outbox = Some(outbox);
+                        driver.handle_executor_connected(id, now);
+                    }
+                    LinkEvent::Received(frame) => driver.handle_executor_frame(id, frame, now),
+                    LinkEvent::Failed(failure) => {
+                        self.executors.remove(&id);
+                        driver.handle_executor_failure(id, failure, now);
+                    }
+                }
+            }
+            Input::TaskRecords(Some(page)) => driver.handle_task_records(page, now),
+            Input::TaskRecords(None) => driver.handle_history_failure(now),
+            Input::Printed(attempt, result) => driver.handle_printed(attempt, result, now),
+            Input::Delivered(attempt, result) => driver.handle_delivered(attempt, result, now),
+            Input::FolderStep(stage, result) => driver.handle_folder_step(stage, result, now),
+            Input::Interrupt => driver.handle_interrupt(now),
+        }
+        self.schedule_pass(context);
+    }
+}

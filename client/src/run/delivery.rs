@@ -1,0 +1,239 @@
+//! Carries out deliveries. Printing and committing each have a thread, since both can block.
+
+use std::io::{self, Read, Seek, Write};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hearth_common::ids::{AppId, AttemptId, StageId};
+use hearth_common::protocol::WorkerRequest;
+use hearth_common::task::{BlockId, BlockKind, OutputStream, Payload};
+use hearth_common::transport::{Endpoint, TransportError};
+use tempfile::SpooledTempFile;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
+
+use super::folder;
+use super::input::{Input, Mailbox};
+use super::interface::Console;
+use crate::driver::{Delivery, DeliveryError, FolderStep, OutputFolder};
+
+/// How many tasks' blocks may be coming in, or waiting on this machine for the printer.
+const MAX_FETCHES: usize = 4;
+/// A block is fetched whole before it is printed, so that a lost worker cannot leave it half printed.
+/// Beyond this size it waits in a temporary file.
+const SPOOL_MEMORY_BYTES: usize = 1 << 20;
+const PRINT_CHUNK_BYTES: usize = 64 << 10;
+
+type Job<State> = Box<dyn FnOnce(&mut State) + Send>;
+
+/// A thread that does jobs in the order given. The driver bounds how many there are.
+struct Lane<State>(mpsc::Sender<Job<State>>);
+
+impl<State: Send + 'static> Lane<State> {
+    fn spawn(name: &str, mut state: State) -> io::Result<Self> {
+        let (sender, jobs) = mpsc::channel::<Job<State>>();
+        std::thread::Builder::new().name(name.to_owned()).spawn(move || jobs.iter().for_each(|job| job(&mut state)))?;
+        Ok(Self(sender))
+    }
+
+    /// The thread ends only with its last sender.
+    fn run(&self, job: impl FnOnce(&mut State) + Send + 'static) {
+        _ = self.0.send(Box::new(job));
+    }
+}
+
+pub(super) struct Courier {
+    printer: Lane<Box<dyn Console>>,
+    committer: Lane<()>,
+    fetches: Arc<Semaphore>,
+    mailbox: Mailbox,
+}
+
+/// The way to a delivery's blocks.
+pub(super) struct Source {
+    pub endpoint: Endpoint,
+    pub app: AppId,
+    /// How long the worker may stay silent.
+    pub lease: Duration,
+}
+
+/// One stream of a task, here in full.
+enum Content {
+    Memory(Bytes),
+    Spool(SpooledTempFile),
+    /// In the staging folder.
+    Staged,
+}
+
+impl Courier {
+    pub(super) fn new(console: Box<dyn Console>, mailbox: Mailbox) -> io::Result<Self> {
+        let (printer, committer) = (Lane::spawn("printer", console)?, Lane::spawn("committer", ())?);
+        Ok(Self { printer, committer, fetches: Arc::new(Semaphore::new(MAX_FETCHES)), mailbox })
+    }
+
+    pub(super) fn print(&self, attempt: AttemptId, stream: OutputStream, bytes: Bytes) {
+        let mailbox = self.mailbox.clone();
+        self.printer.run(move |console| {
+            let length = bytes.len() as u64;
+            let printed = print(console.as_mut(), stream, Content::Memory(bytes));
+            mailbox.do_send(Input::Printed(attempt, printed.map(|()| length)));
+        });
+    }
+
+    pub(super) fn take_folder_step(&self, stage: StageId, folder: OutputFolder, step: FolderStep) {
+        let mailbox = self.mailbox.clone();
+        self.committer.run(move |()| mailbox.do_send(Input::FolderStep(stage, folder::take_step(&folder, step))));
+    }
+
+    /// Resolves once all that was given to the printer so far is printed.
+    pub(super) fn printed(&self) -> oneshot::Receiver<()> {
+        let (done, printed) = oneshot::channel();
+        self.printer.run(move |_| _ = done.send(()));
+        printed
+    }
+
+    /// Returns the work of fetching its blocks, if it has any, for the caller to run.
+    pub(super) fn deliver(
+        self: &Arc<Self>,
+        delivery: Delivery,
+        source: Source,
+    ) -> Option<impl Future<Output = ()> + use<>> {
+        if let (Some(stdout), Some(stderr)) = (at_hand(&delivery.stdout), at_hand(&delivery.stderr)) {
+            self.hand_over(delivery, stdout, stderr, ());
+            return None;
+        }
+        let courier = self.clone();
+        Some(async move {
+            let permit = courier.fetches.clone().acquire_owned().await;
+            match courier.fetch(&delivery, OutputStream::Stdout, &source).await {
+                Ok(stdout) => {
+                    // Standard error is also in the logs, and not worth running the task again.
+                    let stderr = courier.fetch(&delivery, OutputStream::Stderr, &source).await;
+                    courier.hand_over(delivery, stdout, stderr.unwrap_or(Content::Memory(Bytes::new())), permit);
+                }
+                Err(error) => courier.mailbox.do_send(Input::Delivered(delivery.attempt, Err(error))),
+            }
+        })
+    }
+
+    /// `permit` is held until it is all printed.
+    fn hand_over(&self, delivery: Delivery, stdout: Content, stderr: Content, permit: impl Send + 'static) {
+        let (attempt, mailbox) = (delivery.attempt, self.mailbox.clone());
+        let print_rest = move |console: &mut Box<dyn Console>, result: Result<(), DeliveryError>| {
+            let result = result.and_then(|()| print(console.as_mut(), OutputStream::Stderr, stderr));
+            drop(permit);
+            mailbox.do_send(Input::Delivered(attempt, result));
+        };
+        let Some(folder) = delivery.folder else {
+            return self.printer.run(move |console| {
+                let result = print(console.as_mut(), OutputStream::Stdout, stdout);
+                print_rest(console, result);
+            });
+        };
+        let printer = Lane(self.printer.0.clone());
+        self.committer.run(move |()| {
+            let bytes = if let Content::Memory(bytes) = &stdout { Some(&bytes[..]) } else { None };
+            let committed = folder::commit(&folder, attempt, bytes);
+            let result = committed.map_err(|error| DeliveryError::Failed(folder::explain(&folder, &error)));
+            printer.run(move |console| print_rest(console, result));
+        });
+    }
+
+    async fn fetch(
+        &self,
+        delivery: &Delivery,
+        stream: OutputStream,
+        source: &Source,
+    ) -> Result<Content, DeliveryError> {
+        let (payload, kind, folder) = match stream {
+            OutputStream::Stdout => (&delivery.stdout, BlockKind::Stdout, delivery.folder.clone()),
+            OutputStream::Stderr => (&delivery.stderr, BlockKind::Stderr, None),
+        };
+        if let Some(content) = at_hand(payload) {
+            return Ok(content);
+        }
+        let block = BlockId { attempt: delivery.attempt, executor: delivery.executor, kind };
+        let Some(folder) = folder else {
+            let spool = SpooledTempFile::new(SPOOL_MEMORY_BYTES);
+            let unwritable =
+                |error| format!("cannot keep a task's output in {}: {error}", std::env::temp_dir().display());
+            return source.download(delivery, block, spool, unwritable).await.map(Content::Spool);
+        };
+        let path = folder::staged_file(&folder, delivery.attempt);
+        let unwritable = |error| folder::explain(&folder, &error);
+        // On the committer's thread, where the staging folder has been made by now.
+        let (created, creation) = oneshot::channel();
+        self.committer.run(move |()| _ = created.send(std::fs::File::create(path)));
+        let file = creation.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
+        let file = file.map_err(|error| DeliveryError::Failed(unwritable(error)))?;
+        let file = source.download(delivery, block, file, unwritable).await?;
+        blocking(move || file.sync_data()).await.map_err(|error| DeliveryError::Failed(unwritable(error)))?;
+        Ok(Content::Staged)
+    }
+}
+
+impl Source {
+    async fn download<W: Write + Send + 'static>(
+        &self,
+        delivery: &Delivery,
+        block: BlockId,
+        mut sink: W,
+        unwritable: impl Fn(io::Error) -> String,
+    ) -> Result<W, DeliveryError> {
+        let downloading = async {
+            let mut connection = self.endpoint.dial(&delivery.worker).await?;
+            connection.writer.send(&WorkerRequest::ReadBlock { app: self.app.clone(), block }).await?;
+            while let Some(bytes) =
+                timeout(self.lease, connection.reader.receive_chunk()).await.map_err(|_| TransportError::TimedOut)??
+            {
+                sink = blocking(move || sink.write_all(&bytes).map(|()| sink)).await.map_err(TransportError::Local)?;
+            }
+            Ok(sink)
+        };
+        downloading.await.map_err(|error| match error {
+            TransportError::Local(error) => DeliveryError::Failed(unwritable(error)),
+            error => DeliveryError::Unavailable(format!("{}: {error}", delivery.worker)),
+        })
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+fn at_hand(payload: &Payload) -> Option<Content> {
+    match payload {
+        Payload::Empty => Some(Content::Memory(Bytes::new())),
+        Payload::Inline(bytes) => Some(Content::Memory(bytes.clone())),
+        Payload::Staged => Some(Content::Staged),
+        Payload::Block { .. } => None,
+    }
+}
+
+/// A job does not fail for want of a standard error.
+fn print(console: &mut dyn Console, stream: OutputStream, content: Content) -> Result<(), DeliveryError> {
+    let printed = match content {
+        Content::Memory(bytes) if !bytes.is_empty() => console.write(stream, &bytes),
+        Content::Spool(spool) => print_spool(console, stream, spool),
+        Content::Memory(_) | Content::Staged => Ok(()),
+    };
+    match printed {
+        Err(error) if stream == OutputStream::Stdout => Err(match error.kind() {
+            io::ErrorKind::BrokenPipe => DeliveryError::OutputClosed,
+            _ => DeliveryError::Failed(format!("cannot write to standard output: {error}")),
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn print_spool(console: &mut dyn Console, stream: OutputStream, mut spool: SpooledTempFile) -> io::Result<()> {
+    spool.rewind()?;
+    let mut chunk = vec![0; PRINT_CHUNK_BYTES];
+    loop {
+        match spool.read(&mut chunk)? {
+            0 => return Ok(()),
+            length => console.write(stream, &chunk[..length])?,
+        }
+    }
+}
