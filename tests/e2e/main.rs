@@ -3,3 +3,4 @@
 mod daemons;
 mod harness;
 mod scripts;
+mod worker;
