@@ -34,7 +34,7 @@ mod work_folder;
 use std::process::ExitCode;
 
 pub use crate::options::WorkerOptions;
-pub use crate::running::{RunningWorker, start, start_embedded};
+pub use crate::running::{RunningWorker, start};
 
 /// The subcommands that run beneath a worker.
 #[derive(Debug, clap::Subcommand)]

@@ -1,7 +1,6 @@
 //! Starting a worker, and the handle on one that runs.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -104,17 +103,6 @@ pub async fn start(master: Address, options: WorkerOptions, home: &Home) -> anyh
     let site = Arc::new(site);
     let retaining = retain(site.clone(), retention, options.retention_interval.0);
     Ok(run(site, decider, listener, retaining, delegation))
-}
-
-/// The worker of an embedded cluster: on loopback, with a free port.
-pub async fn start_embedded(
-    master: Address,
-    work_dir: &Path,
-    cores: Option<u32>,
-    home: &Home,
-) -> anyhow::Result<RunningWorker> {
-    let options = WorkerOptions { port: 0, cores, work_dir: Some(work_dir.to_owned()), ..WorkerOptions::default() };
-    start(master, options, home).await
 }
 
 fn run(
