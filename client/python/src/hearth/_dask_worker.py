@@ -40,7 +40,7 @@ class WorkerShape:
             "--name": worker_name("{executor_id}"),
             "--nthreads": "{cores}",
             "--memory-limit": str(self.memory or "auto"),
-            "--local-directory": "{work_dir}",
+            "--local-directory": "{scratch_dir}",
             "--dashboard-address": "127.0.0.1:0",
             "--death-timeout": "60",
         }

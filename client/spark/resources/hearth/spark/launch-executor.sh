@@ -16,7 +16,7 @@ else
   export SPARK_HOME=$driver_home
 fi
 
-# Scratch files stay in the executor's folder, whatever spark-env.sh says, so that a kill leaks none.
+# Scratch files stay in the folder that Hearth deletes, whatever spark-env.sh says, so that a kill leaks none.
 scratch=$SPARK_LOCAL_DIRS
 # shellcheck source=/dev/null
 source "$SPARK_HOME/bin/load-spark-env.sh"

@@ -43,7 +43,7 @@ final class ExecutorCommand {
   /** Secrets travel here, because anybody on a worker can read a process's arguments. */
   static Map<String, String> environment(SparkContext context, String web) {
     Map<String, String> environment = new TreeMap<>();
-    environment.put("SPARK_LOCAL_DIRS", "{work_dir}");
+    environment.put("SPARK_LOCAL_DIRS", "{scratch_dir}");
     String logs = web + "/applications/{app_id}/logs?executor={executor_id}&stream=";
     environment.put("SPARK_LOG_URL_STDOUT", logs + "stdout");
     environment.put("SPARK_LOG_URL_STDERR", logs + "stderr");
