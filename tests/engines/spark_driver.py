@@ -63,12 +63,13 @@ class Driver:
                 text=True,
                 start_new_session=True,
             )
+        self.call("launch", SMALL_AND_LOCAL | {"spark.jars": os.environ["HEARTH_SPARK_JAR"]})
 
     def start(self, daemons: Daemons, settings: dict[str, str]) -> str:
         """A new session. Returns its application's id."""
         self._log_start = self._log.stat().st_size
-        plugin = {"spark.jars": os.environ["HEARTH_SPARK_JAR"], "spark.hearth.tokenFile": str(daemons.home / "token")}
-        return str(self.call("start", daemons.spark_url, SMALL_AND_LOCAL | plugin | settings))
+        token = {"spark.hearth.tokenFile": str(daemons.home / "token")}
+        return str(self.call("start", daemons.spark_url, token | settings))
 
     def begin(self, method: str, *arguments: object) -> None:
         self.is_busy = True

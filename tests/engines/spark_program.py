@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from pyspark import SparkContext
+from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 
@@ -20,6 +20,10 @@ class Program:
     @property
     def context(self) -> Any:
         return self.spark.sparkContext
+
+    def launch(self, settings: dict[str, str]) -> None:
+        """What the JVM is launched with holds for all its sessions, so no test's own settings may be among it."""
+        SparkContext._ensure_initialized(conf=SparkConf().setAll(list(settings.items())))
 
     def start(self, master: str, settings: dict[str, str]) -> str:
         self.spark = SparkSession.builder.master(master).config(map=dict(settings)).getOrCreate()
