@@ -12,6 +12,7 @@ use hearth_common::ids::random_hex;
 use hearth_common::secret::Secret;
 use hearth_common::time::Timestamp;
 use hearth_common::transport::{Endpoint, Listener};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -39,6 +40,8 @@ pub struct RunningMaster {
 /// Recovers from the state folder, and serves workers, clients and the web page.
 pub async fn start(options: MasterOptions, home: &Home, submitter: JobSubmitter) -> anyhow::Result<RunningMaster> {
     let secret = home.initialize()?;
+    // With a handler, a write past `ulimit -f` fails like one to a full disk, and does not end the process.
+    _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));
     let (watch, queues) = options.queues.as_deref().map(QueueWatch::open).transpose()?.unzip();
     let endpoint = Endpoint::new(&secret);
     let listener = listen(&endpoint, &options.host, options.port).await?;

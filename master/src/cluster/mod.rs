@@ -19,6 +19,8 @@ mod options;
 mod recovery;
 mod requests;
 mod steering;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod validation;
 mod views;

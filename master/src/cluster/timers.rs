@@ -67,6 +67,10 @@ pub(super) enum Silence {
 }
 
 impl Silence {
+    pub(super) fn is_suspected(self) -> bool {
+        matches!(self, Self::Suspected)
+    }
+
     /// When to check again, or `None` if the timeout has run out.
     pub(super) fn check(&mut self, timeout: Duration, now: Timestamp) -> Option<Timestamp> {
         let half = timeout / 2;

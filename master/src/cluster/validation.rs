@@ -10,7 +10,7 @@ const MAX_NAME_BYTES: usize = 256;
 const MAX_LINK_BYTES: usize = 2_048;
 const MAX_PROFILES: usize = 1_024;
 const MAX_NAMED_RESOURCES: usize = 64;
-const MAX_CORES: u32 = 1 << 16;
+const MAX_CORES: u32 = 1_000_000;
 const MAX_MEMORY: Size = Size(1 << 50);
 /// Over all profiles. Linux starts no program with more, by default.
 const MAX_COMMAND: Size = Size(2 << 20);

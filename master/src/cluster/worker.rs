@@ -48,7 +48,7 @@ impl Worker {
 
     /// Whether it can be given new work.
     pub(super) fn is_open(&self) -> bool {
-        self.peer.is_some() && self.drain.is_none() && self.strays.is_empty()
+        self.peer.is_some() && !self.silence.is_suspected() && self.drain.is_none() && self.strays.is_empty()
     }
 
     pub(super) fn answers_to(&self, target: &str) -> bool {

@@ -1,6 +1,7 @@
 //! Workers joining, coming back, and being lost.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::Duration;
 
 use hearth_common::application::ApplicationKind;
@@ -30,8 +31,10 @@ impl Cluster {
             _ => None,
         };
         let Some(worker) = sender else { return self.handle_newcomer(peer, message, now) };
-        worker.silence = Silence::Since(now);
         let id = worker.info.id.clone();
+        if mem::replace(&mut worker.silence, Silence::Since(now)).is_suspected() {
+            self.review_worker(&id, now);
+        }
         match message {
             WorkerToMaster::RegisterWorker { .. } => log::warn!("worker {id} registered twice on one connection"),
             WorkerToMaster::Heartbeat => self.journal.emit_at_once(Effect::ToWorker(peer, MasterToWorker::Heartbeat)),
@@ -42,7 +45,7 @@ impl Cluster {
                 self.handle_driver_state(&id, app, epoch, state, now);
             }
             WorkerToMaster::Leaving { within } => {
-                worker.leaves_at = Some(now + within);
+                self.workers.get_mut(&id).expect("it is connected").leaves_at = Some(now + within);
                 self.review_worker(&id, now);
             }
         }
@@ -201,10 +204,14 @@ impl Cluster {
 
     pub(super) fn check_worker_silence(&mut self, id: &WorkerId, now: Timestamp) {
         let timeout = self.options.worker_timeout.0;
-        match self.workers.get_mut(id).expect("its timers end with it").silence.check(timeout, now) {
-            Some(again) => self.timers.set(Timer::WorkerSilence(id.clone()), again),
-            None => self.lose_worker(id, &format!("it was silent for {}", Span(timeout)), now),
+        let silence = &mut self.workers.get_mut(id).expect("its timers end with it").silence;
+        let Some(again) = silence.check(timeout, now) else {
+            return self.lose_worker(id, &format!("it was silent for {}", Span(timeout)), now);
+        };
+        if silence.is_suspected() {
+            self.scheduler.set_draining(id, true);
         }
+        self.timers.set(Timer::WorkerSilence(id.clone()), again);
     }
 
     pub(super) fn lose_worker(&mut self, id: &WorkerId, why: &str, now: Timestamp) {

@@ -8,6 +8,10 @@ mod history;
 mod load;
 mod readers;
 mod retention;
+#[cfg(test)]
+pub(crate) mod samples;
+#[cfg(test)]
+mod tests;
 mod write;
 mod writer;
 

@@ -1,0 +1,132 @@
+use hearth_common::history::{AttemptState, Event};
+
+use super::rig::*;
+use crate::store::samples::attempt;
+
+fn finished(tasks: std::ops::Range<u32>) -> ClientToMaster {
+    let first = tasks.start.into();
+    let events = tasks.map(|index| Event::Attempt(attempt(index, 0, AttemptState::Finished))).collect();
+    ClientToMaster::RecordEvents { first, events }
+}
+
+fn stored_tasks(rig: &mut Rig, app: &AppId) -> usize {
+    let Ok(Answer::TaskRecords(records)) = rig.ask(Request::TaskRecords { app: app.clone(), after: None }) else {
+        panic!()
+    };
+    records.len()
+}
+
+#[test]
+fn nothing_is_acknowledged_or_launched_before_it_is_stored() {
+    let mut rig = Rig::new();
+    let a = rig.add_worker("a", 1);
+    rig.set_disk(Disk::Stalled);
+    let client = rig.apply(tasks(), 1);
+    rig.pass(60 * SECOND);
+    assert_eq!((rig.client_hears(client), rig.orders(a)), (vec![], vec![]));
+    rig.set_disk(Disk::Working);
+    assert!(matches!(
+        rig.client_hears(client)[..],
+        [MasterToClient::RegisteredApplication(_), MasterToClient::ExecutorAdded(_)]
+    ));
+    assert_eq!(rig.orders(a), ["+0"]);
+}
+
+#[test]
+fn a_job_of_one_task_waits_for_two_commits() {
+    let mut rig = Rig::new();
+    let a = rig.add_worker("a", 1);
+    let (app, client) = rig.submit(tasks(), 1);
+    rig.report(a, &app, 0, RUNNING);
+    rig.client_says(client, finished(0..1));
+    rig.client_says(client, ClientToMaster::UnregisterApplication(Outcome::Finished));
+    assert!(rig.client_hears(client).contains(&MasterToClient::ApplicationRemoved(Outcome::Finished)));
+    assert_eq!((rig.commits, stored_tasks(&mut rig, &app)), (2, 1));
+}
+
+#[test]
+fn events_share_a_commit_soon_and_repeats_after_a_restart_count_once() {
+    let mut rig = Rig::new();
+    let (app, client) = rig.submit(tasks(), 0);
+    rig.client_says(client, finished(0..2));
+    rig.pass(20 * MILLISECOND);
+    rig.client_says(client, finished(2..3));
+    rig.pass(5 * MILLISECOND);
+    assert_eq!(rig.client_hears(client), [MasterToClient::EventsStored { count: 3 }]);
+
+    rig.client_says(client, finished(3..5));
+    rig.restart();
+    let client = rig.attach(&app, 0);
+    assert!(
+        matches!(&rig.client_hears(client)[..], [MasterToClient::RegisteredApplication(it)] if it.events_stored == 3)
+    );
+    rig.client_says(client, finished(1..6));
+    rig.client_says(client, finished(2..4));
+    rig.pass(25 * MILLISECOND);
+    assert_eq!(rig.client_hears(client), [MasterToClient::EventsStored { count: 6 }]);
+    assert_eq!((stored_tasks(&mut rig, &app), rig.cluster.metrics().attempts[&AttemptState::Finished]), (6, 3));
+}
+
+#[test]
+fn a_restart_disturbs_no_executor_and_drops_the_workers_that_stay_silent() {
+    let mut rig = Rig::new();
+    let (a, _) = (rig.add_worker("a", 2), rig.add_worker("b", 1));
+    let (app, _) = rig.submit(service(), 2);
+    assert_eq!(rig.orders(a), ["+0"]);
+    rig.restart();
+    assert_eq!(rig.redials.len(), 2);
+
+    let stranger = "unknown".parse().unwrap();
+    let a = rig.connect_worker(worker_running(worker("a", 2), vec![(&app, 0, RUNNING), (&stranger, 9, RUNNING)]));
+    assert_eq!(rig.orders(a), ["-9"]);
+    rig.report(a, &stranger, 9, KILLED);
+    rig.pass(29 * SECOND);
+    assert_eq!(rig.orders(a), NOTHING);
+    rig.pass(SECOND);
+    assert_eq!(rig.orders(a), ["+2"]);
+    assert_eq!(rig.worker_states(), [WorkerState::Alive, WorkerState::Lost]);
+}
+
+#[test]
+fn a_full_disk_refuses_new_applications_and_harms_no_running_one() {
+    let mut rig = Rig::new();
+    let a = rig.add_worker("a", 4);
+    let (app, client) = rig.submit(tasks(), 1);
+    rig.set_disk(Disk::Full);
+    // The first finds out by failing, and the second is turned away at the door.
+    for newcomer in [rig.apply(service(), 1), rig.apply(tasks(), 1)] {
+        let [MasterToClient::Refused(refusal)] = &rig.client_hears(newcomer)[..] else { panic!() };
+        assert_eq!(refusal.message, "the master takes no new applications for now: the disk is full");
+    }
+    rig.client_says(client, ClientToMaster::RequestExecutors(demand(ApplicationKind::Tasks, 2)));
+    assert_eq!(rig.orders(a), ["+0", "-0", "+1"], "the refused service never started");
+    rig.client_says(client, finished(0..5));
+    rig.pass(5 * SECOND);
+    rig.client_says(client, ClientToMaster::UnregisterApplication(Outcome::Finished));
+    let heard = rig.client_hears(client);
+    assert_eq!(heard.last(), Some(&MasterToClient::ApplicationRemoved(Outcome::Finished)));
+    assert!(!heard.iter().any(|message| matches!(message, MasterToClient::EventsStored { .. })));
+
+    rig.set_disk(Disk::Working);
+    rig.pass(SECOND);
+    rig.submit(service(), 1);
+    rig.restart();
+    assert_eq!((rig.status(&app).state, stored_tasks(&mut rig, &app)), (ApplicationState::Finished, 5));
+}
+
+#[test]
+fn events_cannot_pile_up_behind_a_slow_or_a_full_disk() {
+    let mut rig = Rig::new();
+    let (app, client) = rig.submit(tasks(), 0);
+    rig.set_disk(Disk::Stalled);
+    rig.client_says(client, finished(0..10_000));
+    assert!(!rig.cluster.is_congested(), "they have gone to the store");
+    rig.client_says(client, finished(10_000..20_000));
+    assert!(rig.cluster.is_congested());
+
+    rig.set_disk(Disk::Full);
+    assert!(!rig.cluster.is_congested(), "a job must not wait for a disk that stays full");
+    rig.client_says(client, finished(20_000..30_000));
+    let kept = rig.cluster.take_remainder().events;
+    assert_eq!(kept.iter().map(|(of, _, events)| events.len() * usize::from(*of == app)).sum::<usize>(), 20_000);
+}

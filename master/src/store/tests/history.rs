@@ -1,0 +1,122 @@
+use std::time::Duration;
+
+use hearth_common::application::Outcome;
+use hearth_common::history::AttemptState::{Failed, Finished, Killed, Lost, Running};
+use hearth_common::history::{AttemptRecord, BlocksRecord, Event, StageProgress, StageState, TaskRecord};
+use hearth_common::ids::{AttemptId, Epoch, StageId};
+use hearth_common::protocol::{Answer, MAX_PAGE, TaskFilter};
+use hearth_common::view::TaskView;
+
+use crate::records::{Found, Query};
+use crate::store::Database;
+use crate::store::samples::{START, application, attempt, changes, planned};
+
+fn answer(database: &Database, query: &Query) -> Answer {
+    let Found::Answer(answer) = database.read(query).unwrap() else { panic!("nothing for {query:?}") };
+    answer
+}
+
+fn tasks(database: &Database, filter: TaskFilter, after: Option<AttemptId>, limit: u32) -> Vec<TaskView> {
+    let query = Query::Tasks { app: "a".parse().unwrap(), filter, after, limit };
+    let Answer::Tasks(tasks) = answer(database, &query) else { panic!() };
+    tasks
+}
+
+fn records(database: &Database, after: Option<(StageId, u32)>) -> Vec<TaskRecord> {
+    let query = Query::TaskRecords { app: "a".parse().unwrap(), after };
+    let Answer::TaskRecords(records) = answer(database, &query) else { panic!() };
+    records
+}
+
+#[test]
+fn attempts_are_filtered_and_paged_and_a_later_record_replaces_an_earlier() {
+    let database = Database::in_memory().unwrap();
+    let history = [(1, 0, Running), (0, 0, Finished), (1, 0, Failed), (1, 1, Finished), (2, 0, Running)];
+    let events = history.map(|(index, number, state)| Event::Attempt(attempt(index, number, state)));
+    database.apply(&changes(&application("a"), [planned(3)].into_iter().chain(events))).unwrap();
+
+    let all = TaskFilter::default;
+    let behind = |index, attempt| Some(AttemptId { stage: StageId(0), index, attempt });
+    let cases = [
+        (all(), None, 9, "0.0 1.0 1.1 2.0"),
+        (all(), None, 2, "0.0 1.0"),
+        (all(), behind(1, 0), 9, "1.1 2.0"),
+        (TaskFilter { index: Some(1), ..all() }, None, 9, "1.0 1.1"),
+        (TaskFilter { stage: Some(StageId(0)), index: Some(1), ..all() }, behind(1, 0), 9, "1.1"),
+        (TaskFilter { stage: Some(StageId(1)), ..all() }, None, 9, ""),
+        (TaskFilter { item: Some("item2".to_owned()), ..all() }, None, 9, "2.0"),
+        (TaskFilter { item: Some("' OR 1 --".to_owned()), ..all() }, None, 9, ""),
+        (TaskFilter { state: Some(Failed), ..all() }, None, 9, "1.0"),
+    ];
+    for (filter, after, limit, expected) in cases {
+        let found = tasks(&database, filter, after, limit);
+        assert_eq!(
+            found.iter().map(|it| format!("{}.{}", it.index, it.attempt)).collect::<Vec<_>>().join(" "),
+            expected
+        );
+    }
+    let first = tasks(&database, all(), None, 1).remove(0);
+    assert_eq!(
+        (first.step.as_str(), first.node.as_str(), first.finished),
+        ("b", "node", attempt(0, 0, Finished).finished)
+    );
+}
+
+#[test]
+fn an_attempt_stops_running_with_its_driver_or_its_application() {
+    let cases =
+        [(0, None, Running), (1, None, Lost), (0, Some(Outcome::Killed), Killed), (0, Some(Outcome::ClientLost), Lost)];
+    for (epoch, outcome, expected) in cases {
+        let (database, mut app) = (Database::in_memory().unwrap(), application("a"));
+        database.apply(&changes(&app, [Event::Attempt(attempt(0, 0, Running))])).unwrap();
+        (app.epoch, app.end) = (Epoch(epoch), outcome.map(|outcome| (START, outcome)));
+        database.apply(&changes(&app, [])).unwrap();
+        assert_eq!(tasks(&database, TaskFilter { state: Some(expected), ..TaskFilter::default() }, None, 9).len(), 1);
+    }
+}
+
+#[test]
+fn the_next_driver_learns_what_counts() {
+    let (database, mut app) = (Database::in_memory().unwrap(), application("a"));
+    let blocks = Some(BlocksRecord { checksum: u64::MAX, kept: None });
+    let first_run =
+        [AttemptRecord { blocks, ..attempt(0, 0, Finished) }, attempt(1, 0, Failed), attempt(2, 0, Finished)];
+    database.apply(&changes(&app, first_run.map(Event::Attempt))).unwrap();
+    (app.epoch, app.resumed_in) = (Epoch(1), Epoch(1));
+    let second_run = [attempt(1, 1, Failed), attempt(1, 2, Finished), attempt(1, 3, Killed)].map(Event::Attempt);
+    let invalidated = Event::Invalidated { stage: StageId(0), indices: vec![2] };
+    database.apply(&changes(&app, second_run.into_iter().chain([invalidated]))).unwrap();
+
+    let summary =
+        |task: TaskRecord| (task.attempts, task.failures, task.finished.map(|it| (it.attempt, it.released, it.blocks)));
+    let summaries: Vec<_> = records(&database, None).into_iter().map(summary).collect();
+    assert_eq!(summaries, [(1, 0, Some((0, true, blocks))), (4, 1, Some((2, false, None))), (1, 0, None)]);
+}
+
+#[test]
+fn a_large_history_is_compact_and_comes_in_pages() {
+    let database = Database::in_memory().unwrap();
+    let (empty, count) = (database.bytes().unwrap(), MAX_PAGE + 10);
+    let events = (0..count).map(|index| Event::Attempt(attempt(index, 0, Finished)));
+    database.apply(&changes(&application("a"), events)).unwrap();
+    assert!((database.bytes().unwrap() - empty) / u64::from(count) < 64);
+    let pages = [None, Some((StageId(0), MAX_PAGE - 1)), Some((StageId(0), count - 1))];
+    assert_eq!(pages.map(|after| records(&database, after).len()), [MAX_PAGE as usize, 10, 0]);
+}
+
+#[test]
+fn progress_is_bounded_and_ends_with_the_latest() {
+    let database = Database::in_memory().unwrap();
+    let at = |second: u32| START + Duration::from_secs(second.into());
+    let progress = StageProgress { state: StageState::Running, running: 1, finished: 2, failed: 0 };
+    let samples = (0..1_200).flat_map(|n| {
+        [Event::Allocation { at: at(n), target: n, held: n }, Event::Notice { at: at(n), text: n.to_string() }]
+    });
+    let events = [planned(3), Event::StageChanged { stage: StageId(0), progress }].into_iter().chain(samples);
+    database.apply(&changes(&application("a"), events)).unwrap();
+
+    let Answer::Progress(view) = answer(&database, &Query::Progress("a".parse().unwrap())) else { panic!() };
+    assert_eq!((view.stages[0].state, view.stages[0].tasks.finished), (StageState::Running, 2));
+    assert_eq!((view.allocation.len(), view.allocation.last().unwrap().held), (400, 1_199));
+    assert_eq!((view.notices.len(), view.notices.last().unwrap().text.as_str()), (100, "1199"));
+}

@@ -1,0 +1,4 @@
+mod compatibility;
+mod folder;
+mod history;
+mod retention;
