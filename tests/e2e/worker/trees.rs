@@ -66,7 +66,7 @@ fn what_ignores_term_is_killed_after_the_grace_even_if_its_keeper_is_frozen() {
 fn killing_the_executor_its_keeper_or_its_worker_leaves_no_orphan_and_spares_bystanders() {
     let cluster = Cluster::start_master(Sandbox::new(), &[]);
     // The worker inherits a child that is none of its business.
-    let script = r#"setsid sleep 600 & echo $! >bystander; sleep 0.02; exec "$HEARTH_BIN" worker "$0" --port 0"#;
+    let script = r#"setsid sleep 600 & echo $! >bystander; exec "$HEARTH_BIN" worker "$0" --port 0"#;
     let worker = cluster.spawn_command(cluster.command("sh").args(["-c", script, &cluster.address]));
     worker.wait_for_line("is ready");
 
