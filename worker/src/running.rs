@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, Addr};
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use hearth_common::address::{Address, host_name};
 use hearth_common::executor::WorkerInfo;
 use hearth_common::home::Home;
@@ -80,12 +80,13 @@ pub async fn start(master: Address, options: WorkerOptions, home: &Home) -> anyh
     let node = options.node.unwrap_or_else(host_name);
     let id = new_id(&node);
     let root = options.work_dir.unwrap_or_else(|| home.work_dir());
-    let unusable = || format!("cannot use the work folder {}: choose another with --work-dir", root.display());
-    let work = WorkFolder::claim(&root, &id).with_context(unusable)?;
+    let unusable =
+        |error| anyhow!("cannot use the work folder {}: {error}; choose another with --work-dir", root.display());
+    let work = WorkFolder::claim(&root, &id).map_err(unusable)?;
     let delegation = (options.memory_enforcement == EnforcementChoice::Auto).then(Delegation::take).flatten();
     let memory = delegation.as_ref().map_or(Enforcer::Watch, |delegation| Enforcer::Cgroup(delegation.group.clone()));
     // Before it offers the cores that they would be using.
-    bury_dead_workers(&work, &memory).with_context(unusable)?;
+    bury_dead_workers(&work, &memory).map_err(unusable)?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).context("cannot adopt orphaned processes")?;
 
     let worker = WorkerInfo { id, node, rack: options.rack, address, resources, memory_enforcement: memory.kind() };

@@ -11,7 +11,7 @@
 //!
 //! The folder may be one that holds the user's own things too, so a name of any other form is never touched.
 
-use std::fs::{self, DirEntry, File, Metadata, Permissions, TryLockError};
+use std::fs::{self, DirEntry, File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
@@ -107,7 +107,7 @@ impl WorkFolder {
 
     /// Deletes all that this worker holds. Logs stay.
     pub(crate) fn vacate(&self) {
-        remove_tree(&self.own);
+        remove_worker_folder(&self.own);
     }
 
     pub(crate) fn workers(&self) -> io::Result<Workers> {
@@ -115,7 +115,7 @@ impl WorkFolder {
         let mut workers = Workers::default();
         for entry in entries(&self.root.join("workers")) {
             let Some(id) = entry.file_name().to_str().and_then(worker_of) else { continue };
-            let is_alive = entry.path() == self.own || is_locked(&entry.path().join(LOCK))?;
+            let is_alive = entry.path() == self.own || !is_abandoned(&entry.path());
             let list = if is_alive { &mut workers.alive } else { &mut workers.dead };
             list.push((id, entry.path()));
         }
@@ -145,13 +145,15 @@ fn take_turn(root: &Path) -> io::Result<File> {
     Ok(turn)
 }
 
-fn is_locked(path: &Path) -> io::Result<bool> {
-    match File::open(path).map(|file| file.try_lock_shared()) {
-        Ok(Ok(())) => Ok(false),
-        Ok(Err(TryLockError::WouldBlock)) => Ok(true),
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(false),
-        Err(error) | Ok(Err(TryLockError::Error(error))) => Err(error),
-    }
+/// Only a lock that can be taken proves it. A live worker's may have been deleted by a cleaner of old files.
+fn is_abandoned(worker: &Path) -> bool {
+    File::open(worker.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_ok())
+}
+
+/// The lock goes last, so that another worker finishes the job if this one is killed meanwhile.
+pub(crate) fn remove_worker_folder(worker: &Path) {
+    entries(worker).filter(|entry| entry.file_name() != LOCK).for_each(|entry| remove_tree(&entry.path()));
+    remove_tree(worker);
 }
 
 /// None, for a folder that cannot be read.

@@ -1,4 +1,5 @@
 use std::os::unix::process::CommandExt;
+use std::process::Stdio;
 
 use rustix::process::{Pid, Signal};
 
@@ -11,13 +12,17 @@ fn run(enforcer: &Enforcer, script: &str) -> Option<Exceeded> {
     let name = format!("hearth-test-{}", std::process::id());
     let mut limit = enforcer.limit(&name, LIMIT).unwrap();
     let mut command = Command::new("sh");
-    limit.confine(command.args(["-c", script]).process_group(0));
+    limit.confine(command.args(["-c", script]).process_group(0).stderr(Stdio::null()));
     let mut child = command.spawn().unwrap();
     while child.try_wait().unwrap().is_none() {
         if limit.check(&[child.id()]).is_some() {
             rustix::process::kill_process_group(Pid::from_child(&child), Signal::KILL).unwrap();
         }
         std::thread::sleep(limit.next_check().min(Duration::from_millis(25)));
+    }
+    // The shell can be reaped before its child has died.
+    while matches!(enforcer, Enforcer::Cgroup(parent) if !parent.child(&name).read("cgroup.procs").is_empty()) {
+        std::thread::yield_now();
     }
     limit.check(&[child.id()])
 }
@@ -31,4 +36,19 @@ fn every_available_means_stops_a_tree_over_its_limit_and_no_other() {
         assert!(exceeded.limit == LIMIT && exceeded.peak > LIMIT / 2, "{enforcer:?}: {exceeded:?}");
         assert_eq!(run(&enforcer, "dd if=/dev/zero of=/dev/null bs=4M count=100 status=none; exit"), None);
     }
+}
+
+#[test]
+fn a_tree_that_limits_its_own_members_has_time_to_do_so() {
+    let mut limit = Enforcer::Watch.limit("", LIMIT).unwrap();
+    // It fills its buffer, and then waits for ever to write it.
+    let mut hog = Command::new("dd").args(["if=/dev/zero", "bs=32M"]).stdout(Stdio::piped()).spawn().unwrap();
+    let leaders = [hog.id()];
+    while limit.check(&leaders).is_none() {
+        std::thread::sleep(limit.next_check());
+    }
+    let checks = (0..100).take_while(|_| limit.check_patiently(&leaders).is_none()).count() as u32;
+    hog.kill().unwrap();
+    hog.wait().unwrap();
+    assert!((Duration::from_millis(900)..=Duration::from_secs(1)).contains(&(limit.next_check() * checks)));
 }

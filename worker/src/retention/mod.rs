@@ -12,7 +12,7 @@ use hearth_common::ids::WorkerId;
 
 use crate::memory::Enforcer;
 use crate::process::strays;
-use crate::work_folder::{WorkFolder, remove_tree, walk};
+use crate::work_folder::{WorkFolder, remove_tree, remove_worker_folder, walk};
 
 /// Some file systems charge nothing for a folder, which would leave their number unbounded.
 const MIN_FOLDER_BYTES: u64 = 4096;
@@ -35,7 +35,7 @@ struct Remains {
 
 impl Retention {
     pub(crate) fn apply(self, work: &WorkFolder, memory: &Enforcer) -> io::Result<()> {
-        bury_dead_workers(work, memory)?.iter().for_each(|(_, folder)| remove_tree(folder));
+        bury_dead_workers(work, memory)?.iter().for_each(|(_, folder)| remove_worker_folder(folder));
         for path in self.expired(find_remains(work)?, SystemTime::now()) {
             // The application may have been resumed since, but never with the same executor.
             remove_tree(&path);

@@ -49,6 +49,12 @@ fn what_another_worker_runs_stays_for_as_long_as_that_worker_lives() {
     assert!(live.work.exists() && live.blocks.exists() && !ended.logs.exists());
     assert!(outside.path().join("file").exists());
 
+    let lock = root.path().join("workers/other.hearth/lock");
+    fs::rename(&lock, root.path().join("aside")).unwrap();
+    EVERYTHING.apply(&own, &Enforcer::Watch).unwrap();
+    assert!(live.work.exists() && live.blocks.exists());
+    fs::rename(root.path().join("aside"), lock).unwrap();
+
     drop(other);
     // A child that another test is just starting holds a copy of the lock for a moment.
     while own.workers().unwrap().dead.is_empty() {
