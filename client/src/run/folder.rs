@@ -26,7 +26,11 @@ pub(super) fn take_step(folder: &OutputFolder, step: FolderStep) -> Result<(), S
 }
 
 pub(super) fn explain(folder: &OutputFolder, error: &io::Error) -> String {
-    format!("cannot write the output folder {}: {error}", folder.path)
+    let path = &folder.path;
+    if error.kind() == io::ErrorKind::NotFound && !folder.staging.as_path().exists() {
+        return format!("cannot write the output folder {path}: it was removed, or another job has taken it over");
+    }
+    format!("cannot write the output folder {path}: {error}")
 }
 
 pub(super) fn staged_file(folder: &OutputFolder, attempt: AttemptId) -> PathBuf {

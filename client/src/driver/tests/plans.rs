@@ -1,0 +1,59 @@
+//! Plans, written briefly.
+
+use hearth_common::application::{Environment, WorkingDirectory};
+use hearth_common::resources::Resources;
+use hearth_common::task::Command;
+
+use crate::plan::{Allocation, Items, NumberRange, PLAN_VERSION, Plan, Printing, Scheduling, Source, Step, StepIndex};
+
+pub(crate) fn plan(steps: impl IntoIterator<Item = Step>) -> Plan {
+    Plan {
+        version: PLAN_VERSION,
+        steps: steps.into_iter().collect(),
+        only: None,
+        cwd: WorkingDirectory::Executor,
+        printing: Printing::Grouped,
+        overwrite: false,
+        allocation: Allocation::default(),
+        scheduling: Scheduling::default(),
+    }
+}
+
+pub(crate) fn each(name: &str, count: u32) -> Step {
+    step(name, Source::Items(Items::Numbers(vec![NumberRange { first: 0, stride: 1, count, width: 0 }])))
+}
+
+pub(crate) fn from(name: &str, parent: StepIndex) -> Step {
+    step(name, Source::From(parent))
+}
+
+pub(crate) fn shuffle(name: &str, parents: &[StepIndex], partitions: u32) -> Step {
+    step(name, Source::Shuffle { parents: parents.to_vec(), partitions, combine: None })
+}
+
+pub(crate) fn step(name: &str, source: Source) -> Step {
+    Step {
+        name: name.to_owned(),
+        command: Command::Shell(String::new()),
+        source,
+        after: Vec::new(),
+        output: None,
+        cache: false,
+        barrier: false,
+        prefer: Vec::new(),
+        resources: Resources::new(1, 0),
+        retries: 0,
+        timeout: None,
+        env: Environment::default(),
+        weight: 1.0,
+    }
+}
+
+/// With an output folder named after it.
+pub(crate) fn stored(step: Step) -> Step {
+    Step { output: Some(format!("/{}", step.name).into()), ..step }
+}
+
+pub(crate) fn with_cores(cores: u32, step: Step) -> Step {
+    Step { resources: Resources::new(cores, 0), ..step }
+}
