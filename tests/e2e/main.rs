@@ -2,5 +2,7 @@
 
 mod daemons;
 mod harness;
+mod recovery;
+mod replacement;
 mod scripts;
 mod worker;
