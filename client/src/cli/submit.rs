@@ -22,7 +22,7 @@ use crate::submission;
 
 const USAGE: &str = "hearth submit [OPTIONS] -- COMMAND [ARG]...\n       hearth submit [OPTIONS] JOB.toml";
 const AFTER_HELP: &str = "\
-Each option is also a top-level key of a job file, a HEARTH_SUBMIT_* variable and a key under [submit] in
+Each option is also a top-level key of a job file, a HEARTH_SUBMIT_* variable and a key under [submit] in \
 $HEARTH_HOME/hearth.toml, in that order of precedence.
 
 Examples:

@@ -203,7 +203,8 @@ impl Args for Layer {
             flag.value_name("BOOL").hide_possible_values(true).hide_default_value(true)
         };
         let command = Settings::augment_args(command).args_override_self(true);
-        command.mut_args(|flag| if is_switch(&flag) { negatable(flag) } else { flag })
+        let is_setting = |flag: &Arg| flag.get_help_heading().is_some();
+        command.mut_args(|flag| if is_setting(&flag) && is_switch(&flag) { negatable(flag) } else { flag })
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -1,18 +1,23 @@
 //! Checks that output folders can be written without losing anything.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use hearth_common::text::OsText;
+
 use super::inputs::input_files;
 use super::mistake::{Mistake, Mistakes, Place};
-use crate::plan::{Plan, Source};
+use crate::driver::output_folders;
+use crate::plan::Plan;
 
 /// `places` has, for each step of the plan, where its `output` was written.
 pub(super) fn check(plan: &Plan, places: &[Place], mistakes: &mut Mistakes) {
-    let mut writers = BTreeMap::new();
-    for ((step, place), runs) in plan.steps.iter().zip(places).zip(steps_that_run(plan)) {
-        let Some(folder) = step.output.as_ref().filter(|_| runs).map(|folder| folder.as_path()) else { continue };
+    let (written, mut writers) = (BTreeSet::from_iter(output_folders(plan)), BTreeMap::new());
+    for (step, place) in plan.steps.iter().zip(places) {
+        let Some(folder) = step.output.as_ref().filter(|it| written.contains(it)).map(OsText::as_path) else {
+            continue;
+        };
         mistakes.keep(check_folder(folder, plan.overwrite).map_err(|mistake| mistake.at(place)));
         if let Some((other, _)) = writers.insert(real_path(folder), (&step.name, place)) {
             let problem = format!("steps `{other}` and `{}` both write to {}", step.name, folder.display());
@@ -33,23 +38,6 @@ pub(super) fn check(plan: &Plan, places: &[Place], mistakes: &mut Mistakes) {
             }
         }
     }
-}
-
-/// All of them, or with `--only` those that the chosen step needs.
-fn steps_that_run(plan: &Plan) -> Vec<bool> {
-    let chosen = plan.only.as_ref().map(|only| only.step);
-    let mut runs: Vec<bool> = (0..plan.steps.len()).map(|index| chosen.is_none_or(|step| step == index)).collect();
-    for (index, step) in plan.steps.iter().enumerate().rev() {
-        let parents = match &step.source {
-            Source::From(parent) => std::slice::from_ref(parent),
-            Source::Shuffle { parents, .. } => parents,
-            _ => &[],
-        };
-        for needed in parents.iter().chain(&step.after) {
-            runs[*needed] |= runs[index];
-        }
-    }
-    runs
 }
 
 fn check_folder(folder: &Path, overwrite: bool) -> Result<(), Mistake> {
