@@ -48,8 +48,8 @@ fn a_task_has_its_variables_and_nothing_of_the_executors() {
     let run = cluster.run(&["submit", "--executor-cores", "2", "--", "printenv", "HEARTH_CORES"]).succeeds();
     assert_eq!(run.stdout, "1\n");
 
-    // The fourth descriptor is the listing's own.
-    assert_eq!(cluster.run(&["submit", "--", "ls", "/proc/self/fd"]).succeeds().stdout, "0\n1\n2\n3\n");
+    let inherited = cluster.shell("ls /proc/self/fd").stdout;
+    assert_eq!(cluster.run(&["submit", "--", "ls", "/proc/self/fd"]).succeeds().stdout, inherited);
     cluster.run(&["submit", "--", "sh", "-c", "kill -PIPE $$"]).exits(1, "signal 13");
 }
 
@@ -153,7 +153,8 @@ fn a_slow_reader_stalls_the_task_and_grows_no_process() {
     const OUTPUT_BYTES: u64 = 100 << 20;
     let cluster = Cluster::start(1, 1);
     let script = format!("head -c {OUTPUT_BYTES} /dev/zero; until [ -e go ]; do sleep 0.01; done");
-    let mut client = cluster.hearth(&["submit", "--", "sh", "-c", &script]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut submit = cluster.hearth(&["submit", "--", "sh", "-c", &script]);
+    let mut client = submit.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let is_writer = |(_, command): &(u32, String)| command.starts_with("head ");
     let (writer, _) = wait_for("the task", || cluster.processes().into_iter().find(is_writer));
 
