@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use hearth_client::{Cluster, Error, Event, Job, Outcome, Step};
 
-fn main() -> ExitCode {
+pub(crate) fn main() -> ExitCode {
     match sum_squares() {
         Ok(Outcome::Finished) => return ExitCode::SUCCESS,
         Ok(outcome) => eprintln!("the job did not finish: {outcome:?}"),

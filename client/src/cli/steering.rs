@@ -27,6 +27,9 @@ impl Wait {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
         session.link.cluster.patience = context.patience(&self.patience)?;
+        if !view.state.is_over() {
+            output::notice(&format!("waiting for {} to end", view.id));
+        }
         let view = session.link.wait_for_end(view).await?;
         let failures = failed_tasks(&mut session.link, &view).await?;
         let mut lines = summary::failure_lines(&view.id, failures.iter().map(Failure::of_view), view.tasks.failed);

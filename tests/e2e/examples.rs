@@ -1,0 +1,90 @@
+//! Everything under examples/, and the Rust API that one of them shows.
+
+#[path = "../../examples/submit.rs"]
+mod submit_example;
+
+use std::fs::File;
+use std::process::ExitCode;
+use std::sync::mpsc;
+use std::{env, io};
+
+use hearth_client::{ErrorKind, Event, Job, Outcome, Step};
+
+use crate::harness::{Cluster, Sandbox, free_port};
+
+fn example(name: &str) -> String {
+    format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn output_of(name: &str) -> String {
+    let job = example(&format!("{name}/job.toml"));
+    Sandbox::new().run(&["submit", "--master", "local:2", &job]).succeeds().stdout
+}
+
+#[test]
+fn the_word_count_agrees_with_a_local_pipeline() {
+    let texts = example("wordcount/texts");
+    let pipeline = "tr -cs A-Za-z '\\n' | tr A-Z a-z | grep .... | sort | uniq -c | sort -k1,1nr -k2 | head -10";
+    let local = Sandbox::new().shell(&format!("export LC_ALL=C; cat '{texts}'/*.txt | {pipeline}")).succeeds();
+    let chart = local.stdout.lines().map(|line| {
+        let (count, word) = line.trim().split_once(' ').unwrap();
+        format!("{word:8} {count:>3} {}\n", "#".repeat(count.parse().unwrap()))
+    });
+    assert_eq!(output_of("wordcount"), chart.collect::<String>());
+    assert_eq!(local.stdout.lines().count(), 10);
+}
+
+#[test]
+fn the_join_sums_each_products_orders() {
+    assert_eq!(output_of("join"), "kettle\t8\nlamp\t4\npoker\t3\n");
+}
+
+#[test]
+fn the_sweep_names_its_best_throw() {
+    assert_eq!(output_of("sweep"), "best of 17 throws: 92 m, at 40 degrees\n");
+}
+
+#[test]
+fn the_barrier_jobs_ranks_meet() {
+    let printed = output_of("barrier");
+    assert!(printed.starts_with("rank 0 of 2 is ready, among "), "{printed}");
+    assert!(printed.ends_with("rank 1 knows that every rank is ready\n"), "{printed}");
+}
+
+/// The example finds its cluster through the environment, so this test runs itself again inside the sandbox.
+#[test]
+fn the_rust_program_submits_and_follows_a_job() {
+    const INSIDE: &str = "E2E_IS_THE_EXAMPLE";
+    if env::var_os(INSIDE).is_some() {
+        return assert_eq!(submit_example::main(), ExitCode::SUCCESS);
+    }
+    let cluster = Cluster::start(1, 2);
+    let mut itself = cluster.command(env::current_exe().unwrap());
+    itself.env(INSIDE, "").args(["the_rust_program_submits_and_follows_a_job", "--nocapture"]);
+    let run = cluster.spawn_command(&mut itself).wait().exits(0, "sum:0 ended on n0");
+    assert!(run.stdout.contains("385\n"), "{}", run.stdout);
+}
+
+#[test]
+fn a_program_hears_of_failures_and_can_detach_kill_and_wait() {
+    let daemons = Cluster::start(1, 1);
+    let cluster = hearth_client::Cluster::new(&daemons.address, daemons.home()).unwrap();
+    let job = Job::parse("[steps.s]\neach = ['a', 'b']\nrun = 'test $HEARTH_ITEM = a && echo ok'").unwrap();
+    let (heard, events) = mpsc::channel();
+    let output = File::create(daemons.path("printed")).unwrap();
+    let report = cluster.run(&job, output, move |event| heard.send(event).unwrap()).unwrap();
+    assert!(matches!(report.outcome, Outcome::Failed(_)));
+    let failures: Vec<_> = report.failures.iter().map(|failed| (failed.item.as_deref(), failed.exit_code)).collect();
+    assert_eq!((failures, daemons.read("printed")), (vec![(Some("b"), Some(1))], "ok\n".to_owned()));
+    let events: Vec<_> = events.iter().collect();
+    assert!(matches!(&events[0], Event::Submitted { id, .. } if *id == report.id));
+    assert!(events.iter().any(|event| matches!(event, Event::Progress { finished: 1, total: 2, .. })));
+
+    let id = cluster.detach(&Job::new("nap").step(Step::command("nap", ["sleep", "600"]))).unwrap();
+    cluster.kill("nap").unwrap();
+    assert_eq!(cluster.wait(&id).unwrap(), Outcome::Killed);
+
+    assert_eq!(cluster.run(&Job::new("empty"), io::sink(), drop).unwrap_err().kind(), ErrorKind::Invalid);
+    let nowhere = hearth_client::Cluster::new(&format!("127.0.0.1:{}", free_port()), daemons.home()).unwrap();
+    assert_eq!(nowhere.wait(&id).unwrap_err().kind(), ErrorKind::Unavailable);
+}
