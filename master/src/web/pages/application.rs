@@ -58,7 +58,9 @@ pub(super) async fn page(
         context.tasks(id, failed, None, SHOWN_FAILURES),
     )?;
 
-    let period = Period::new(app.submitted, app.finished.unwrap_or_else(Timestamp::now));
+    // A long wait is left out, or it would squeeze the work into a corner.
+    let start = timeline.bars.iter().map(|bar| bar.started).chain(app.started).min().unwrap_or(app.submitted);
+    let period = Period::new(start, app.finished.unwrap_or_else(Timestamp::now));
     let mut executors: Vec<_> = app.executors.iter().collect();
     executors.sort_by_key(|executor| executor.finished.map(|_| Reverse(executor.id)));
     executors.truncate(if query.all_executors { usize::MAX } else { SHOWN_EXECUTORS });

@@ -12,7 +12,6 @@ use hearth_common::ids::WorkerId;
 use hearth_common::resources::Resources;
 use hearth_common::text::count;
 use hearth_common::time::Timestamp;
-use hearth_common::units::Span;
 use hearth_common::view::{ApplicationView, ClusterView, WorkerView};
 
 use super::application_list::ApplicationTable;
@@ -25,6 +24,7 @@ use crate::web::error::HttpResult;
 use crate::web::usage::{Usage, UsageHistory, WINDOW};
 
 const COLOURS: [&str; 10] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6", "c7", "c8", "c9"];
+const SHORTEST_CHART: Duration = Duration::from_secs(30);
 const SHOWN_UNFINISHED: usize = 50;
 const SHOWN_ENDED: usize = 5;
 
@@ -33,7 +33,7 @@ const SHOWN_ENDED: usize = 5;
 struct ClusterPage<'a> {
     cluster: &'a ClusterView,
     usage: Usage,
-    charted: Span,
+    charted_since: Timestamp,
     cores_chart: Chart,
     memory_chart: Chart,
     unfinished: ApplicationTable<'a>,
@@ -55,12 +55,11 @@ pub(super) async fn page(context: Data<WebContext>, history: Data<UsageHistory>)
     let (now, usage) = (Timestamp::now(), usage_of(&cluster.workers));
     let mut changes = history.changes();
     changes.push((now, usage.clone()));
-    let minutes = now.since(changes[0].0).as_secs() / 60 + 1;
-    let charted = Duration::from_secs(60 * minutes).min(WINDOW);
+    let charted_since = changes[0].0.clamp(now - WINDOW, now - SHORTEST_CHART);
     let chart = |of: fn(&Resources) -> u64| {
         let points = changes.iter().map(|(time, usage)| ((*time, of(&usage.used)), (*time, of(&usage.offered))));
         let (used, offered): (Vec<_>, Vec<_>) = points.unzip();
-        Chart::new(Period::new(now - charted, now), &used, &offered)
+        Chart::new(Period::new(charted_since, now), &used, &offered)
     };
 
     // One that is over keeps its colour for as long as its executors take to end.
@@ -73,7 +72,7 @@ pub(super) async fn page(context: Data<WebContext>, history: Data<UsageHistory>)
     Ok(render(&ClusterPage {
         cluster: &cluster,
         usage,
-        charted: Span(charted),
+        charted_since,
         cores_chart: chart(|resources| resources.cores.into()),
         memory_chart: chart(|resources| resources.memory),
         unfinished_left_out: unfinished.len().saturating_sub(SHOWN_UNFINISHED),

@@ -49,8 +49,8 @@ impl TasksPage {
         let states = AttemptState::ALL.iter().map(|state| (state.name(), Some(*state)));
         let by_state = |(label, state)| (label, self.link(self.query.stage, state), state == self.query.state);
         vec![
-            [("All stages", None)].into_iter().chain(stages).map(by_stage).collect(),
-            [("All", None)].into_iter().chain(states).map(by_state).collect(),
+            [("all stages", None)].into_iter().chain(stages).map(by_stage).collect(),
+            [("all", None)].into_iter().chain(states).map(by_state).collect(),
         ]
     }
 

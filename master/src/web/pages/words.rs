@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use hearth_common::executor::{ExitCause, KillReason};
 use hearth_common::time::Timestamp;
 use hearth_common::units::{Size, Span};
 
@@ -39,6 +40,10 @@ pub(super) fn ago(time: &Timestamp) -> String {
 
 pub(super) fn until(time: &Timestamp) -> Span {
     whole_seconds(time.since(Timestamp::now()))
+}
+
+pub(super) fn leaving(reason: &KillReason) -> String {
+    format!("leaving: {}", ExitCause::Killed(*reason))
 }
 
 pub(super) fn seconds(seconds: &f64) -> Span {
