@@ -1,0 +1,7 @@
+//! The HTTP API, the pages and the metrics, without a browser. tests/web has the tests that need one.
+
+mod access;
+mod api;
+mod http;
+mod pages;
+mod pollers;
