@@ -11,4 +11,5 @@ mod replacement;
 mod scripts;
 mod shuffle;
 mod submit;
+mod web;
 mod worker;
