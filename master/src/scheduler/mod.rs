@@ -22,6 +22,8 @@ mod review;
 mod room_index;
 mod rules;
 mod shares;
+#[cfg(test)]
+mod tests;
 mod views;
 mod waits;
 mod worker;
@@ -39,6 +41,7 @@ use hearth_common::waiting::Waiting;
 use self::amounts::{Amounts, narrow_u32};
 use self::app::{Executor, Phase};
 pub use self::config::QueueConfig;
+pub(crate) use self::config::{DEFAULT_QUEUE, ROOT_PATH, parent_path};
 pub use self::decision::{Decision, Grant};
 use self::keys::{AskKey, ExecutorKey};
 use self::ledger::Ledger;

@@ -6,7 +6,6 @@ use std::ops::{Bound, Index};
 use std::time::Duration;
 
 use hearth_common::protocol::{Refusal, RefusalKind};
-use hearth_common::text::printable;
 use hearth_common::view::Policy;
 
 use super::amounts::{Amounts, Bounds};
@@ -140,7 +139,7 @@ impl Queues {
     pub(super) fn choose(&self, requested: Option<&str>) -> Result<String, Refusal> {
         let typed = requested.unwrap_or(DEFAULT_QUEUE);
         let path = typed.strip_prefix("root.").unwrap_or(typed);
-        let shown = printable(typed);
+        let shown = format!("{typed:.200}");
         let problem = match self.key(path).map(|key| &self[key]) {
             Some(queue) if queue.open => return Ok(queue.path.clone()),
             Some(queue) if queue.retired => format!("queue {shown} is no longer in the queue file"),

@@ -45,6 +45,10 @@ pub enum Limit {
 }
 
 impl Limit {
+    pub(crate) fn is_zero(self) -> bool {
+        self == Self::Amount(0) || self == Self::Percent(0.0)
+    }
+
     /// What it comes to on a cluster that has `total`. A percentage rounds down, but never to nothing.
     pub(super) fn of(self, total: u128) -> u128 {
         match self {

@@ -19,7 +19,7 @@ pub(super) struct Reserver {
     pub sample: usize,
     /// Moves each review's samples along.
     pub offset: usize,
-    /// Queues with a claim from this review. One that has its share may have no other.
+    /// Queues with a claim from this review. One that has its share, while others want more, may have no other.
     pub claimed_for: BTreeSet<QueueKey>,
 }
 
@@ -57,11 +57,14 @@ impl Reserver {
     fn may_claim(&self, outlook: &Outlook, taker: &Taker) -> bool {
         let ask = &outlook.ledger[taker.ask];
         let has_begun_gang = ask.gang_arrival.is_some() && !ask.claims.is_empty();
-        let has_turn = |queue| !self.claimed_for.contains(&queue) || outlook.is_under_share(Member::Queue(queue));
-        let is_below_root = |queue: &QueueKey| outlook.ledger.queues[*queue].parent.is_some();
+        let has_turn = |key: QueueKey| {
+            let queue = &outlook.ledger.queues[key];
+            let has_rivals = queue.parent.is_some_and(|parent| outlook.ledger.queues[parent].asked != queue.demand);
+            !has_rivals || !self.claimed_for.contains(&key) || outlook.is_under_share(Member::Queue(key))
+        };
         outlook.is_entitled(taker)
             && outlook.allows(taker.ask.app, &ask.shape)
-            && (has_begun_gang || outlook.queues_of(taker.ask.app).filter(is_below_root).all(has_turn))
+            && (has_begun_gang || outlook.queues_of(taker.ask.app).all(has_turn))
     }
 
     fn may_claim_on(&self, outlook: &Outlook, taker: &Taker, worker: WorkerKey) -> bool {

@@ -1,0 +1,242 @@
+use std::fmt::Write;
+use std::fs;
+
+use hearth_common::resources::ResourceKind::{self, Cores, Memory};
+use hearth_common::units::{Size, Span};
+
+use super::*;
+use crate::scheduler::Limit::{self, Amount as Exactly, Percent};
+
+const TOML: &str = include_str!("samples/teams.toml");
+const XML: &str = include_str!("samples/teams.xml");
+const CLUSTER: Amount = Amount { cores: 100, memory: 1000 << 30 };
+
+/// One line for each queue: weight, policy, minimum, maximum, steady share of cores, and the rest.
+fn describe(text: &str) -> Vec<String> {
+    let describe = |queue: &QueueView| {
+        let amount = |amount: Amount| format!("{}/{}", amount.cores, Size(amount.memory));
+        let QueueView { name, weight, policy, .. } = queue;
+        let mut line =
+            format!("{name} {weight} {policy} {} {} {}", amount(queue.min), amount(queue.max), queue.fair_share.cores);
+        line.extend(queue.max_running_apps.map(|most| format!(" apps={most}")));
+        line.extend(queue.preempt_after_seconds.map(|seconds| format!(" preempt={seconds}")));
+        line + if queue.open { " open" } else { "" }
+    };
+    steady_queues(&parse(text).unwrap().config, CLUSTER).iter().map(describe).collect()
+}
+
+fn in_queue(elements: &str) -> String {
+    format!("<allocations>\n<queue name='a'>\n{elements}\n</queue>\n</allocations>")
+}
+
+#[test]
+fn the_toml_sample() {
+    let expected = [
+        "default 1 fair 0/0 100/1000g 0",
+        "etl 3 fair 8/0 100/1000g 75 preempt=30 open",
+        "research 1 drf 0/0 50/256g 25 apps=10",
+        "research.staff 2.5 fair 0/0 100/1000g 17 open",
+        "research.students 1 fifo 0/0 100/1000g 7 open",
+        "spare 0 fair 0/0 100/1000g 0 open",
+    ];
+    assert_eq!(describe(TOML), expected);
+    assert_eq!(parse(TOML).unwrap().warnings, [""; 0]);
+}
+
+#[test]
+fn the_yarn_sample() {
+    let expected = [
+        "default 1 fifo 0/0 0/0 0 apps=20",
+        "etl 3 fifo 8/8g 100/87.9g 75 apps=20 preempt=30 open",
+        "guests 1 fifo 0/0 100/1000g 0 apps=20",
+        "research 1 drf 0/0 50/400g 25 apps=20",
+        "research.etl 1 fifo 0/0 100/1000g 12 apps=20 open",
+        "research.students 1 fifo 0/0 100/1000g 12 apps=2 open",
+    ];
+    assert_eq!(describe(XML), expected);
+    let warnings = [
+        "line 5 and 1 more: <aclSubmitApps> is ignored: access lists are NOT enforced",
+        "line 10: a maximum of 0 vcores beside some memory is read as no limit on cores",
+        "line 11: a queue has one wait before it preempts",
+        "line 14: <queueMaxAppsDefault> is ignored: it counts only directly under <allocations>",
+        "line 22: queue guests is closed",
+        "line 27: <user> is ignored",
+        "line 28: <queuePlacementPolicy> is ignored",
+    ];
+    let given = parse(XML).unwrap().warnings;
+    assert_eq!(given.len(), warnings.len(), "{given:#?}");
+    assert!(given.iter().zip(warnings).all(|(given, start)| given.starts_with(start)), "{given:#?}");
+}
+
+#[test]
+fn the_top_of_a_toml_file_holds_for_every_queue() {
+    let text = "policy = 'fifo'\npreempt_after = '1m'\n[queues.a.queues.b]\n[queues.c]\npolicy = 'drf'\nmax.cores = 0";
+    let expected = [
+        "a 1 fair 0/0 100/1000g 50 preempt=60",
+        "a.b 1 fifo 0/0 100/1000g 50 preempt=60 open",
+        "c 1 drf 0/0 0/1000g 0 preempt=60",
+        "default 1 fifo 0/0 100/1000g 50 preempt=60 open",
+    ];
+    assert_eq!(describe(text), expected);
+    assert_eq!(describe(""), ["default 1 fair 0/0 100/1000g 100 open"]);
+}
+
+#[test]
+fn yarn_amounts_in_every_form() {
+    let gpu = || ResourceKind::Named("gpu".to_owned());
+    let cases: [(&str, &[(ResourceKind, Limit)]); 9] = [
+        ("512mb,1vcores", &[(Cores, Exactly(1)), (Memory, Exactly(512 << 20))]),
+        ("4 VCores , 1024 MB", &[(Cores, Exactly(4)), (Memory, Exactly(1 << 30))]),
+        ("2048.0 mb 2.0 vcores", &[(Cores, Exactly(2)), (Memory, Exactly(2 << 30))]),
+        ("1 gb, 1 vcores, 0.5 disks", &[(Cores, Exactly(1)), (Memory, Exactly(1 << 30))]),
+        ("50%", &[(Cores, Percent(50.0)), (Memory, Percent(50.0))]),
+        ("40% memory, 60.5 % cpu", &[(Cores, Percent(60.5)), (Memory, Percent(40.0))]),
+        ("vcores=10, memory-mb=1024", &[(Cores, Exactly(10)), (Memory, Exactly(1 << 30))]),
+        ("vcores = 60%, memory-mb=40%", &[(Cores, Percent(60.0)), (Memory, Percent(40.0))]),
+        ("memory-mb=2Gi,yarn.io/gpu=2", &[(Memory, Exactly(2 << 30)), (gpu(), Exactly(2))]),
+    ];
+    for (text, expected) in cases {
+        assert_eq!(yarn_amounts::parse(text).unwrap().limits.0, expected.iter().cloned().collect(), "{text}");
+    }
+    for text in ["", "1024", "mb", "-1 mb", "1,024 mb", "150%", "50% disk", "vcores=two", "vcores=2mb", "1 mb,, x"] {
+        assert!(yarn_amounts::parse(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn mistakes_give_the_line_and_the_fix() {
+    let cases = [
+        ("[queues.a]\nwieght = 2".to_owned(), "line 2: unknown key `wieght`: did you mean `weight`?"),
+        ("[queue.a]".to_owned(), "line 1: unknown key `queue`: did you mean `queues`?"),
+        ("[queues.a]\n\n[queues.a.b]".to_owned(), "line 3: unknown key `b`: for a queue, write [queues.a.queues.b]"),
+        ("weight = 1".to_owned(), "line 1: unknown key `weight`: it belongs under a queue"),
+        ("[[queues]]".to_owned(), "line 1: each queue is a table: write [queues.NAME]"),
+        ("[queues.'a.b']".to_owned(), "line 1: \"a.b\" cannot name a queue: a name has no dots"),
+        ("[queues.root]".to_owned(), "line 1: \"root\" cannot name a queue"),
+        ("[queues.a]\nweight = -1".to_owned(), "line 2: `weight`: write 0, or a number"),
+        ("[queues.a]\nweight = nan".to_owned(), "line 2: `weight`: write 0, or a number"),
+        ("[queues.a]\npolicy = 'lifo'".to_owned(), "line 2: `policy`: \"lifo\" is not one of: fair, drf, fifo"),
+        ("[queues.a]\nmin = 8".to_owned(), "line 2: `min`: write a table, such as min = { cores = 8"),
+        ("[queues.a.max]\n\ncpu = 8".to_owned(), "line 3: `max.cpu`: did you mean `cores`?"),
+        ("[queues.a]\nmax.memroy = '8g'".to_owned(), "line 2: `max.memroy`: did you mean `memory`?"),
+        ("[queues.a]\nmax.cores = 1.5".to_owned(), "line 2: `max.cores`: write a whole number"),
+        ("[queues.a]\nmax.cores = '120%'".to_owned(), "line 2: `max.cores`: a percentage runs from 0% to 100%"),
+        ("[queues.a]\nmax.memory = 512".to_owned(), "line 2: `max.memory`: \"512\" is not a size"),
+        ("[queues.a]\npreempt_after = 30".to_owned(), "line 2: `preempt_after`: \"30\" is not a duration"),
+        ("[queues.a]\n[queues.a]".to_owned(), "line 2: duplicate key"),
+        (in_queue("<weight>heavy</weight>"), "line 3: <weight> cannot be \"heavy\": write 0, or a number"),
+        (in_queue("<maxResources>8</maxResources>"), "line 3: <maxResources> cannot be \"8\": write an amount"),
+        (in_queue("<queue/>"), "line 3: a queue needs a name"),
+        (in_queue("<weight>1</wieght>"), "line 3: this is not well-formed XML"),
+        (in_queue("<!-- one <!-- in another -->"), "line 3: this is not well-formed XML"),
+        ("<allocations>\n<queue name='a'>\n".to_owned(), "line 2: this is not well-formed XML"),
+        ("\n<configuration/>".to_owned(), "line 2: a fair-scheduler.xml starts with <allocations>"),
+        (
+            "\n<!DOCTYPE a [<!ENTITY b 'c'>]><a/>".to_owned(),
+            "line 2: this is not well-formed XML: remove the <!DOCTYPE>",
+        ),
+    ];
+    for (text, expected) in cases {
+        let problem = parse(&text).unwrap_err();
+        assert!(problem.starts_with(expected), "{text:?} gave {problem}");
+    }
+}
+
+#[test]
+fn what_cannot_hold_is_warned_of() {
+    let warnings = |text: &str| parse(text).unwrap().warnings;
+    assert_eq!(
+        warnings("\n[queues.a]\nmin.cores = 9\nmax.cores = 8"),
+        ["line 2: queue a has a minimum of cores above its maximum, which wins"]
+    );
+    assert!(warnings("[queues.a]\npolicy = 'fifo'\n[queues.a-b]\n[queues.a.queues.b]")[0].contains("uses fair"));
+    assert!(warnings(&in_queue("<maxResource>1 mb</maxResource>"))[0].contains("<maxResources>"));
+    let many: String = (0..500).fold(String::new(), |text, number| text + &format!("<e{number}/>"));
+    assert_eq!(warnings(&in_queue(&many)).last().unwrap(), "400 more warnings are not shown");
+}
+
+#[test]
+fn size_and_nesting_have_limits() {
+    let queues = (0..2_000).fold(String::new(), |text, number| text + &format!("[queues.q{number}]\n"));
+    let cases = [
+        (queues, "at most 2000 queues"),
+        (format!("[{}]", ["queues.a"; 17].join(".")), "at most 16 deep"),
+        (format!("[{}]", ["queues.a"; 5_000].join(".")), "max recursion depth"),
+        (format!("a = {}", "[".repeat(20_000)), "line 1"),
+        (in_queue(&("<queue name='a'>".repeat(16) + &"</queue>".repeat(16))), "at most 16 deep"),
+        ("<a>".repeat(100_000), "at most 32 deep"),
+        ("<a b='/>'>".repeat(100_000), "at most 32 deep"),
+        (format!("<a {}/>", "b='' ".repeat(100_000)), "longer than 1024 bytes"),
+    ];
+    for (text, expected) in cases {
+        let problem = parse(&text).unwrap_err();
+        assert!(problem.contains(expected), "{text:.40} gave {problem}");
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "#".repeat(MAX_BYTES as usize + 1)).unwrap();
+    assert!(read(file.path()).unwrap_err().to_string().contains("limit of 1m"));
+}
+
+#[test]
+fn a_file_reads_alike_however_it_was_saved() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for sample in [TOML, XML] {
+        let utf16 = format!("\u{feff}{sample}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let texts = [sample.replace('\n', "\r\n"), format!("\u{feff}{sample}"), format!("\n\n{}", sample.trim_end())];
+        for saved in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+            fs::write(&file, saved).unwrap();
+            assert_eq!(read(file.path()).unwrap().config, parse(sample).unwrap().config);
+        }
+    }
+}
+
+/// Writes the same random queues in both formats.
+fn write_queues(random: &mut fastrand::Rng, header: &str, depth: u32, toml: &mut String, xml: &mut String) {
+    for number in 0..random.u32(0..4 - depth) {
+        let header = format!("{header}queues.q{number}");
+        let (weight, cores, megabytes) = (f64::from(random.u8(..)) / 4.0, random.u32(1..64), random.u64(1..9999));
+        let (percent, apps, seconds) = (random.u32(1..=100), random.u32(..50), random.u64(..60));
+        let after = Span(std::time::Duration::from_secs(seconds));
+        _ = write!(toml, "[{header}]\nweight = {weight}\nmin = {{ cores = {cores}, memory = '{megabytes}m' }}\n");
+        _ = write!(toml, "max.cores = '{percent}%'\nmax_running_apps = {apps}\npreempt_after = '{after}'\n");
+        _ = write!(xml, "<queue name='q{number}'><weight>{weight}</weight><maxRunningApps>{apps}</maxRunningApps>");
+        _ = write!(
+            xml,
+            "<minResources>{megabytes} mb, {cores} vcores</minResources><maxResources>{percent}% cpu</maxResources>"
+        );
+        _ = write!(xml, "<fairSharePreemptionTimeout>{seconds}</fairSharePreemptionTimeout>");
+        write_queues(random, &format!("{header}."), depth + 1, toml, xml);
+        xml.push_str("</queue>");
+    }
+}
+
+#[test]
+fn both_formats_mean_the_same() {
+    for seed in 0..50 {
+        let (mut toml, mut xml) = (String::new(), "<allocations>".to_owned());
+        write_queues(&mut fastrand::Rng::with_seed(seed), "", 0, &mut toml, &mut xml);
+        assert_eq!(parse(&toml).unwrap().config, parse(&(xml + "</allocations>")).unwrap().config, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_damaged_file_loads_or_gives_one_line() {
+    let splinters =
+        ["<", ">", "/", "\"", "[", "]", ".", "=", "%", "\n", "-", "é", "\0", "1e999", "99999999999999999999"];
+    for seed in 0..600 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut text = if random.bool() { TOML } else { XML }.to_owned();
+        for _ in 0..random.u32(1..4) {
+            let start = text.floor_char_boundary(random.usize(..text.len()));
+            let end = text.floor_char_boundary(start + random.usize(..6));
+            text.replace_range(start..end, random.choice(splinters).unwrap());
+        }
+        match parse(&text) {
+            Ok(file) => {
+                let top = steady_queues(&file.config, CLUSTER).into_iter().filter(|queue| !queue.name.contains('.'));
+                assert!(top.map(|queue| queue.fair_share.cores).sum::<u32>() <= CLUSTER.cores, "seed {seed}");
+            }
+            Err(problem) => assert!(problem.starts_with("line ") && !problem.contains('\n'), "seed {seed}: {problem}"),
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! YARN's `fair-scheduler.xml`. Every element that Hearth does not apply is named in a warning.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hearth_common::resources::ResourceKind;
+use hearth_common::text::closest;
+use hearth_common::view::Policy;
+use roxmltree::{Document, Node};
+
+use super::draft::{self, Draft, Lines, Problem, quoted, shortened};
+use super::{xml_guard, yarn_amounts};
+use crate::scheduler::{Limits, ROOT_PATH};
+
+const QUEUE_SETTINGS: [&str; 8] = [
+    "minResources",
+    "maxResources",
+    "maxRunningApps",
+    "weight",
+    "schedulingPolicy",
+    "schedulingMode",
+    "minSharePreemptionTimeout",
+    "fairSharePreemptionTimeout",
+];
+const GLOBAL_SETTINGS: [&str; 6] = [
+    "defaultQueueSchedulingPolicy",
+    "defaultQueueSchedulingMode",
+    "queueMaxAppsDefault",
+    "queueMaxResourcesDefault",
+    "defaultMinSharePreemptionTimeout",
+    "defaultFairSharePreemptionTimeout",
+];
+/// Files say "never" with a huge number of seconds.
+const NEVER_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
+
+/// What holds for the queues that do not say. It may follow them in the file.
+#[derive(Default)]
+struct Defaults {
+    policy: Option<Policy>,
+    max_running_apps: Option<u32>,
+    max: Limits,
+}
+
+/// YARN's two waits before preemption, where Hearth has one.
+#[derive(Default)]
+struct Timeouts {
+    at: usize,
+    below_minimum: Option<Duration>,
+    below_share: Option<Duration>,
+}
+
+struct Reader<'a> {
+    draft: &'a mut Draft,
+    defaults: Defaults,
+    timeouts: BTreeMap<String, Timeouts>,
+    /// The queues marked `type="parent"`.
+    parents: Vec<(String, usize)>,
+}
+
+pub(super) fn read(text: &str, draft: &mut Draft) -> Result<(), Problem> {
+    let text = without_declaration(text);
+    xml_guard::check(&text)?;
+    let document = Document::parse(&text).map_err(|error| malformed(&text, &error))?;
+    let top = document.root_element();
+    if name(top) != "allocations" {
+        let found = shortened(name(top));
+        return Err(problem(top, format!("a fair-scheduler.xml starts with <allocations>, and this has <{found}>")));
+    }
+    let mut reader = Reader { draft, defaults: Defaults::default(), timeouts: BTreeMap::new(), parents: Vec::new() };
+    top.children().filter(Node::is_element).try_for_each(|element| reader.read_global(element))?;
+    reader.finish();
+    Ok(())
+}
+
+/// Blanks `<?xml ... ?>`, which the parser refuses after a blank line or a comment. Every offset stays as it was.
+fn without_declaration(text: &str) -> String {
+    let mut text = text.to_owned();
+    let declaration = text.find("<?xml ").and_then(|start| Some(start..start + text[start..].find("?>")? + 2));
+    if let Some(range) = declaration.filter(|range| !text[range.start + 1..range.end].contains(['<', '\n'])) {
+        text.replace_range(range.clone(), &" ".repeat(range.len()));
+    }
+    text
+}
+
+fn malformed(text: &str, error: &roxmltree::Error) -> Problem {
+    use roxmltree::Error::{DtdDetected, NoRootNode, UnclosedRootNode, UnexpectedEndOfStream};
+    let at = match error {
+        UnclosedRootNode | UnexpectedEndOfStream | NoRootNode => text.trim_end().len(),
+        DtdDetected => text.find("<!DOCTYPE").unwrap_or(0),
+        _ => Lines::new(text).start_of(error.pos().row as usize),
+    };
+    let cause = match error {
+        DtdDetected => "remove the <!DOCTYPE>, which is not read".to_owned(),
+        _ => shortened(&error.to_string()),
+    };
+    Problem::new(at, format!("this is not well-formed XML: {cause}"))
+}
+
+impl Reader<'_> {
+    fn read_global(&mut self, element: Node) -> Result<(), Problem> {
+        match name(element) {
+            "queue" | "pool" => self.read_queue(None, element)?,
+            "defaultQueueSchedulingPolicy" | "defaultQueueSchedulingMode" => {
+                self.defaults.policy = Some(value(element, policy)?);
+            }
+            "queueMaxAppsDefault" => self.defaults.max_running_apps = Some(value(element, whole_number)?),
+            "queueMaxResourcesDefault" => self.defaults.max = self.maximum(element)?,
+            "defaultMinSharePreemptionTimeout" => {
+                self.timeouts(ROOT_PATH, element).below_minimum = value(element, seconds)?
+            }
+            "defaultFairSharePreemptionTimeout" | "fairSharePreemptionTimeout" => {
+                self.timeouts(ROOT_PATH, element).below_share = value(element, seconds)?;
+            }
+            other if QUEUE_SETTINGS.contains(&other) => self.ignore(element, "it counts only inside a queue"),
+            _ => self.ignore_unapplied(element),
+        }
+        Ok(())
+    }
+
+    /// `parent` is `None` directly under `<allocations>`, where the root may be written out.
+    fn read_queue(&mut self, parent: Option<&str>, queue: Node) -> Result<(), Problem> {
+        let unnamed = || problem(queue, "a queue needs a name: write <queue name=\"NAME\">");
+        let path = match (parent, queue.attribute("name").ok_or_else(unnamed)?.trim()) {
+            (None, name) if name.eq_ignore_ascii_case("root") => ROOT_PATH.to_owned(),
+            (_, name) => self.draft.add(parent.unwrap_or(ROOT_PATH), name, queue.range().start)?,
+        };
+        if queue.attribute("type") == Some("parent") && path != ROOT_PATH {
+            self.parents.push((path.clone(), queue.range().start));
+        }
+        for element in queue.children().filter(Node::is_element) {
+            match name(element) {
+                "queue" | "pool" => self.read_queue(Some(&path), element)?,
+                "minResources" | "weight" if path == ROOT_PATH => {
+                    self.ignore(element, "the root has the whole cluster")
+                }
+                "minResources" => self.draft.rules(&path).min = self.amounts(element)?,
+                "maxResources" => self.draft.rules(&path).max = self.maximum(element)?,
+                "maxRunningApps" => self.draft.rules(&path).max_running_apps = Some(value(element, whole_number)?),
+                "weight" => self.draft.rules(&path).weight = value(element, |text| draft::weight(text.parse().ok()))?,
+                "schedulingPolicy" | "schedulingMode" => self.draft.rules(&path).policy = Some(value(element, policy)?),
+                "minSharePreemptionTimeout" => self.timeouts(&path, element).below_minimum = value(element, seconds)?,
+                "fairSharePreemptionTimeout" => self.timeouts(&path, element).below_share = value(element, seconds)?,
+                other if GLOBAL_SETTINGS.contains(&other) => {
+                    self.ignore(element, "it counts only directly under <allocations>");
+                }
+                _ => self.ignore_unapplied(element),
+            }
+        }
+        Ok(())
+    }
+
+    fn timeouts(&mut self, path: &str, element: Node) -> &mut Timeouts {
+        self.timeouts.entry(path.to_owned()).or_insert(Timeouts { at: element.range().start, ..Timeouts::default() })
+    }
+
+    fn amounts(&mut self, element: Node) -> Result<Limits, Problem> {
+        let amounts = value(element, yarn_amounts::parse)?;
+        if amounts.has_disks {
+            self.draft.warn(element.range().start, "disks are ignored: Hearth does not count them");
+        }
+        Ok(amounts.limits)
+    }
+
+    /// No memory closes a queue. No cores does not, since Hadoop's `fair` policy looks at memory alone.
+    fn maximum(&mut self, element: Node) -> Result<Limits, Problem> {
+        let mut max = self.amounts(element)?;
+        match [ResourceKind::Cores, ResourceKind::Memory].map(|kind| max.0.get(&kind).copied()) {
+            [_, Some(memory)] if memory.is_zero() => drop(max.0.insert(ResourceKind::Cores, memory)),
+            [Some(cores), Some(_)] if cores.is_zero() => {
+                max.0.remove(&ResourceKind::Cores);
+                self.draft.warn(
+                    element.range().start,
+                    "a maximum of 0 vcores beside some memory is read as no limit on cores",
+                );
+            }
+            _ => {}
+        }
+        Ok(max)
+    }
+
+    fn ignore(&mut self, element: Node, why: &str) {
+        self.draft.warn(element.range().start, format!("<{}> is ignored: {why}", shortened(name(element))));
+    }
+
+    fn ignore_unapplied(&mut self, element: Node) {
+        let why = match name(element) {
+            acl if acl.starts_with("acl") => {
+                "access lists are NOT enforced, so whoever has the secret may use any queue"
+            }
+            "queuePlacementPolicy" => "an application goes to the queue that --queue names, or else to default",
+            "user" | "userMaxAppsDefault" | "userMaxJobsDefault" => "Hearth has no limits for each user",
+            "maxAMShare" | "queueMaxAMShareDefault" => "Hearth's drivers take no resources from a queue",
+            "maxChildResources" => "Hearth makes no queues on demand",
+            "allowPreemptionFrom" => "only a queue's minimum shields it from preemption",
+            "fairSharePreemptionThreshold" | "defaultFairSharePreemptionThreshold" => {
+                "the master's --preemption-threshold sets it for all queues"
+            }
+            other => {
+                let meant = closest(other, QUEUE_SETTINGS.into_iter().chain(GLOBAL_SETTINGS));
+                let hint = meant.map(|meant| format!(" (the nearest that it has is <{meant}>)")).unwrap_or_default();
+                &format!("Hearth has no such setting{hint}")
+            }
+        };
+        self.ignore(element, why);
+    }
+
+    fn finish(self) {
+        let Self { draft, defaults, timeouts, parents } = self;
+        for (path, Timeouts { at, below_minimum, below_share }) in timeouts {
+            if below_minimum.zip(below_share).is_some_and(|(one, other)| one != other) {
+                draft.warn(at, "a queue has one wait before it preempts, so the shorter of its two timeouts counts");
+            }
+            draft.rules(&path).preempt_after = below_minimum.into_iter().chain(below_share).min();
+        }
+        for (path, at) in parents {
+            if !draft.has_children(&path) {
+                draft.rules(&path).closed = true;
+                draft.warn(
+                    at,
+                    format!("queue {path} is closed: it is an empty parent, and Hearth makes no queues on demand"),
+                );
+            }
+        }
+        for (_, rules) in draft.all_rules().filter(|(path, _)| *path != ROOT_PATH) {
+            rules.max_running_apps = rules.max_running_apps.or(defaults.max_running_apps);
+            if rules.max.0.is_empty() {
+                rules.max = defaults.max.clone();
+            }
+        }
+        draft.settle_policies(defaults.policy);
+    }
+}
+
+fn name<'a>(element: Node<'a, '_>) -> &'a str {
+    element.tag_name().name()
+}
+
+fn problem(element: Node, message: impl Into<String>) -> Problem {
+    Problem::new(element.range().start, message)
+}
+
+/// Parses an element's text, which comments may interrupt.
+fn value<T>(element: Node, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Problem> {
+    let text: String = element.children().filter(Node::is_text).filter_map(|text| text.text()).collect();
+    let text = text.trim();
+    parse(text).map_err(|fix| problem(element, format!("<{}> cannot be {}: {fix}", name(element), quoted(text))))
+}
+
+/// A policy's name, or that of its Java class.
+fn policy(text: &str) -> Result<Policy, String> {
+    match text.rsplit('.').next().unwrap_or(text).to_lowercase().as_str() {
+        "fair" | "fairsharepolicy" => Ok(Policy::Fair),
+        "drf" | "dominantresourcefairnesspolicy" => Ok(Policy::Drf),
+        "fifo" | "fifopolicy" => Ok(Policy::Fifo),
+        _ => Err("write fair, drf or fifo".to_owned()),
+    }
+}
+
+fn whole_number(text: &str) -> Result<u32, String> {
+    text.parse().map_err(|_| "write a whole number, such as 10".to_owned())
+}
+
+fn seconds(text: &str) -> Result<Option<Duration>, String> {
+    let seconds = text.parse().ok().filter(|seconds| *seconds >= 0.0).ok_or("write a number of seconds, such as 30")?;
+    Ok((seconds < NEVER_SECONDS).then(|| Duration::from_secs_f64(seconds)))
+}

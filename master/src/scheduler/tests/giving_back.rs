@@ -1,0 +1,120 @@
+//! Task applications reach their shares with nothing killed.
+
+use hearth_common::resources::Resources;
+
+use super::rig::*;
+
+/// Lets tasks end until nothing moves, checks that it stays so, and returns the cores.
+fn settled<const N: usize>(rig: &mut Rig, names: [&str; N]) -> [u32; N] {
+    rig.run_tasks(20);
+    let grants = rig.grants;
+    rig.run_tasks(30);
+    assert_eq!(rig.grants, grants, "executors go on moving");
+    assert!(rig.preempted.is_empty() && rig.allowances.is_empty());
+    assert_eq!(rig.scheduler.next_deadline(), None);
+    rig.cores(names)
+}
+
+#[test]
+fn weights_of_3_and_1_settle_at_3_to_1_whoever_came_first() {
+    for order in [["a", "b"], ["b", "a"]] {
+        let mut rig = Rig::new("[queues.a]\nweight = 3\n[queues.b]", &[cores(4), cores(4)]);
+        order.iter().for_each(|queue| rig.submit(queue, tasks(queue), want(cores(1), ALL)));
+        assert_eq!(settled(&mut rig, ["a", "b"]), [6, 2]);
+    }
+}
+
+#[test]
+fn only_what_is_wanted_goes_back_and_any_executor_will_do() {
+    let mut rig = Rig::new("", &[cores(8)]);
+    rig.submit("long", tasks("default"), want(cores(1), ALL));
+    rig.submit("short", tasks("default"), want(cores(1), 1));
+    assert_eq!(rig.allowances[&app("long")], (vec![7], vec![]));
+    rig.scheduler.mark_leaving(&app("long"), rig.live[0].executor);
+    rig.settle();
+    assert!(rig.allowances.is_empty(), "the one that is leaving is enough");
+    rig.release_one("long");
+    assert_eq!(rig.cores(["long", "short"]), [7, 1]);
+    rig.finish("short");
+    assert_eq!(rig.cores(["long"]), [8]);
+}
+
+#[test]
+fn shares_that_are_not_whole_starve_nobody() {
+    let mut rig = Rig::new("", &[cores(4)]);
+    ["a", "b", "c"].iter().for_each(|name| rig.submit(name, tasks("default"), want(cores(1), ALL)));
+    assert_eq!(settled(&mut rig, ["a", "b", "c"]), [2, 1, 1]);
+}
+
+#[test]
+fn a_service_is_never_asked() {
+    let mut rig = Rig::new("", &[cores(4)]);
+    rig.submit("service", service("default"), want(cores(1), ALL));
+    rig.submit("tasks", tasks("default"), want(cores(1), ALL));
+    assert_eq!(settled(&mut rig, ["service", "tasks"]), [4, 0]);
+}
+
+#[test]
+fn weight_0_uses_an_idle_cluster_and_yields_to_any_other() {
+    let mut rig = Rig::new("[queues.spare]\nweight = 0\n[queues.light]\nweight = 0.01", &[cores(4)]);
+    rig.submit("spare", tasks("spare"), want(cores(1), ALL));
+    assert_eq!(rig.cores(["spare"]), [4]);
+    rig.submit("light", tasks("light"), want(cores(1), ALL));
+    assert_eq!(settled(&mut rig, ["spare", "light"]), [0, 4]);
+}
+
+#[test]
+fn applications_under_one_maximum_share_it() {
+    let mut rig = Rig::new("[queues.default]\nmax.cores = 4", &[cores(16)]);
+    ["a", "b"].iter().for_each(|name| rig.submit(name, tasks("default"), want(cores(1), ALL)));
+    assert_eq!(settled(&mut rig, ["a", "b"]), [2, 2]);
+}
+
+#[test]
+fn gpus_go_back_but_cores_that_would_not_help_do_not() {
+    let mut rig = Rig::new("", &[with_gpus(16, 4)]);
+    rig.submit("first", tasks("default"), want(with_gpus(1, 1), ALL));
+    rig.submit("plain", tasks("default"), want(cores(1), ALL));
+    rig.submit("second", tasks("default"), want(with_gpus(1, 1), ALL));
+    assert_eq!(settled(&mut rig, ["first", "plain", "second"]), [2, 12, 2]);
+}
+
+#[test]
+fn memory_goes_back_where_that_is_what_is_short() {
+    let mut rig = Rig::new("", &[Resources::new(16, 4 * GB)]);
+    ["a", "b"].iter().for_each(|name| rig.submit(name, tasks("default"), want(Resources::new(1, GB), ALL)));
+    assert_eq!(settled(&mut rig, ["a", "b"]), [2, 2]);
+}
+
+#[test]
+fn an_elastic_service_gets_its_whole_share_at_once() {
+    let mut rig = Rig::new("", &[cores(8)]);
+    rig.submit("tasks", tasks("default"), want(cores(1), ALL));
+    rig.submit("service", service("default"), elastic(0, ALL));
+    assert_eq!(settled(&mut rig, ["tasks", "service"]), [4, 4]);
+}
+
+#[test]
+fn those_that_cannot_all_have_an_executor_take_turns() {
+    let mut rig = Rig::new("", &[cores(1)]);
+    let names = ["a", "b", "c"];
+    names.iter().for_each(|name| rig.submit(name, tasks("default"), want(cores(1), ALL)));
+    let mut rounds = [0; 3];
+    for _ in 0..300 {
+        rig.end_tasks();
+        rounds[rig.cores(names).iter().position(|cores| *cores == 1).unwrap()] += 1;
+    }
+    assert!(rounds.iter().all(|rounds| (80..=120).contains(rounds)), "{rounds:?}");
+    assert!(rig.grants <= 31, "a turn lasts a second");
+}
+
+#[test]
+fn a_queue_gains_nothing_by_having_many_applications() {
+    let mut rig = Rig::new("[queues.one]\n[queues.many]", &[cores(8)]);
+    rig.submit("one", tasks("one"), want(cores(1), ALL));
+    (0..12).for_each(|number| rig.submit(&format!("m{number}"), tasks("many"), want(cores(1), ALL)));
+    for _ in 0..50 {
+        rig.end_tasks();
+        assert_eq!(rig.cores(["one"]), [4]);
+    }
+}

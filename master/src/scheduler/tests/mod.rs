@@ -1,0 +1,10 @@
+mod assignment;
+mod fair_shares;
+mod giving_back;
+mod locality;
+mod preemption;
+mod properties;
+mod queues;
+mod reservation;
+mod rig;
+mod why;

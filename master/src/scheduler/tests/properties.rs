@@ -1,0 +1,280 @@
+//! Random trees of queues and random workloads. `HEARTH_TEST_SEEDS` sets how many.
+
+use std::fmt::Write;
+
+use fastrand::Rng;
+use hearth_common::application::{ApplicationDescription, Assign, ExecutorDemand, LocalityHints};
+use hearth_common::ids::ProfileId;
+use hearth_common::resources::Resources;
+
+use super::rig::*;
+use crate::scheduler::amounts::Amounts;
+use crate::scheduler::{Decision, SchedulerOptions};
+
+const LEAVES: [&str; 6] = ["default", "a", "b.x", "b.y", "c.x.p", "c.x.q"];
+const PARENTS: [&str; 3] = ["b", "c", "c.x"];
+
+/// Names the seed if a test panics.
+struct Seed(u64);
+
+impl Drop for Seed {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the seed was {}", self.0);
+        }
+    }
+}
+
+fn seeds(usual: u64) -> impl Iterator<Item = Seed> {
+    (0..std::env::var("HEARTH_TEST_SEEDS").map_or(usual, |count| count.parse().unwrap())).map(Seed)
+}
+
+struct World {
+    rig: Rig,
+    random: Rng,
+    workers: usize,
+    apps: Vec<String>,
+    submitted: usize,
+}
+
+impl World {
+    fn new(seed: &Seed, options: SchedulerOptions) -> Self {
+        let mut world = Self {
+            rig: Rig::with_options(options, "", &[]),
+            random: Rng::with_seed(seed.0),
+            workers: 0,
+            apps: Vec::new(),
+            submitted: 0,
+        };
+        world.reload();
+        (0..world.random.u32(1..6)).for_each(|_| world.add_worker());
+        world
+    }
+
+    fn one_in(&mut self, chances: u32) -> bool {
+        self.random.u32(..chances) == 0
+    }
+
+    fn reload(&mut self) {
+        let mut file = String::new();
+        for path in PARENTS.iter().chain(&LEAVES) {
+            let weight = self.random.choice([0.0, 0.5, 1.0, 1.0, 1.0, 3.0]).unwrap();
+            let policy = self.random.choice(["fair", "fair", "drf", "fifo"]).unwrap();
+            _ = writeln!(file, "[queues.{}]\nweight = {weight}\npolicy = '{policy}'", path.replace('.', ".queues."));
+            let settings = [
+                (3, format!("min.cores = {}", self.random.u32(1..10))),
+                (8, format!("min.memory = '{}g'", self.random.u32(1..10))),
+                (5, format!("max.cores = '{}%'", self.random.u32(20..=100))),
+                (8, format!("max.memory = '{}g'", self.random.u32(4..20))),
+                (8, format!("max_running_apps = {}", self.random.u32(1..4))),
+                (2, format!("preempt_after = '{}s'", self.random.u32(0..3))),
+            ];
+            settings
+                .iter()
+                .filter(|(chances, _)| self.one_in(*chances))
+                .for_each(|(_, line)| _ = writeln!(file, "{line}"));
+        }
+        self.rig.reload(&file);
+    }
+
+    fn add_worker(&mut self) {
+        let gpus = if self.one_in(3) { self.random.u32(1..4) } else { 0 };
+        let resources = Resources { memory: self.random.u64(4..17) * GB, ..with_gpus(self.random.u32(2..9), gpus) };
+        self.rig.add_worker(resources, self.random.choice([None, Some("left"), Some("right")]).unwrap());
+        self.workers += 1;
+    }
+
+    fn node(&mut self) -> String {
+        format!("n{}", self.random.usize(..=self.workers))
+    }
+
+    fn demand(&mut self) -> ExecutorDemand {
+        let gpus = u32::from(self.one_in(8));
+        let size = self.random.choice([1, 1, 1, 2, 3, 4, 8]).unwrap();
+        let resources = Resources { memory: self.random.u64(0..4) * GB, ..with_gpus(size, gpus) };
+        let total = if self.one_in(3) { ALL } else { self.random.u32(0..8) };
+        let mut demand = if self.one_in(8) { elastic(resources.memory, total) } else { want(resources, total) };
+        if self.one_in(8) {
+            demand.together = self.random.u32(2..6);
+        }
+        if self.one_in(8) {
+            demand.excluded_nodes.insert(self.node());
+        }
+        if self.one_in(4) {
+            let tasks_by_node = (0..3).map(|_| (self.node(), self.random.u32(0..9))).collect();
+            demand.hints =
+                LocalityHints { tasks: self.random.u32(1..9), tasks_per_executor: 1, tasks_by_node, wait: None };
+        }
+        demand
+    }
+
+    fn submit(&mut self, kind: fn(&str) -> ApplicationDescription, profiles: usize) {
+        let name = format!("app{}", self.submitted);
+        let description = ApplicationDescription {
+            assign: self.one_in(3).then_some(Assign::Pack),
+            total_cores: self.one_in(6).then(|| self.random.u32(1..12)),
+            ..kind(self.random.choice(LEAVES).unwrap())
+        };
+        let demand: Vec<_> = (0..profiles).map(|_| self.demand()).collect();
+        self.rig.admit(&name, description, &demand);
+        self.apps.push(name);
+        self.submitted += 1;
+    }
+
+    fn submit_any(&mut self, profiles: usize) {
+        let kind = if self.random.bool() { tasks } else { service };
+        self.submit(kind, profiles);
+    }
+
+    fn change_something(&mut self) {
+        let some_app = self.random.choice(&self.apps).map_or(app("none"), |name| app(name));
+        let some_worker = self.random.usize(..self.workers);
+        let some_executor = self.random.choice(&self.rig.live).cloned();
+        match self.random.u32(..20) {
+            0..4 => {
+                let profiles = self.random.usize(1..3);
+                self.submit_any(profiles);
+            }
+            4..6 => {
+                self.rig.scheduler.remove_application(&some_app);
+                self.apps.retain(|name| name != some_app.as_str());
+            }
+            6..8 if self.apps.iter().any(|name| name == some_app.as_str()) => {
+                let demand = [self.demand()];
+                self.rig.scheduler.set_demand(&some_app, &demand);
+            }
+            8 => self.add_worker(),
+            9 => self.rig.remove_worker(some_worker),
+            10 => self.rig.scheduler.set_draining(&worker(some_worker), self.random.bool()),
+            11 => self.reload(),
+            12 => self.rig.scheduler.set_paused(&some_app, ProfileId(0), self.random.bool()),
+            13 => self.rig.scheduler.avoid(&some_app, ProfileId(0), &worker(some_worker)),
+            14 => some_executor.iter().for_each(|grant| self.rig.scheduler.mark_leaving(&grant.app, grant.executor)),
+            _ => self.rig.release_where(|grant| Some(grant) == some_executor.as_ref()),
+        }
+    }
+
+    /// No grant passes a worker's capacity, a maximum or the application's own limit.
+    fn check_grants(&self, decisions: &[Decision]) {
+        let ledger = &self.rig.scheduler.ledger;
+        for decision in decisions {
+            let Decision::Grant(grant) = decision else { continue };
+            let (app, amounts) = (&ledger.apps[ledger.app_key(&grant.app).unwrap()], Amounts::from(&grant.resources));
+            let worker = &ledger.workers[ledger.workers.key(&grant.worker).unwrap()];
+            assert!(worker.capacity.covers(&worker.used) && !worker.draining);
+            assert!(!app.asks[grant.profile.index()].excludes(worker));
+            assert!(app.used.cores <= app.most_cores());
+            for queue in ledger.queues.lineage(app.queue).map(|queue| &ledger.queues[queue]) {
+                assert!(queue.max.iter().all(|(kind, max)| amounts.get(kind) == 0 || queue.used.get(kind) <= max));
+            }
+        }
+    }
+
+    /// Whatever is missing fits nowhere, apart from reserved room, or is held up by a limit or a wait for locality.
+    fn check_that_nothing_idles(&self) {
+        let ledger = &self.rig.scheduler.ledger;
+        for key in ledger.apps().flat_map(|(key, app)| app.ask_keys(key)) {
+            let ask = &ledger[key];
+            let needed = ask.gang_missing().max(1);
+            if ask.missing > 0
+                && ledger.waits.of(key).is_none()
+                && ledger.allows(key.app, &ask.shape.times(needed.into()))
+            {
+                let suited = ledger.workers.iter().filter(|(key, worker)| ask.suits(*key, worker));
+                let room: u32 = suited.map(|(_, worker)| ask.fitting(&worker.unclaimed())).sum();
+                assert!(room + (ledger.ripe_claims(key).len() as u32) < needed, "{ask:?} has room");
+            }
+        }
+    }
+}
+
+#[test]
+fn nothing_is_overcommitted_and_nothing_idles() {
+    for seed in seeds(25) {
+        let grants_per_pass = (seed.0 % 5 == 4).then_some(1);
+        let placement_threshold = (seed.0 % 3 == 2).then_some(0.5);
+        let mut world =
+            World::new(&seed, SchedulerOptions { grants_per_pass, placement_threshold, ..Default::default() });
+        for _ in 0..80 {
+            (0..world.random.u32(1..4)).for_each(|_| world.change_something());
+            let decisions = world.rig.pass();
+            world.check_grants(&decisions);
+            if grants_per_pass.is_none() {
+                world.check_that_nothing_idles();
+            }
+            world.apps.iter().for_each(|name| drop(world.rig.why(name)));
+            world.rig.wait_ms(world.random.choice([0, 10, 60, 700]).unwrap());
+            if world.one_in(4) {
+                world.rig.end_tasks();
+            }
+        }
+        world.apps.clone().iter().for_each(|name| world.rig.finish(name));
+        world.rig.release_where(|_| true);
+        world.rig.wait_ms(10_000);
+        assert!(world.rig.scheduler.ledger.apps.is_empty() && world.rig.scheduler.next_deadline().is_none());
+    }
+}
+
+/// An application ends some time after it first runs, so every other gets its turn unless the scheduler is stuck.
+#[test]
+fn every_feasible_request_is_granted_in_the_end() {
+    for seed in seeds(25) {
+        let mut world = World::new(&seed, SchedulerOptions::default());
+        (0..10).for_each(|_| world.submit_any(1));
+        for _ in 0..300 {
+            world.rig.end_tasks();
+            let ledger = &world.rig.scheduler.ledger;
+            let is_feasible = |name: &str| {
+                let ask = &ledger.apps[ledger.app_key(&app(name)).unwrap()].asks[0];
+                let suited = ledger.workers.iter().filter(|(key, worker)| ask.suits(*key, worker));
+                let room: u32 = suited.map(|(_, worker)| ask.fitting(&worker.capacity)).sum();
+                ask.total > 0 && room.min(ask.capacity) >= ask.gang_size().max(1)
+            };
+            let is_done = |name: &&String| world.rig.of(name).count() > 0 || !is_feasible(name);
+            if let Some(name) = world.apps.iter().find(is_done).cloned().filter(|_| world.random.u32(..3) == 0) {
+                world.rig.finish(&name);
+                world.apps.retain(|other| *other != name);
+            }
+        }
+        assert_eq!(world.apps, [""; 0]);
+    }
+}
+
+#[test]
+fn preemption_settles_and_does_not_swing_back() {
+    let mut victims = 0;
+    for seed in seeds(40) {
+        let mut world = World::new(&seed, SchedulerOptions::default());
+        for _ in 0..8 {
+            world.submit(service, 1);
+            world.rig.wait_ms(world.random.u64(..3_000));
+        }
+        world.rig.wait_ms(120_000);
+        victims += world.rig.preempted.len();
+        let settled = (world.rig.preempted.len(), world.rig.grants);
+        for _ in 0..5 {
+            // A change of nothing, so that the scheduler looks again.
+            world.rig.scheduler.set_paused(&app("app0"), ProfileId(0), false);
+            world.rig.wait_ms(10_000);
+        }
+        assert_eq!((world.rig.preempted.len(), world.rig.grants), settled);
+    }
+    assert!(victims > 40, "only {victims} were preempted");
+}
+
+#[test]
+fn the_same_events_give_the_same_decisions() {
+    for seed in seeds(3) {
+        let [first, second] = [(); 2].map(|()| {
+            let mut world = World::new(&seed, SchedulerOptions::default());
+            let step = |_| {
+                world.change_something();
+                let decisions = world.rig.pass();
+                world.rig.end_tasks();
+                decisions
+            };
+            (0..100).map(step).collect::<Vec<_>>()
+        });
+        assert_eq!(first, second);
+    }
+}
