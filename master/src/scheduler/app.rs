@@ -70,6 +70,8 @@ pub(super) struct Ask {
     pub requests: Requests,
     /// The worker of each of its claims.
     pub claims: Vec<WorkerKey>,
+    /// Since when it has had claims and no grant.
+    pub reserving_since: Option<Timestamp>,
     /// The elastic executors granted in this pass, which can still take more cores.
     pub growing: BTreeMap<WorkerKey, ExecutorKey>,
     /// The least room that would serve it, while it stands in line.

@@ -248,7 +248,7 @@ impl<'a> Pass<'a> {
         if let Some(mention) = mention.or_else(own) {
             ask.requests.meet(mention);
         }
-        ask.avoid = None;
+        (ask.avoid, ask.reserving_since) = (None, None);
         let executor = Executor { id, ask: key, worker, amounts, started: self.now, leaving: false };
         let executor = self.ledger.add_executor(executor);
         self.ledger.grants += 1;

@@ -90,12 +90,9 @@ impl Reviewer {
         let mut decisions: Vec<Decision> = victims.into_iter().map(preempt).collect();
 
         let may_reserve = self.who_may_reserve(&mut outlook, &takers);
+        let returns = give_back::plan(&mut outlook, &mut takers);
         let sample = (WORKERS_SAMPLED / takers.len().max(1)).clamp(SAMPLE_SIZES.0, SAMPLE_SIZES.1);
         let mut reserver = Reserver { sample, offset: self.reviews, claimed_for: BTreeSet::new() };
-        for taker in takers.iter_mut().filter(|taker| may_reserve.contains(&taker.ask)) {
-            reserver.renew(&mut outlook, taker);
-        }
-        let returns = give_back::plan(&mut outlook, &mut takers);
         for taker in takers.iter_mut().filter(|taker| may_reserve.contains(&taker.ask)) {
             reserver.reserve(&mut outlook, taker);
         }
@@ -106,13 +103,15 @@ impl Reviewer {
         decisions
     }
 
-    /// Below a minimum first, then gangs by age, then by how little of their share they have. Equals take turns.
+    /// Below a minimum first, then gangs by age, then reservations by age, then by how little of their share they
+    /// have. Equals take turns.
     fn sort(&self, outlook: &Outlook, takers: &mut [Taker]) {
         takers.sort_by_cached_key(|taker| {
             let app = &outlook.ledger.apps[taker.ask.app];
             (
                 Reverse(outlook.is_below_a_minimum(taker.ask.app)),
                 outlook.ledger[taker.ask].gang_arrival.unwrap_or(u64::MAX),
+                outlook.ledger[taker.ask].reserving_since.unwrap_or(outlook.now),
                 outlook.level(Member::App(taker.ask.app)).to_bits(),
                 self.displaced.get(&app.id).copied(),
                 app.arrival,
@@ -175,7 +174,8 @@ fn gather_takers(ledger: &mut Ledger) -> Vec<Taker> {
                 ledger.drop_claim(key, *worker);
             }
         }
-        let ask = &ledger[key];
+        let ask = &mut ledger[key];
+        ask.reserving_since.take_if(|_| previous.is_empty());
         let wanted = if ask.gang_arrival.is_some() { ask.gang_missing() } else { ask.missing };
         let wanted = wanted.saturating_sub(ask.claims.len() as u32);
         if ask.in_line_for.is_some() && wanted > 0 {

@@ -24,15 +24,6 @@ pub(super) struct Reserver {
 }
 
 impl Reserver {
-    /// Keeps the taker on the workers that are being vacated for it.
-    pub(super) fn renew(&mut self, outlook: &mut Outlook, taker: &mut Taker) {
-        if outlook.ledger[taker.ask].gang_arrival.is_none() {
-            for worker in taker.previous.clone() {
-                self.vacate(outlook, taker, worker);
-            }
-        }
-    }
-
     pub(super) fn reserve(&mut self, outlook: &mut Outlook, taker: &mut Taker) {
         if !self.may_claim(outlook, taker) {
             return;
@@ -40,7 +31,7 @@ impl Reserver {
         let workers = self.candidates(outlook, taker);
         let is_gang = outlook.ledger[taker.ask].gang_arrival.is_some();
         let mut claimed = Vec::new();
-        for worker in &workers {
+        for worker in taker.previous.clone().iter().chain(&workers) {
             claimed.extend(self.vacate(outlook, taker, *worker));
         }
         for worker in workers {
@@ -52,6 +43,7 @@ impl Reserver {
         if is_gang && taker.wanted > 0 {
             outlook.retract(taker, claimed);
         }
+        outlook.ledger[taker.ask].reserving_since.get_or_insert(outlook.now);
     }
 
     fn may_claim(&self, outlook: &Outlook, taker: &Taker) -> bool {

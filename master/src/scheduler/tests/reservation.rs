@@ -14,6 +14,17 @@ fn a_large_executor_gets_past_an_endless_stream_of_small_ones() {
     assert_eq!(rig.cores(["stream", "large"]), [0, 8]);
 }
 
+#[test]
+fn later_reservations_do_not_nibble_at_an_earlier_one() {
+    let mut rig = Rig::new("", &[cores(8)]);
+    rig.admit("pairs", service("default"), &[want(cores(2), 0)]);
+    rig.submit("singles", service("default"), want(cores(1), ALL));
+    rig.submit("large", service("default"), want(cores(8), 1));
+    rig.demand("pairs", want(cores(2), ALL));
+    (0..8).for_each(|_| rig.release_one("singles"));
+    assert_eq!(rig.cores(["singles", "pairs", "large"]), [0, 0, 8]);
+}
+
 /// The bound: a turn, and then the longest task on the worker.
 #[test]
 fn executors_that_run_task_after_task_make_way_too() {
