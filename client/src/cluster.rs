@@ -1,9 +1,8 @@
 //! The way in for Rust programs.
 
-use std::cell::RefCell;
 use std::io::{self, Write};
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::mpsc::{self, SyncSender};
 use std::{fmt, thread};
 
 use anyhow::bail;
@@ -18,8 +17,10 @@ use crate::event::{Event, Outcome, Report, Translator};
 use crate::finding::{Master, no_master};
 use crate::job::{Configured, Job, Layer};
 use crate::link::{Link, ask};
-use crate::run::{self, Console, Interrupt, Observer};
+use crate::run::{self, Console, Interrupt, Observer, Update};
 use crate::submission;
+
+const MAX_WAITING_UPDATES: usize = 1 << 15;
 
 /// A master to submit to, and the secret that lets us.
 ///
@@ -55,33 +56,28 @@ impl Cluster {
         Ok(Self { inner: submission::cluster_at(master, &home, patience)?, defaults })
     }
 
-    /// Runs a job to its end, with this process as its driver.
+    /// Runs a job to its end, with this process as its driver, whatever its `detach` and `master` say.
     ///
     /// What the job prints goes to `output`, and a slow writer slows the job. Its tasks' standard error goes to
-    /// this process's. `on_event` must return quickly: the driver waits for it, and a driver that is silent for
-    /// a lease loses its job.
-    pub fn run(
-        &self,
-        job: &Job,
-        output: impl Write + Send + 'static,
-        mut on_event: impl FnMut(Event) + Send + 'static,
-    ) -> Result<Report, Error> {
-        self.in_runtime(async |mut link| {
-            let job = self.configure(job)?;
-            let mut resolved = submission::resolve(&mut link, &job).await?;
-            link.cluster.patience = job.settings.application.master_patience.0;
-            let mut warnings = std::mem::take(&mut resolved.warnings);
-            let start = submission::prepare(&mut link, resolved, false).await?;
-            let translator = Rc::new(RefCell::new(Translator::default()));
-            let translating = translator.clone();
-            let on_update = Box::new(move |update| {
-                let events = translating.borrow_mut().events(update);
-                events.into_iter().chain(warnings.drain(..).map(Event::Notice)).for_each(&mut on_event);
-            });
-            let observer = Observer { on_update, console: Box::new(Writer(output)), interrupt: Interrupt::default() };
-            let report = run::attached(&link.cluster, start, observer).await?;
-            Ok(translator.borrow().report(report))
-        })
+    /// this process's. `on_event` should keep up: the driver stops while tens of thousands of events wait, and
+    /// a driver that stops for as long as its lease loses the job.
+    pub fn run(&self, job: &Job, mut output: impl Write, mut on_event: impl FnMut(Event)) -> Result<Report, Error> {
+        let (to_caller, from_driver) = mpsc::sync_channel(MAX_WAITING_UPDATES);
+        let mut translator = Translator::default();
+        let listen = || {
+            for news in from_driver {
+                match news {
+                    News::Update(update) => translator.events(*update).into_iter().for_each(&mut on_event),
+                    News::Over => break,
+                    News::Warning(text) => on_event(Event::Notice(text)),
+                    News::Printed(bytes, written) => {
+                        _ = written.send(output.write_all(&bytes).and_then(|()| output.flush()))
+                    }
+                }
+            }
+        };
+        let report = self.in_runtime_while(async |link| drive(link, self.configure(job)?, to_caller).await, listen)?;
+        Ok(translator.report(report))
     }
 
     /// Hands a job to the master, as `hearth submit --detach` does, and gives its id.
@@ -113,8 +109,20 @@ impl Cluster {
     }
 
     fn in_runtime<T: Send>(&self, work: impl AsyncFnOnce(Link) -> anyhow::Result<T> + Send) -> Result<T, Error> {
-        let running = || actix_rt::System::new().block_on(work(Link::new(self.inner.clone())));
-        let ended = thread::scope(|scope| scope.spawn(running).join());
+        self.in_runtime_while(work, || ())
+    }
+
+    /// Does `work` on a thread with a runtime, and `meanwhile` on this one.
+    fn in_runtime_while<T: Send>(
+        &self,
+        work: impl AsyncFnOnce(Link) -> anyhow::Result<T> + Send,
+        meanwhile: impl FnOnce(),
+    ) -> Result<T, Error> {
+        let ended = thread::scope(|scope| {
+            let working = scope.spawn(|| actix_rt::System::new().block_on(work(Link::new(self.inner.clone()))));
+            meanwhile();
+            working.join()
+        });
         ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(Error::new)
     }
 }
@@ -125,13 +133,42 @@ impl fmt::Debug for Cluster {
     }
 }
 
-struct Writer<W>(W);
+/// From the driver's threads to the caller's.
+enum News {
+    Update(Box<Update>),
+    Warning(String),
+    Printed(Vec<u8>, SyncSender<io::Result<()>>),
+    /// The printer's thread may outlive the run, so the end of the channel cannot stand for this.
+    Over,
+}
 
-impl<W: Write + Send> Console for Writer<W> {
-    fn write(&mut self, stream: OutputStream, bytes: &[u8]) -> io::Result<()> {
-        match stream {
-            OutputStream::Stdout => self.0.write_all(bytes).and_then(|()| self.0.flush()),
-            OutputStream::Stderr => io::stderr().write_all(bytes),
+async fn drive(mut link: Link, job: Configured, caller: SyncSender<News>) -> anyhow::Result<run::Report> {
+    let mut resolved = submission::resolve(&mut link, &job).await?;
+    link.cluster.patience = job.settings.application.master_patience.0;
+    let mut warnings = std::mem::take(&mut resolved.warnings);
+    let start = submission::prepare(&mut link, resolved, false).await?;
+    let (console, interrupt) = (Box::new(CallerConsole(caller.clone())), Interrupt::default());
+    let (listener, deserted) = (caller.clone(), interrupt.clone());
+    let on_update = Box::new(move |update| {
+        let mut news = [News::Update(Box::new(update))].into_iter().chain(warnings.drain(..).map(News::Warning));
+        if news.any(|news| listener.send(news).is_err()) {
+            deserted.interrupt();
         }
+    });
+    let report = run::attached(&link.cluster, start, Observer { on_update, console, interrupt }).await;
+    _ = caller.send(News::Over);
+    Ok(report?)
+}
+
+struct CallerConsole(SyncSender<News>);
+
+impl Console for CallerConsole {
+    fn write(&mut self, stream: OutputStream, bytes: &[u8]) -> io::Result<()> {
+        if stream == OutputStream::Stderr {
+            return io::stderr().write_all(bytes);
+        }
+        let (written, result) = mpsc::sync_channel(1);
+        _ = self.0.send(News::Printed(bytes.to_vec(), written));
+        result.recv().unwrap_or_else(|_| Err(io::ErrorKind::BrokenPipe.into()))
     }
 }

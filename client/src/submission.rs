@@ -57,6 +57,9 @@ pub(crate) async fn prepare_resumption(link: &mut Link, app: &AppId, detached: b
         let change = if file.path.as_path().exists() { "has changed" } else { "is gone" };
         bail!("cannot resume {app}, because its input {} {change}: submit the job again", file.path);
     }
+    if let Some((path, node)) = survey::changed_data(link, &plan).await? {
+        bail!("cannot resume {app}, because its input data:{path} has changed on {node}: submit the job again");
+    }
     description.owner = owner(link, &plan, detached).await?;
     Ok(Start::Resume { app: app.clone(), description, plan: Box::new(plan) })
 }

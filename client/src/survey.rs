@@ -7,17 +7,19 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures_util::{StreamExt, stream};
+use glob::Pattern;
 use hearth_common::executor::WorkerInfo;
 use hearth_common::ids::random_hex;
 use hearth_common::protocol::{Answer, DataFile, Request, WorkerRequest};
 use hearth_common::split::Fingerprint;
+use hearth_common::text::OsText;
 use hearth_common::transport::{Connection, TransportError};
 use tempfile::NamedTempFile;
 
 use crate::error::Absent;
 use crate::job::{DataListing, input_files};
 use crate::link::{Link, ask};
-use crate::plan::Plan;
+use crate::plan::{Plan, Source};
 
 const WORKERS_AT_ONCE: usize = 64;
 const WORKER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -56,6 +58,23 @@ pub(crate) async fn list_data(link: &mut Link, globs: &BTreeSet<&str>) -> anyhow
         listing.values_mut().zip(lists).for_each(|(answers, list)| answers.push((node.clone(), list)));
     }
     Ok(listing)
+}
+
+/// One of the plan's `data:` files that now has another size, and the node where it does. A file that is missing
+/// may be on a node that will come back, so that is left to the tasks.
+pub(crate) async fn changed_data(link: &mut Link, plan: &Plan) -> anyhow::Result<Option<(OsText, String)>> {
+    let splits = plan.steps.iter().flat_map(|step| match &step.source {
+        Source::Data(splits) => splits.as_slice(),
+        _ => &[],
+    });
+    let sizes: BTreeMap<_, _> = splits.map(|split| (&split.path, split.size)).collect();
+    let neighbours = |path: &&OsText| Some(Path::new(&Pattern::escape(path.as_path().parent()?.to_str()?)).join("*"));
+    let globs: BTreeSet<_> = sizes.keys().filter_map(neighbours).collect();
+    let listing = list_data(link, &globs.iter().filter_map(|glob| glob.to_str()).collect()).await?;
+    Ok(listing.into_values().flatten().find_map(|(node, files)| {
+        let has_changed = |file: &DataFile| sizes.get(&file.path).is_some_and(|size| *size != file.size);
+        Some((files.ok()?.into_iter().find(has_changed)?.path, node))
+    }))
 }
 
 /// The nodes on which a detached driver would see the plan's inputs and outputs. Empty if it has none.

@@ -3,9 +3,7 @@
 #[path = "../../examples/submit.rs"]
 mod submit_example;
 
-use std::fs::File;
 use std::process::ExitCode;
-use std::sync::mpsc;
 use std::{env, io};
 
 use hearth_client::{ErrorKind, Event, Job, Outcome, Step};
@@ -70,13 +68,11 @@ fn a_program_hears_of_failures_and_can_detach_kill_and_wait() {
     let daemons = Cluster::start(1, 1);
     let cluster = hearth_client::Cluster::new(&daemons.address, daemons.home()).unwrap();
     let job = Job::parse("[steps.s]\neach = ['a', 'b']\nrun = 'test $HEARTH_ITEM = a && echo ok'").unwrap();
-    let (heard, events) = mpsc::channel();
-    let output = File::create(daemons.path("printed")).unwrap();
-    let report = cluster.run(&job, output, move |event| heard.send(event).unwrap()).unwrap();
+    let (mut printed, mut events) = (Vec::new(), Vec::new());
+    let report = cluster.run(&job, &mut printed, |event| events.push(event)).unwrap();
     assert!(matches!(report.outcome, Outcome::Failed(_)));
     let failures: Vec<_> = report.failures.iter().map(|failed| (failed.item.as_deref(), failed.exit_code)).collect();
-    assert_eq!((failures, daemons.read("printed")), (vec![(Some("b"), Some(1))], "ok\n".to_owned()));
-    let events: Vec<_> = events.iter().collect();
+    assert_eq!((failures, printed), (vec![(Some("b"), Some(1))], b"ok\n".to_vec()));
     assert!(matches!(&events[0], Event::Submitted { id, .. } if *id == report.id));
     assert!(events.iter().any(|event| matches!(event, Event::Progress { finished: 1, total: 2, .. })));
 

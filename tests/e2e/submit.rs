@@ -155,6 +155,10 @@ fn data_of_two_sizes_is_refused_naming_both_nodes() {
     for command in ["submit", "check"] {
         cluster.run(&[command, "all.toml"]).exits(2, "2 bytes on n0").exits(2, "3 bytes on n1");
     }
+    cluster.write("failing.toml", "[steps.s]\ninput = 'data:same'\nrun = 'false'");
+    cluster.run(&["submit", "failing.toml"]).exits(1, "failed");
+    cluster.write("other/same", "longer\n");
+    cluster.run(&["resume", "failing"]).exits(2, "data:same has changed on n1");
 }
 
 #[test]

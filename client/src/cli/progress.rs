@@ -42,7 +42,7 @@ struct Board {
     is_finished: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Row {
     name: String,
     tasks: u32,
@@ -53,7 +53,7 @@ struct Row {
 struct Canvas {
     group: MultiProgress,
     bars: Vec<ProgressBar>,
-    is_drawn: bool,
+    drawn: Vec<Row>,
     /// A task has printed part of a line, which a bar would wipe out.
     is_mid_line: bool,
 }
@@ -67,7 +67,7 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Screen {
     pub(super) fn open() -> io::Result<(Self, Drawing)> {
-        let blank = || Canvas { group: MultiProgress::new(), bars: Vec::new(), is_drawn: false, is_mid_line: false };
+        let blank = || Canvas { group: MultiProgress::new(), bars: Vec::new(), drawn: Vec::new(), is_mid_line: false };
         let screen = Self(Arc::new(Shared {
             board: Mutex::default(),
             has_news: Condvar::new(),
@@ -135,16 +135,22 @@ fn visible(rows: &[Row]) -> Vec<Row> {
 impl Canvas {
     fn draw(&mut self, rows: &[Row]) {
         const TEMPLATE: &str = "{prefix:.bold} {bar:30.yellow/dim} {pos}/{len} {wide_msg}";
-        if self.is_mid_line {
+        if self.is_mid_line || self.drawn == rows {
             return;
         }
         let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid").progress_chars("━╸─");
         self.bars.resize_with(rows.len(), || self.group.add(ProgressBar::new(0).with_style(style.clone())));
         let width = rows.iter().map(|row| row.name.chars().count()).max().unwrap_or(0);
-        for (bar, Row { name, tasks, progress }) in self.bars.iter().zip(rows) {
+        for (position, (bar, row)) in self.bars.iter().zip(rows).enumerate() {
+            let Row { name, tasks, progress } = row;
+            if self.drawn.get(position) == Some(row) && bar.prefix().chars().count() == width {
+                continue;
+            }
+            bar.update(|state| {
+                state.set_len((*tasks).into());
+                state.set_pos(progress.finished.into());
+            });
             bar.set_prefix(format!("{name:width$}"));
-            bar.set_length((*tasks).into());
-            bar.set_position(progress.finished.into());
             bar.set_message(match progress {
                 StageProgress { state: StageState::Running, running, failed: 0, .. } => format!("{running} running"),
                 StageProgress { state: StageState::Running, running, failed, .. } => {
@@ -154,11 +160,11 @@ impl Canvas {
             });
         }
         self.bars.last().inspect(|bar| bar.force_draw());
-        self.is_drawn = true;
+        self.drawn = rows.to_vec();
     }
 
     fn erase(&mut self) {
-        if mem::take(&mut self.is_drawn) {
+        if !mem::take(&mut self.drawn).is_empty() {
             _ = self.group.clear();
         }
     }

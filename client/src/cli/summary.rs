@@ -77,7 +77,8 @@ pub(super) fn of_run(Report { app, outcome, summary, .. }: &Report, stages: &[St
         Outcome::Killed => lines.push(as_notice(&format!("{app} was killed after {took}"))),
         failed => lines.extend(ending_lines(&format!("{app} {failed}"))),
     }
-    if *outcome != Outcome::Finished && summary.finished_tasks > 0 {
+    let can_go_on = summary.failed_tasks > 0 || !matches!(outcome, Outcome::Finished | Outcome::Failed(_));
+    if can_go_on && summary.finished_tasks > 0 {
         lines.push(as_notice(&format!("done so far: {}; `hearth resume {app}` runs the rest", figures(summary))));
     }
     lines.join("\n")

@@ -78,6 +78,10 @@ fn parse(text: &str) -> Result<DeTable<'_>, Mistake> {
         let rest = error.span().and_then(|span| text.get(span.start..)).unwrap_or_default();
         if rest.starts_with(['“', '”', '‘', '’']) {
             mistake.fix("use straight quotes")
+        } else if text.contains('\r') && !text.contains('\n') {
+            mistake.fix("save the file with Unix or Windows line ends")
+        } else if rest.lines().next().is_some_and(|line| line.contains('\u{a0}')) {
+            mistake.fix("this line has a no-break space: type an ordinary one")
         } else if error.message().contains("escape") {
             mistake.fix("write a backslash twice, or put the text in 'single quotes'")
         } else {

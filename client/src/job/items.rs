@@ -28,7 +28,7 @@ pub(super) fn read(path: &Path, origin: &Origin) -> Result<Vec<OsText>, Mistake>
         }
         (path.display().to_string(), File::open(path).and_then(read_bounded))
     };
-    let items = read.map_err(|error| error.to_string()).and_then(split);
+    let items = read.map_err(|error| error.to_string()).and_then(parse);
     items.map_err(|cause| Mistake::new(format!("cannot read items from {name}: {cause}")))
 }
 
@@ -41,7 +41,7 @@ fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
 }
 
 /// Drops what an editor adds: a byte order mark, line ends of any kind, and blank lines. Other bytes stay.
-pub(super) fn split(bytes: Vec<u8>) -> Result<Vec<OsText>, String> {
+pub(super) fn parse(bytes: Vec<u8>) -> Result<Vec<OsText>, String> {
     let bytes = Bytes::from(decode_utf16(&bytes).map_or(bytes, String::into_bytes));
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     let line_end = if text.contains(&b'\n') { b'\n' } else { b'\r' };

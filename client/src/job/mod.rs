@@ -20,6 +20,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 mod values;
+mod warnings;
 mod wildcard;
 
 pub(crate) use configured::Configured;

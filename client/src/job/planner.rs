@@ -1,7 +1,6 @@
 //! Resolves a configured job into what the master and a driver are given.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::Path;
 
 use hearth_common::application::{
     ApplicationDescription, ApplicationKind, Environment, ExecutorDemand, Owner, Profile, Program, ServiceCommand,
@@ -10,7 +9,7 @@ use hearth_common::application::{
 use hearth_common::resources::Resources;
 use hearth_common::task::Command;
 use hearth_common::text::{OsText, count};
-use hearth_common::units::Span;
+use hearth_common::units::{Size, Span};
 
 use super::configured::Configured;
 use super::inputs::{DEFAULT_SPLIT_BYTES, DataListing, Inputs};
@@ -19,11 +18,14 @@ use super::settings::time_limit;
 use super::shipping::Shipment;
 use super::step::{Run, Source, Step};
 use super::values::{MAX_TASKS, Selection, Variable, too_many_tasks};
-use super::{items, outputs};
+use super::{items, outputs, warnings};
 use crate::plan::{self, Items, Only, PLAN_VERSION, Plan, Printing, StepIndex};
 use crate::run::Work;
 
 const MAX_DEFAULT_PARTITIONS: u32 = 200;
+const MAX_ENVIRONMENT: Size = Size(256 << 20);
+/// About what one variable takes in memory, beyond its text.
+const VARIABLE_OVERHEAD: usize = 64;
 
 pub(crate) struct Resolved {
     /// Owned by its client.
@@ -76,7 +78,7 @@ struct Planner<'a> {
     positions: HashMap<&'a str, StepIndex>,
     /// Of each step so far.
     shapes: Vec<Shape>,
-    /// How many more tasks items and inputs may make.
+    /// How many more tasks the job may have.
     room: u64,
     mistakes: Mistakes,
     warnings: Vec<String>,
@@ -120,6 +122,14 @@ impl Planner<'_> {
         }
         for (variable, place) in settings.surroundings.env.iter().zip(stack.places("env")) {
             self.set(&mut env, variable, place);
+        }
+        let bytes: usize =
+            env.0.iter().map(|(name, value)| name.len() + value.as_bytes().len() + VARIABLE_OVERHEAD).sum();
+        if bytes as u64 * job.steps.len() as u64 > MAX_ENVIRONMENT.0 {
+            let problem = format!("each step gets a copy of the variables, and together they pass {MAX_ENVIRONMENT}");
+            self.mistakes
+                .add(Mistake::new(problem).fix("ship large values as a `file`").at(&self.configured.place("env")));
+            env.0.clear();
         }
         env
     }
@@ -242,9 +252,6 @@ impl Planner<'_> {
             Source::Each(numbers) => numbers.clone(),
             Source::EachLine(file) => Items::List(items::read(&file.value, origin).map_err(|it| it.at(&file.place))?),
         };
-        if u64::from(items.count()) > self.room {
-            return Err(Mistake::new(too_many_tasks()));
-        }
         Ok(plan::Source::Items(items))
     }
 
@@ -259,14 +266,16 @@ impl Planner<'_> {
             plan::Source::Shuffle { partitions, .. } => shape(*partitions, false),
         };
         self.shapes.push(shape);
-        if step.parents().is_empty() {
-            self.room = self.room.saturating_sub(shape.partitions.into());
-            if shape.has_items && shape.partitions == 0 {
-                self.warnings.push(format!("step `{}` has no items, so it runs no task", step.name.value));
-            }
+        if !matches!(source, plan::Source::From(_)) {
+            let room = self.room.checked_sub(shape.partitions.into());
+            let room = room.ok_or_else(|| Mistake::new(too_many_tasks()).at(&step.name.place));
+            self.room = self.mistakes.keep(room).unwrap_or(self.room);
+        }
+        if let plan::Source::Items(items) = source {
+            self.warnings.extend(warnings::of_items(step, items));
         }
         if shape.has_items {
-            self.warnings.extend(marker_warning(step, &self.configured.settings.work.replace.to_string_lossy()));
+            self.warnings.extend(warnings::of_marker(step, &self.configured.settings.work.replace.to_string_lossy()));
         }
     }
 
@@ -300,25 +309,4 @@ impl Planner<'_> {
     fn indices(&self, names: &[Placed<String>]) -> Vec<StepIndex> {
         names.iter().map(|name| self.positions[&*name.value]).collect()
     }
-}
-
-/// An item in a shell's script would be run as code, and a marker in a `run` string is left as it is.
-fn marker_warning(step: &Step, marker: &str) -> Option<String> {
-    const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
-    let is_shell =
-        |word: &OsText| SHELLS.iter().any(|shell| word.as_path().file_name().map(Path::new) == Some(shell.as_ref()));
-    let is_script_flag = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
-    let problem = match &step.run.value {
-        _ if marker.is_empty() => None,
-        Run::Shell(script) => (script.contains(marker) && !script.contains("HEARTH_ITEM"))
-            .then(|| format!("{marker} is not replaced in the `run` string of step `{}`", step.name.value)),
-        Run::Arguments(arguments) => {
-            let words = arguments.iter().skip_while(|word| !is_shell(word)).map(OsText::to_string);
-            let script = words.skip_while(|word| !is_script_flag(word)).find(|word| !word.starts_with('-'))?;
-            script
-                .contains(marker)
-                .then(|| format!("{marker} lands inside a shell script, where an item can run as code"))
-        }
-    };
-    problem.map(|problem| format!("{problem}: write \"$HEARTH_ITEM\" there instead"))
 }

@@ -116,6 +116,9 @@ fn mistakes_of_a_whole_job() {
         (one(""), &["--only=ss"], "did you mean `s`?"),
         (one(""), &["--only=s:0-1"], "has no partition 1: it has 1 partition"),
         (format!("a = {}", "[".repeat(100_000)), &[], "recurs"),
+        (one("").replace('\n', "\r"), &[], "Unix or Windows line ends"),
+        (one("name\u{a0}= 'a'"), &[], "no-break space"),
+        (one("") + "each = '1-9999999'\n[steps.t]\nrun = 'x'\nshuffle = 's'", &[], "limit of 10000000 tasks"),
         (" ".repeat(17 << 20), &[], "limit of 16m"),
     ] {
         let mistakes = folder.mistakes(&job, flags);

@@ -138,10 +138,18 @@ fn items_read_alike_however_they_were_saved() {
         b"\xff\xfea\0 \0b\0\r\0\n\0c\0",
     ];
     for bytes in saved {
-        assert_eq!(items::split(bytes.to_vec()).unwrap(), ["a b".into(), "c".into()], "{bytes:?}");
+        assert_eq!(items::parse(bytes.to_vec()).unwrap(), ["a b".into(), "c".into()], "{bytes:?}");
     }
-    assert_eq!(items::split(b" caf\xe9 \n".to_vec()).unwrap(), [b" caf\xe9 ".to_vec().into()]);
-    assert!(items::split(vec![b'a'; 200_000]).unwrap_err().contains("line 1 is longer"));
+    assert_eq!(items::parse(b" caf\xe9 \n".to_vec()).unwrap(), [b" caf\xe9 ".to_vec().into()]);
+    assert!(items::parse(vec![b'a'; 200_000]).unwrap_err().contains("line 1 is longer"));
+}
+
+#[test]
+fn a_space_at_the_end_of_an_item_is_kept_and_warned_of() {
+    let job = format!("{ONE_STEP}each_line = 'items'");
+    let resolved = Folder::with(&[("items", "a\nb \n")]).resolve(&job, &[], &DataListing::new()).unwrap();
+    assert_eq!(resolved.warnings, ["the item \"b \" ends in white space, which its task gets too"]);
+    assert_eq!(items_of(&plan_of(resolved)), ["a", "b "]);
 }
 
 #[test]

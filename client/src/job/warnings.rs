@@ -1,0 +1,40 @@
+//! What a job may say, but probably does not mean.
+
+use std::path::Path;
+
+use hearth_common::text::OsText;
+
+use super::step::{Run, Source, Step};
+use crate::plan::Items;
+
+pub(super) fn of_items(step: &Step, items: &Items) -> Option<String> {
+    match (&step.source, items) {
+        _ if items.count() == 0 => Some(format!("step `{}` has no items, so it runs no task", step.name.value)),
+        (Source::EachLine(_), Items::List(lines)) => {
+            let padded = lines.iter().find(|line| line.as_bytes().last().is_some_and(u8::is_ascii_whitespace))?;
+            Some(format!("the item {padded:?} ends in white space, which its task gets too"))
+        }
+        _ => None,
+    }
+}
+
+/// An item in a shell's script would be run as code, and a marker in a `run` string is left as it is.
+pub(super) fn of_marker(step: &Step, marker: &str) -> Option<String> {
+    const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
+    let is_shell =
+        |word: &OsText| SHELLS.iter().any(|shell| word.as_path().file_name().map(Path::new) == Some(shell.as_ref()));
+    let is_script_flag = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    let problem = match &step.run.value {
+        _ if marker.is_empty() => None,
+        Run::Shell(script) => (script.contains(marker) && !script.contains("HEARTH_ITEM"))
+            .then(|| format!("{marker} is not replaced in the `run` string of step `{}`", step.name.value)),
+        Run::Arguments(arguments) => {
+            let words = arguments.iter().skip_while(|word| !is_shell(word)).map(OsText::to_string);
+            let script = words.skip_while(|word| !is_script_flag(word)).find(|word| !word.starts_with('-'))?;
+            script
+                .contains(marker)
+                .then(|| format!("{marker} lands inside a shell script, where an item can run as code"))
+        }
+    };
+    problem.map(|problem| format!("{problem}: write \"$HEARTH_ITEM\" there instead"))
+}
