@@ -21,8 +21,8 @@ use crate::handle::MasterHandle;
 use crate::records::Upload;
 use crate::store::{Attachments, Readers, UploadError};
 
-/// The most messages of one connection that share a turn of the actor.
-const MAX_BURST: usize = 64;
+/// The most messages of one connection that share a turn of the actor. Few, since each may hold many events.
+const MAX_BURST: usize = 4;
 /// How long a refused upload may go on, so that its sender gets to read the refusal.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(60);
 

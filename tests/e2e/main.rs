@@ -13,3 +13,4 @@ mod shuffle;
 mod submit;
 mod web;
 mod worker;
+mod longevity;

@@ -70,6 +70,7 @@ impl Cluster {
         for app in self.applications.keys().cloned().collect::<Vec<_>>() {
             self.end_application(&app, Outcome::ClientLost, now);
         }
+        self.workers.values_mut().for_each(|worker| worker.leaves_at = Some(now));
         self.worker_ids().iter().for_each(|worker| self.lose_worker(worker, "its run has ended", now));
         self.lost_workers.clear();
     }

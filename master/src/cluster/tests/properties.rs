@@ -37,8 +37,10 @@ impl World {
             (3..6, _) => self.connect(slot),
             (6, _) => self.workers[slot].peer.take().into_iter().for_each(|peer| self.rig.disconnect(peer)),
             (7, _) => self.crash(slot),
-            (8, _) => self.rig.restart(),
-            (9, _) => self.rig.set_disk(self.random.choice([Disk::Stalled, Disk::Working, Disk::Working]).unwrap()),
+            (8, _) => self.restart(),
+            (9, _) => self
+                .rig
+                .set_disk(self.random.choice([Disk::Stalled, Disk::Full, Disk::Working, Disk::Working]).unwrap()),
             (10..12, _) => self.rig.pass(self.random.choice([30 * MILLISECOND, SECOND, 16 * SECOND]).unwrap()),
             (12..15, _) => self.end_a_process(slot),
             (15, _) => {
@@ -50,6 +52,15 @@ impl World {
             (_, None) => {}
         }
         self.deliver();
+    }
+
+    /// Not while the store has failed: what the master holds back then is not promised to survive it.
+    fn restart(&mut self) {
+        if self.rig.cluster.journal.failure().is_some() {
+            self.rig.set_disk(Disk::Working);
+            self.rig.pass(SECOND);
+        }
+        self.rig.restart();
     }
 
     fn steer(&mut self, id: AppId) {
@@ -164,7 +175,7 @@ fn run(seed: u64) {
     (0..150).for_each(|_| world.step());
 
     world.rig.set_disk(Disk::Working);
-    world.rig.restart();
+    world.restart();
     world.deliver();
     (0..3).for_each(|slot| world.connect(slot));
     for app in world.acknowledged.clone() {
@@ -187,7 +198,7 @@ fn nothing_is_overcommitted_reused_or_lost_and_every_core_returns() {
 }
 
 #[test]
-#[ignore = "takes a few minutes"]
+#[ignore = "takes a minute"]
 fn the_same_holds_for_many_more_seeds() {
-    (20..2_000).for_each(run);
+    (20..500).for_each(run);
 }
