@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Process, Sandbox, free_port, poll};
 
-pub struct Cluster {
+pub(crate) struct Cluster {
     /// In the order of their start. Those that a test killed stay in the list.
     pub workers: Vec<Process>,
     pub master: Process,
@@ -20,11 +20,11 @@ pub struct Cluster {
 
 impl Cluster {
     /// A master, and `workers` workers on the nodes `n0`, `n1` and so on.
-    pub fn start(workers: usize, cores: u32) -> Self {
+    pub(crate) fn start(workers: usize, cores: u32) -> Self {
         Self::start_master(Sandbox::new(), &[]).with_workers(workers, cores)
     }
 
-    pub fn start_master(sandbox: Sandbox, flags: &[&str]) -> Self {
+    pub(crate) fn start_master(sandbox: Sandbox, flags: &[&str]) -> Self {
         let (port, web_port) = (free_port().to_string(), free_port().to_string());
         let arguments = [&["master", "--port", &port, "--webui-port", &web_port], flags].concat();
         let master = sandbox.spawn(&arguments);
@@ -39,7 +39,7 @@ impl Cluster {
         }
     }
 
-    pub fn with_workers(mut self, workers: usize, cores: u32) -> Self {
+    pub(crate) fn with_workers(mut self, workers: usize, cores: u32) -> Self {
         for _ in 0..workers {
             self.add_worker(&["--cores", &cores.to_string()]);
         }
@@ -48,7 +48,7 @@ impl Cluster {
 
     /// Starts a worker, and waits until it has registered. Unless `flags` say otherwise it has a free port, a work
     /// folder of its own under the home, 4g, and the node name `n` with its position in `workers`.
-    pub fn add_worker(&mut self, flags: &[&str]) {
+    pub(crate) fn add_worker(&mut self, flags: &[&str]) {
         let node = format!("n{}", self.workers.len());
         let (port, work_dir) = (free_port().to_string(), self.home().join(format!("work-{node}")));
         let defaults =
@@ -60,7 +60,7 @@ impl Cluster {
     }
 
     /// `kill -9` if it still runs, then starts it as before.
-    pub fn restart_master(&mut self) {
+    pub(crate) fn restart_master(&mut self) {
         self.master.kill();
         self.master = self.sandbox.spawn_command(self.hearth(&[]).args(&self.master_arguments));
         self.master.wait_for_line("is ready");
@@ -68,7 +68,7 @@ impl Cluster {
 
     /// Polls a listing until it exists and `holds`, and returns it.
     #[track_caller]
-    pub fn wait_for_json(&self, arguments: &[&str], mut holds: impl FnMut(&Value) -> bool) -> Value {
+    pub(crate) fn wait_for_json(&self, arguments: &[&str], mut holds: impl FnMut(&Value) -> bool) -> Value {
         let mut last = String::new();
         let listing = poll(|| {
             let run = self.run(&[arguments, &["--json"]].concat());
@@ -80,7 +80,7 @@ impl Cluster {
 
     /// Waits until exactly `count` of the application's executors are running, and returns them.
     #[track_caller]
-    pub fn wait_for_executors(&self, app: &str, count: usize) -> Vec<Value> {
+    pub(crate) fn wait_for_executors(&self, app: &str, count: usize) -> Vec<Value> {
         let running = |status: &Value| -> Vec<Value> {
             status["executors"].as_array().unwrap().iter().filter(|each| each["state"] == "running").cloned().collect()
         };
@@ -89,7 +89,7 @@ impl Cluster {
 
     /// Waits until every core is back and only the daemons run.
     #[track_caller]
-    pub fn wait_for_idle(&self) {
+    pub(crate) fn wait_for_idle(&self) {
         let is_idle = |worker: &Value| worker["cores_used"] == 0;
         self.wait_for_json(&["status"], |status| status["workers"].as_array().unwrap().iter().all(is_idle));
         let daemons: Vec<_> = self.workers.iter().chain([&self.master]).map(Process::pid).collect();

@@ -8,22 +8,22 @@ mod sandbox;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use cluster::Cluster;
-pub use network::{Proxy, free_port};
-pub use process::{Process, Run, Signal, is_alive, send_signal};
-pub use sandbox::Sandbox;
+pub(crate) use cluster::Cluster;
+pub(crate) use network::{Proxy, free_port};
+pub(crate) use process::{Process, Run, Signal, is_alive, send_signal};
+pub(crate) use sandbox::Sandbox;
 
 /// Long enough for a busy machine. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Polls until `probe` gives a value.
 #[track_caller]
-pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+pub(crate) fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
     poll(probe).unwrap_or_else(|| panic!("gave up waiting for {what}"))
 }
 
 #[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
 }
 

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 
 /// A port that stays free while a daemon restarts on it: it is below the range that the kernel hands out, and
 /// reserved against other tests, in any process, by a socket of its name.
-pub fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     static RESERVED: Mutex<Vec<UnixListener>> = Mutex::new(Vec::new());
     loop {
         let port = fastrand::u16(10_000..32_000);
@@ -24,7 +24,7 @@ pub fn free_port() -> u16 {
 }
 
 /// Forwards a port to `target`. Dropping it closes the port and every connection.
-pub struct Proxy {
+pub(crate) struct Proxy {
     /// `127.0.0.1:port`
     pub address: String,
     link: Arc<Link>,
@@ -39,7 +39,7 @@ struct Link {
 }
 
 impl Proxy {
-    pub fn start(target: &str) -> Self {
+    pub(crate) fn start(target: &str) -> Self {
         let address = format!("127.0.0.1:{}", free_port());
         let listener = TcpListener::bind(&address).unwrap();
         let link = Arc::<Link>::default();
@@ -53,12 +53,12 @@ impl Proxy {
     }
 
     /// From now on all traffic vanishes, and no connection is closed or refused.
-    pub fn cut(&self) {
+    pub(crate) fn cut(&self) {
         self.link.is_cut.store(true, SeqCst);
     }
 
     /// Resets the open connections, and lets new ones through.
-    pub fn heal(&self) {
+    pub(crate) fn heal(&self) {
         for stream in self.link.streams.lock().unwrap().drain(..) {
             _ = stream.shutdown(Shutdown::Both);
         }

@@ -5,12 +5,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-pub use rustix::process::Signal;
+pub(crate) use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 
 use super::poll;
 
-pub struct Process {
+pub(crate) struct Process {
     child: Child,
     stdout: PathBuf,
     stderr: PathBuf,
@@ -24,37 +24,37 @@ impl Process {
         Self { child: command.spawn().unwrap(), stdout, stderr }
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.child.id()
     }
 
-    pub fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         send_signal(self.pid(), signal);
     }
 
     /// `kill -9`, and waits for it to go.
-    pub fn kill(&mut self) {
+    pub(crate) fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
     }
 
-    pub fn has_exited(&mut self) -> bool {
+    pub(crate) fn has_exited(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
 
     /// So far.
-    pub fn stdout(&self) -> String {
+    pub(crate) fn stdout(&self) -> String {
         read_text(&self.stdout)
     }
 
     /// So far.
-    pub fn stderr(&self) -> String {
+    pub(crate) fn stderr(&self) -> String {
         read_text(&self.stderr)
     }
 
     /// Waits for a whole line that holds `text`, on either stream.
     #[track_caller]
-    pub fn wait_for_line(&self, text: &str) -> String {
+    pub(crate) fn wait_for_line(&self, text: &str) -> String {
         let found = poll(|| {
             let was_alive = is_alive(self.pid());
             let streams = [self.stdout(), self.stderr()];
@@ -66,7 +66,7 @@ impl Process {
     }
 
     #[track_caller]
-    pub fn wait(&mut self) -> Run {
+    pub(crate) fn wait(&mut self) -> Run {
         let Some(status) = poll(|| self.child.try_wait().unwrap()) else {
             panic!("it never ended:\n{}", self.stderr());
         };
@@ -83,7 +83,7 @@ impl Drop for Process {
 
 /// A command that has ended.
 #[derive(Debug)]
-pub struct Run {
+pub(crate) struct Run {
     /// Negative if a signal ended it.
     pub code: i32,
     pub stdout: String,
@@ -93,13 +93,13 @@ pub struct Run {
 
 impl Run {
     #[track_caller]
-    pub fn succeeds(self) -> Self {
+    pub(crate) fn succeeds(self) -> Self {
         self.exits(0, "")
     }
 
     /// Checks the exit code, and that standard error holds `message`.
     #[track_caller]
-    pub fn exits(self, code: i32, message: &str) -> Self {
+    pub(crate) fn exits(self, code: i32, message: &str) -> Self {
         assert!(
             self.code == code && self.stderr.contains(message),
             "expected exit {code} and {message:?}, got exit {} and:\n{}",
@@ -109,7 +109,7 @@ impl Run {
         self
     }
 
-    pub fn sorted_lines(&self) -> Vec<&str> {
+    pub(crate) fn sorted_lines(&self) -> Vec<&str> {
         let mut lines: Vec<_> = self.stdout.lines().collect();
         lines.sort_unstable();
         lines
@@ -117,12 +117,12 @@ impl Run {
 }
 
 /// A process that has just gone is no error.
-pub fn send_signal(pid: u32, signal: Signal) {
+pub(crate) fn send_signal(pid: u32, signal: Signal) {
     _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
 }
 
 /// A zombie is not alive.
-pub fn is_alive(pid: u32) -> bool {
+pub(crate) fn is_alive(pid: u32) -> bool {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"));
     stat.is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X'])))
 }

@@ -15,13 +15,13 @@ use super::{Process, Run, Signal, poll, send_signal};
 /// Every descendant inherits this variable, which is how the sandbox knows its own processes.
 const MARKER: &str = "E2E_SANDBOX";
 
-pub struct Sandbox {
+pub(crate) struct Sandbox {
     root: TempDir,
     spawned: AtomicUsize,
 }
 
 impl Sandbox {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let root = tempfile::Builder::new().prefix("hearth-").tempdir().unwrap();
         for folder in ["home", "job", "printed"] {
             fs::create_dir(root.path().join(folder)).unwrap();
@@ -29,16 +29,16 @@ impl Sandbox {
         Self { root, spawned: AtomicUsize::new(0) }
     }
 
-    pub fn home(&self) -> PathBuf {
+    pub(crate) fn home(&self) -> PathBuf {
         self.root.path().join("home")
     }
 
     /// Within the folder that commands run in.
-    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+    pub(crate) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.root.path().join("job").join(relative)
     }
 
-    pub fn write(&self, relative: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
+    pub(crate) fn write(&self, relative: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, contents).unwrap();
@@ -46,12 +46,12 @@ impl Sandbox {
     }
 
     /// Empty if the file is missing.
-    pub fn read(&self, relative: impl AsRef<Path>) -> String {
+    pub(crate) fn read(&self, relative: impl AsRef<Path>) -> String {
         read_text(&self.path(relative))
     }
 
     /// Any program, in the sandbox. `$HEARTH_BIN` is the binary under test.
-    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HEARTH_")) {
             command.env_remove(name);
@@ -61,41 +61,41 @@ impl Sandbox {
         command
     }
 
-    pub fn hearth(&self, arguments: &[&str]) -> Command {
+    pub(crate) fn hearth(&self, arguments: &[&str]) -> Command {
         let mut command = self.command(env!("CARGO_BIN_EXE_hearth"));
         command.args(arguments);
         command
     }
 
-    pub fn spawn_command(&self, command: &mut Command) -> Process {
+    pub(crate) fn spawn_command(&self, command: &mut Command) -> Process {
         let number = self.spawned.fetch_add(1, Ordering::Relaxed);
         Process::spawn(command, &self.root.path().join(format!("printed/{number}")))
     }
 
     /// Starts `hearth` in the background.
-    pub fn spawn(&self, arguments: &[&str]) -> Process {
+    pub(crate) fn spawn(&self, arguments: &[&str]) -> Process {
         self.spawn_command(&mut self.hearth(arguments))
     }
 
     /// Runs `hearth` to its end.
     #[track_caller]
-    pub fn run(&self, arguments: &[&str]) -> Run {
+    pub(crate) fn run(&self, arguments: &[&str]) -> Run {
         self.spawn(arguments).wait()
     }
 
     #[track_caller]
-    pub fn shell(&self, script: &str) -> Run {
+    pub(crate) fn shell(&self, script: &str) -> Run {
         self.spawn_command(self.command("sh").args(["-c", script])).wait()
     }
 
     /// Runs a listing with `--json`.
     #[track_caller]
-    pub fn json(&self, arguments: &[&str]) -> Value {
+    pub(crate) fn json(&self, arguments: &[&str]) -> Value {
         serde_json::from_str(&self.run(&[arguments, &["--json"]].concat()).succeeds().stdout).unwrap()
     }
 
     /// The pid and command line of each live process that descends from this sandbox.
-    pub fn processes(&self) -> Vec<(u32, String)> {
+    pub(crate) fn processes(&self) -> Vec<(u32, String)> {
         let marker = format!("{MARKER}={}", self.root.path().display());
         let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         let read = |pid: u32, file: &str| read_text(Path::new(&format!("/proc/{pid}/{file}")));
@@ -106,7 +106,7 @@ impl Sandbox {
 
     /// Waits until none of the sandbox's processes is left but these.
     #[track_caller]
-    pub fn wait_for_no_process_but(&self, pids: &[u32]) {
+    pub(crate) fn wait_for_no_process_but(&self, pids: &[u32]) {
         let others = || self.processes().into_iter().filter(|(pid, _)| !pids.contains(pid)).collect::<Vec<_>>();
         assert!(poll(|| others().is_empty().then_some(())).is_some(), "left behind: {:?}", others());
     }

@@ -1,0 +1,301 @@
+//! A client or a detached driver: its decider, its connections, and what it prints and commits.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hearth_client::driver::{Abort, Delivery, DeliveryError, Driver, Effect, LinkFailure, Role, Update};
+use hearth_client::plan::{Plan, Printing};
+use hearth_common::executor::ExitCause;
+use hearth_common::history::TaskRecord;
+use hearth_common::ids::{AppId, Epoch, ExecutorId, StageId};
+use hearth_common::protocol::{Answer, Attachment, ClientToMaster, Request};
+use hearth_common::task::{BlockId, BlockKind, Payload};
+use hearth_common::time::Timestamp;
+use hearth_master::records::Content;
+use hearth_worker::decider::{Presence, ProcessId};
+
+use crate::job::parse_line;
+use crate::kernel::{DialError, Host, Pid, Socket};
+use crate::master::peer_id;
+use crate::worker::host_at;
+use crate::world::World;
+
+const MASTER_PATIENCE: Duration = Duration::from_secs(300);
+/// How long a worker lets a dial wait for an executor of which it has not heard.
+const UNKNOWN_PATIENCE: Duration = Duration::from_secs(60);
+const LAUNCH_POLL: Duration = Duration::from_millis(100);
+
+pub(crate) struct DriverProcess {
+    pub driver: Driver,
+    pub job: usize,
+    links: BTreeMap<Peer, Link>,
+    /// Printing and committing keep their order.
+    disk_busy_until: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Peer {
+    Master,
+    Executor(ExecutorId),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Link {
+    /// A later dial replaces this one.
+    Dialling(u64),
+    Open(Socket, Pid),
+}
+
+impl World {
+    pub(crate) fn start_driver(&mut self, pid: Pid, job: usize, role: Role) {
+        let (driver, now) = (Driver::new(role, MASTER_PATIENCE, self.kernel.now), self.kernel.now);
+        self.drivers.insert(pid, DriverProcess { driver, job, links: BTreeMap::new(), disk_busy_until: now });
+    }
+
+    pub(crate) fn start_detached_driver(&mut self, pid: Pid, app: &AppId, epoch: Epoch) {
+        let job = self.job_of(app);
+        let plan = Box::new(Plan { printing: Printing::Logged, ..self.jobs[job].plan.clone() });
+        self.start_driver(pid, job, Role::TakeOver { app: app.clone(), epoch, plan, is_detached: true });
+    }
+
+    pub(crate) fn in_driver(&mut self, pid: Pid, handle: impl FnOnce(&mut Driver, Timestamp)) {
+        handle(&mut self.drivers.get_mut(&pid).unwrap().driver, self.kernel.now);
+    }
+
+    pub(crate) fn step_driver(&mut self, pid: Pid) {
+        let Some(DriverProcess { driver, .. }) = self.drivers.get_mut(&pid) else { return };
+        driver.advance(self.kernel.now);
+        driver.check_invariants();
+        while let Some(effect) = self.drivers.get_mut(&pid).and_then(|process| process.driver.poll_effect()) {
+            self.carry_out_for_driver(pid, effect);
+        }
+        self.kernel.wake_by(pid, self.drivers.get(&pid).and_then(|process| process.driver.next_deadline()));
+    }
+
+    fn carry_out_for_driver(&mut self, pid: Pid, effect: Effect) {
+        match &effect {
+            Effect::ToMaster(ClientToMaster::Heartbeat) => {}
+            Effect::ToExecutor(_, frame) if frame.messages.is_empty() => {}
+            effect => self.trace(format_args!("driver {}: {effect:?}", pid.0)),
+        }
+        let process = &self.drivers[&pid];
+        let job = process.job;
+        match effect {
+            Effect::DialMaster { upload_attachments } => self.dial_master_for_driver(pid, upload_attachments),
+            Effect::ToMaster(message) => {
+                let Some(&Link::Open(socket, _)) = process.links.get(&Peer::Master) else { return };
+                self.kernel.send(socket, move |world| {
+                    let now = world.kernel.now;
+                    world.cluster().handle_client(peer_id(socket), message, now);
+                });
+            }
+            Effect::LoadHistory => self.load_history(pid),
+            Effect::DialExecutor { executor, worker } => self.dial_executor(pid, executor, host_at(&worker)),
+            Effect::ToExecutor(id, frame) => {
+                let Some(&Link::Open(socket, far)) = process.links.get(&Peer::Executor(id)) else { return };
+                self.kernel.send(socket, move |world| {
+                    world.executors.get_mut(&far).unwrap().executor.handle_frame(frame, world.kernel.now);
+                });
+            }
+            Effect::HangUp(id) => self.set_link(pid, Peer::Executor(id), None),
+            Effect::DropStages { worker, stages } => self.drop_stages(pid, host_at(&worker), stages),
+            Effect::Print { attempt, bytes, .. } => self.on_disk(pid, move |world| {
+                world.jobs[job].printed.push(parse_line(&bytes));
+                world.in_driver(pid, |driver, now| driver.handle_printed(attempt, Ok(bytes.len() as u64), now));
+            }),
+            Effect::Deliver(delivery) => self.deliver(pid, delivery),
+            Effect::Folder { stage, step, .. } => self.on_disk(pid, move |world| {
+                let (_, epoch) = world.identity(pid);
+                let result = world.jobs[job].folder.take_step(epoch, step);
+                world.in_driver(pid, |driver, now| driver.handle_folder_step(stage, result, now));
+            }),
+            Effect::Update(Update::Registered(_)) => self.jobs[job].is_acknowledged = true,
+            Effect::Done(Err(Abort::Unreachable)) => {
+                self.end_process(pid, ExitCause::Done);
+                self.kernel.after(Duration::from_secs(5), self.user, move |world| world.submit(job));
+            }
+            Effect::HandedOver | Effect::Done(_) => self.end_process(pid, ExitCause::Done),
+            Effect::Update(_) | Effect::PushInput { .. } => {}
+        }
+    }
+
+    fn identity(&self, pid: Pid) -> (AppId, Epoch) {
+        self.drivers[&pid].driver.identity().cloned().expect("the master has answered")
+    }
+
+    fn on_disk(&mut self, pid: Pid, work: impl FnOnce(&mut World) + 'static) {
+        let busy_until = &mut self.drivers.get_mut(&pid).unwrap().disk_busy_until;
+        *busy_until = self.kernel.now.max(*busy_until) + self.kernel.some_time(Duration::from_millis(200));
+        self.kernel.after(busy_until.since(self.kernel.now), pid, work);
+    }
+
+    fn set_link(&mut self, pid: Pid, peer: Peer, link: Option<Link>) {
+        let links = &mut self.drivers.get_mut(&pid).unwrap().links;
+        if let Some(Link::Open(socket, _)) = links.remove(&peer) {
+            self.kernel.close(socket);
+        }
+        links.extend(link.map(|link| (peer, link)));
+    }
+
+    fn begin_dial(&mut self, pid: Pid, peer: Peer) -> Link {
+        let link = Link::Dialling(self.kernel.unique());
+        self.set_link(pid, peer, Some(link));
+        link
+    }
+
+    fn is_current(&self, pid: Pid, peer: Peer, link: Link) -> bool {
+        self.drivers[&pid].links.get(&peer) == Some(&link)
+    }
+
+    fn fail_link(&mut self, pid: Pid, peer: Peer, link: Link, failure: LinkFailure) {
+        if self.is_current(pid, peer, link) {
+            self.trace(format_args!("driver {}: the link to {peer:?} failed: {failure:?}", pid.0));
+            self.set_link(pid, peer, None);
+            self.in_driver(pid, |driver, now| match peer {
+                Peer::Master => driver.handle_master_failure(now),
+                Peer::Executor(id) => driver.handle_executor_failure(id, failure, now),
+            });
+        }
+    }
+
+    fn open_link(&mut self, pid: Pid, peer: Peer, socket: Socket, far: Pid) {
+        let link = Link::Open(socket, far);
+        self.set_link(pid, peer, Some(link));
+        self.kernel.on_close(socket, move |world| world.fail_link(pid, peer, link, LinkFailure::Broken("cut".into())));
+    }
+
+    fn dial_master_for_driver(&mut self, pid: Pid, uploads: bool) {
+        let dial = self.begin_dial(pid, Peer::Master);
+        self.kernel.dial(pid, Host::Master, move |world, master| match master {
+            Ok(master) if world.is_current(pid, Peer::Master, dial) => {
+                let socket = world.connect_to_master(pid);
+                world.open_link(pid, Peer::Master, socket, master);
+                let ships_files = world.jobs[world.drivers[&pid].job].description.ships_files;
+                let attachments = [Attachment::Plan].into_iter().chain(ships_files.then_some(Attachment::Files));
+                let uploads = attachments.filter(|_| uploads).map(|it| (it, Content::Inline("-".into()))).collect();
+                world.kernel.send(socket, move |world| world.cluster().handle_uploads(peer_id(socket), uploads));
+                world.in_driver(pid, Driver::handle_master_connected);
+            }
+            _ => world.fail_link(pid, Peer::Master, dial, LinkFailure::Refused),
+        });
+    }
+
+    fn dial_executor(&mut self, pid: Pid, id: ExecutorId, host: Host) {
+        let dial = self.begin_dial(pid, Peer::Executor(id));
+        self.kernel.dial(pid, host, move |world, worker| match worker {
+            Ok(worker) => world.reach_executor(pid, id, dial, worker, world.kernel.now + UNKNOWN_PATIENCE),
+            Err(DialError::Refused) => world.fail_link(pid, Peer::Executor(id), dial, LinkFailure::Refused),
+            Err(DialError::TimedOut) => {
+                world.fail_link(pid, Peer::Executor(id), dial, LinkFailure::Broken("timed out".into()));
+            }
+        });
+    }
+
+    /// What the worker's port does with a dial.
+    fn reach_executor(&mut self, pid: Pid, id: ExecutorId, dial: Link, worker: Pid, patience_ends: Timestamp) {
+        let ((app, epoch), peer) = (self.identity(pid), Peer::Executor(id));
+        let Some(process) = self.workers.get(&worker).filter(|_| self.is_current(pid, peer, dial)) else {
+            return self.fail_link(pid, peer, dial, LinkFailure::Broken("cut".into()));
+        };
+        let child = ProcessId::executor(app, id);
+        let far = match (process.decider.presence(&child), process.children.get(&child)) {
+            (Presence::Running, Some(&(far, _))) => far,
+            (Presence::Gone, _) => return self.fail_link(pid, peer, dial, LinkFailure::Gone),
+            (Presence::Unknown, _) if patience_ends <= self.kernel.now => {
+                return self.fail_link(pid, peer, dial, LinkFailure::Gone);
+            }
+            _ => {
+                let again = move |world: &mut World| world.reach_executor(pid, id, dial, worker, patience_ends);
+                return self.kernel.after(LAUNCH_POLL, pid, again);
+            }
+        };
+        let socket = self.kernel.connect(pid, far, Some(worker));
+        self.open_link(pid, peer, socket, far);
+        self.kernel.on_close(socket.peer(), move |world| {
+            let process = world.executors.get_mut(&far).unwrap();
+            if process.driver.take_if(|(_, current)| *current == socket.peer()).is_some() {
+                process.executor.handle_disconnected();
+            }
+        });
+        self.kernel.send(socket, move |world| {
+            let process = world.executors.get_mut(&far).unwrap();
+            let is_taken = process.executor.handle_connected(epoch, world.kernel.now);
+            let dropped =
+                if is_taken { process.driver.replace((pid, socket.peer())) } else { Some((pid, socket.peer())) };
+            dropped.into_iter().for_each(|(_, socket)| world.kernel.close(socket));
+        });
+        self.in_driver(pid, |driver, now| driver.handle_executor_connected(id, now));
+    }
+
+    fn drop_stages(&mut self, pid: Pid, host: Host, stages: Vec<StageId>) {
+        let (app, _) = self.identity(pid);
+        self.kernel.dial(pid, host, move |world, worker| {
+            let Ok(worker) = worker else { return };
+            world.workers.get_mut(&worker).unwrap().blocks.retain(|(owner, block), _| {
+                *owner != app || !stages.contains(&block.attempt.stage) || block.kind == BlockKind::Stdout
+            });
+        });
+    }
+
+    fn deliver(&mut self, pid: Pid, delivery: Delivery) {
+        match &delivery.stdout {
+            Payload::Empty | Payload::Staged => self.hand_over(pid, delivery, None),
+            Payload::Inline(bytes) => self.hand_over(pid, delivery.clone(), Some(parse_line(bytes))),
+            Payload::Block { .. } => self.kernel.dial(pid, host_at(&delivery.worker), move |world, worker| {
+                let Delivery { attempt, executor, .. } = delivery;
+                let key = (world.identity(pid).0, BlockId { attempt, executor, kind: BlockKind::Stdout });
+                match worker.ok().and_then(|worker| world.workers.get_mut(&worker)?.blocks.remove(&key)) {
+                    Some(value) => world.hand_over(pid, delivery, Some(value)),
+                    None => world.in_driver(pid, |driver, now| {
+                        driver.handle_delivered(attempt, Err(DeliveryError::Unavailable("gone".into())), now);
+                    }),
+                }
+            }),
+        }
+    }
+
+    fn hand_over(&mut self, pid: Pid, Delivery { attempt, folder, .. }: Delivery, value: Option<u64>) {
+        self.on_disk(pid, move |world| {
+            let (_, epoch) = world.identity(pid);
+            let job = &mut world.jobs[world.drivers[&pid].job];
+            let result = match folder {
+                Some(_) => job.folder.commit(epoch, attempt, value).map_err(DeliveryError::Failed),
+                None => Ok(job.printed.extend(value)),
+            };
+            world.in_driver(pid, |driver, now| driver.handle_delivered(attempt, result, now));
+        });
+    }
+
+    fn load_history(&mut self, pid: Pid) {
+        self.kernel.dial(pid, Host::Master, move |world, master| {
+            let Ok(master) = master else { return world.in_driver(pid, Driver::handle_history_failure) };
+            let socket = world.kernel.connect(pid, master, None);
+            world.kernel.on_close(socket, move |world| world.in_driver(pid, Driver::handle_history_failure));
+            world.request_page(pid, socket, None);
+        });
+    }
+
+    fn request_page(&mut self, pid: Pid, socket: Socket, after: Option<(StageId, u32)>) {
+        let request = Request::TaskRecords { app: self.identity(pid).0, after };
+        self.kernel.send(socket, move |world| {
+            world.ask(request, move |world, answer| {
+                let Ok(Answer::TaskRecords(page)) = answer else { panic!("{answer:?}") };
+                world.kernel.send(socket.peer(), move |world| world.take_page(pid, socket, page));
+            });
+        });
+    }
+
+    fn take_page(&mut self, pid: Pid, socket: Socket, page: Vec<TaskRecord>) {
+        let (_, epoch) = self.identity(pid);
+        let job = &mut self.jobs[self.drivers[&pid].job];
+        let last_stage = hearth_client::driver::outline(&job.plan).len() - 1;
+        for record in page.iter().filter(|record| record.stage.index() == last_stage && record.finished.is_some()) {
+            job.folder.expect_no_commit(epoch, record.index);
+        }
+        match page.last() {
+            Some(last) => self.request_page(pid, socket, Some((last.stage, last.index))),
+            None => self.kernel.close(socket),
+        }
+        self.in_driver(pid, |driver, now| driver.handle_task_records(page, now));
+    }
+}
