@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, Sandbox, Signal};
+use crate::harness::{Cluster, Process, Sandbox, Signal};
 
 const GATE: &str = "until test -e go; do sleep 0.05; done";
 
@@ -49,7 +49,7 @@ fn listings_have_their_keys_and_their_tables() {
 
 #[test]
 fn logs_pick_the_job_a_task_an_item_an_attempt_or_an_executor() {
-    let cluster = Cluster::start(2, 1);
+    let mut cluster = Cluster::start(2, 1);
     let script =
         "echo out $HEARTH_ITEM.$HEARTH_ATTEMPT; echo err $HEARTH_ITEM >&2; test $HEARTH_ITEM.$HEARTH_ATTEMPT != 6.0";
     let app = detach(&cluster, &["--array", "5-7", "--retries", "1"], script);
@@ -70,6 +70,9 @@ fn logs_pick_the_job_a_task_an_item_an_attempt_or_an_executor() {
     logs(&["--task", "3"]).exits(2, "no such task");
     logs(&["--task", "other:0"]).exits(2, "no step `other`");
     logs(&["--executor", "99"]).exits(2, "99");
+
+    cluster.workers.iter_mut().for_each(Process::kill);
+    cluster.run(&["logs", &app]).exits(3, "cannot read the log of task 0");
 }
 
 #[test]

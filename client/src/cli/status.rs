@@ -3,6 +3,7 @@
 use anyhow::Context as _;
 use hearth_common::application::ApplicationKind;
 use hearth_common::protocol::{Answer, Request};
+use hearth_common::resources::Resources;
 use hearth_common::text::{count, printable};
 use hearth_common::time::Timestamp;
 use hearth_common::units::{Size, Span};
@@ -103,7 +104,7 @@ pub(super) fn elapsed(from: Timestamp, until: Option<Timestamp>) -> String {
 
 fn describe_application(view: &ApplicationView, progress: &ProgressView) -> String {
     let is_live = !view.state.is_over();
-    let held = format!("{} held, target {}", view.held_executors, target(view));
+    let held = format!("{}, with a target of {}", view.held_executors, target(view));
     let facts = [
         ("id", Some(view.id.to_string())),
         ("name", Some(view.name.clone())),
@@ -113,10 +114,7 @@ fn describe_application(view: &ApplicationView, progress: &ProgressView) -> Stri
         ("error", view.error.clone()),
         ("submitted", Some(view.submitted.format("%Y-%m-%d %H:%M:%S UTC"))),
         ("time", Some(format!("{}, {:.1} core-seconds", elapsed(view.submitted, view.finished), view.core_seconds))),
-        (
-            "executors",
-            is_live.then(|| format!("{held}; {} and {} of memory", count(view.cores, "core"), Size(view.memory))),
-        ),
+        ("executors", is_live.then(|| format!("{held}; holding {}", Resources::new(view.cores, view.memory)))),
         ("driver", view.driver.as_ref().map(|driver| format!("on {}", driver.node))),
         ("link", view.link.clone()),
     ];

@@ -7,10 +7,9 @@ use anyhow::{Context, bail};
 use hearth_common::address::Address;
 use hearth_common::history::AttemptState;
 use hearth_common::ids::{AppId, AttemptId, ExecutorId, StageId};
-use hearth_common::protocol::{LogId, TaskFilter};
-use hearth_common::remote::LogReader;
+use hearth_common::protocol::{LogId, TaskFilter, WorkerRequest};
 use hearth_common::task::OutputStream;
-use hearth_common::transport::TransportError;
+use hearth_common::transport::{Connection, TransportError};
 use hearth_common::view::{ApplicationView, StageView, TaskView};
 
 use super::executor_logs::{Log, carry_on};
@@ -70,16 +69,31 @@ pub(super) struct TaskLogs<'a> {
     /// For each stage with a finished task, how many of its first tasks are printed for good, and need no asking for.
     settled: BTreeMap<StageId, u32>,
     logs: BTreeMap<ExecutorId, Log>,
-    readers: BTreeMap<Address, LogReader>,
-    /// Those whose worker is out of reach, which is said once.
-    unreachable: BTreeSet<ExecutorId>,
+    /// To workers, between pages.
+    connections: BTreeMap<Address, Connection>,
+    /// Those on which logs are on their way.
+    ordered: BTreeMap<Address, Connection>,
+    /// The executors whose logs are out of reach, which is said once.
+    unreadable: BTreeSet<ExecutorId>,
     exit: Exit,
 }
 
 impl<'a> TaskLogs<'a> {
     pub(super) fn new(link: &'a mut Link, selection: Selection, attempt: Option<u32>, stream: OutputStream) -> Self {
-        let (printed, settled, logs, readers, unreachable) = Default::default();
-        Self { link, selection, attempt, stream, printed, settled, logs, readers, unreachable, exit: Exit::Success }
+        let (printed, settled, logs, connections, ordered, unreadable) = Default::default();
+        Self {
+            link,
+            selection,
+            attempt,
+            stream,
+            printed,
+            settled,
+            logs,
+            connections,
+            ordered,
+            unreadable,
+            exit: Exit::Success,
+        }
     }
 
     pub(super) async fn print(mut self, mut view: ApplicationView, follow: bool) -> anyhow::Result<Exit> {
@@ -125,55 +139,101 @@ impl<'a> TaskLogs<'a> {
                 }
             }
             chosen.extend(best.take_if(|_| page.is_none()));
-            for attempt in chosen.iter().filter(|it| is_last || streams || it.state == AttemptState::Finished) {
-                self.print_attempt(app, attempt, streams && attempt.state == AttemptState::Running).await?;
-            }
+            chosen.retain(|attempt| is_last || streams || attempt.state == AttemptState::Finished);
+            chosen.retain(|attempt| self.is_new(attempt));
+            self.print_attempts(app, &chosen, streams).await?;
             if page.is_none() {
                 return Ok(());
             }
         }
     }
 
-    async fn print_attempt(&mut self, app: &AppId, attempt: &TaskView, follow: bool) -> anyhow::Result<()> {
+    /// Notes that an attempt is being printed, and says whether that is the first time.
+    fn is_new(&mut self, attempt: &TaskView) -> bool {
         let id = attempt_id(attempt);
         if attempt.state == AttemptState::Finished {
             let settled = self.settled.entry(id.stage).or_default();
             *settled += u32::from(*settled == id.index);
         }
-        if self.printed.range(AttemptId { attempt: 0, ..id }..id).next().is_some() && !self.printed.contains(&id) {
+        let is_new = self.printed.insert(id);
+        if is_new && self.printed.range(AttemptId { attempt: 0, ..id }..id).next().is_some() {
             output::notice(&format!("task {}:{} ran again, so its output starts over", attempt.step, id.index));
         }
-        if !self.printed.insert(id) || self.unreachable.contains(&attempt.executor) {
-            return Ok(());
+        is_new
+    }
+
+    async fn print_attempts(&mut self, app: &AppId, attempts: &[TaskView], follow: bool) -> anyhow::Result<()> {
+        let mut logs = Vec::new();
+        for attempt in attempts {
+            let of_executor = match self.logs.entry(attempt.executor) {
+                btree_map::Entry::Occupied(known) => known.into_mut(),
+                btree_map::Entry::Vacant(slot) => {
+                    slot.insert(Log::locate(self.link, app, LogId::Executor(attempt.executor)).await?)
+                }
+            };
+            logs.push(Log { id: LogId::Attempt(attempt.executor, attempt_id(attempt)), ..of_executor.clone() });
         }
-        let log = match self.logs.entry(attempt.executor) {
-            btree_map::Entry::Occupied(known) => known.into_mut(),
-            btree_map::Entry::Vacant(slot) => {
-                slot.insert(Log::locate(self.link, app, LogId::Executor(attempt.executor)).await?)
+        if !follow {
+            self.order(app, &logs).await;
+        }
+        for (log, attempt) in logs.into_iter().zip(attempts) {
+            let is_unreadable = self.unreadable.contains(&attempt.executor);
+            let copied = match self.take_ordered(&log).await {
+                Some(copied) => copied,
+                None if is_unreadable => continue,
+                None => {
+                    log.copy(self.stream, OutputStream::Stdout, follow && attempt.state == AttemptState::Running).await
+                }
+            };
+            let is_out_of_reach = copied.as_ref().is_err_and(anyhow::Error::is::<TransportError>);
+            if !is_out_of_reach || self.unreadable.insert(attempt.executor) {
+                self.exit = self.exit.max(carry_on(copied)?);
             }
-        };
-        let log = Log { id: LogId::Attempt(attempt.executor, id), ..log.clone() };
-        let copied =
-            if follow { log.copy(self.stream, OutputStream::Stdout, true).await } else { self.copy(&log).await };
-        if copied.as_ref().is_err_and(anyhow::Error::is::<TransportError>) {
-            self.unreachable.insert(attempt.executor);
         }
-        self.exit = self.exit.max(carry_on(copied)?);
+        self.connections.append(&mut self.ordered);
         Ok(())
     }
 
-    /// Keeps the connection to each worker, as a handshake costs far more than a short log.
-    async fn copy(&mut self, log: &Log) -> anyhow::Result<()> {
-        let only_holder = if let [holder] = log.holders.as_slice() { Some(holder) } else { None };
-        let reader = match only_holder.and_then(|holder| self.readers.remove(holder)) {
-            Some(mut reader) => reader.turn_to(&log.app, log.id, self.stream).await.map(|()| reader),
-            None => LogReader::open(&log.endpoint, &log.holders, &log.app, log.id, self.stream, false).await,
-        };
-        let mut reader = reader.with_context(|| log.unreadable())?;
-        while let Some(piece) = reader.next().await.with_context(|| log.unreadable())? {
-            output::write(&piece)?;
+    /// Asks each worker for all its logs at once, as a round trip costs far more than a short log. Where that
+    /// fails, or it is not sure which worker has a log, it is left to be asked for alone.
+    async fn order(&mut self, app: &AppId, logs: &[Log]) {
+        let mut by_holder = BTreeMap::<&Address, Vec<LogId>>::new();
+        for log in logs {
+            if let [holder] = log.holders.as_slice() {
+                by_holder.entry(holder).or_default().push(log.id);
+            }
         }
-        self.readers.extend(only_holder.map(|holder| (holder.clone(), reader)));
-        Ok(())
+        for (holder, logs) in by_holder {
+            let connection = match self.connections.remove(holder) {
+                Some(connection) => Ok(connection),
+                None => self.link.cluster.endpoint.dial(holder).await,
+            };
+            let request = WorkerRequest::ReadLogs { app: app.clone(), logs, stream: self.stream, follow: false };
+            if let Ok(mut connection) = connection
+                && connection.writer.send(&request).await.is_ok()
+            {
+                self.ordered.insert(holder.clone(), connection);
+            }
+        }
+    }
+
+    /// Prints the next log from its worker, if it was ordered.
+    async fn take_ordered(&mut self, log: &Log) -> Option<anyhow::Result<()>> {
+        let [holder] = log.holders.as_slice() else { return None };
+        let reader = &mut self.ordered.get_mut(holder)?.reader;
+        let failure = loop {
+            match reader.receive_chunk().await {
+                Ok(Some(piece)) => match output::write(&piece) {
+                    Ok(()) => {}
+                    failed => return Some(failed),
+                },
+                Ok(None) => return Some(Ok(())),
+                Err(failure) => break failure,
+            }
+        };
+        if !matches!(failure, TransportError::StreamFailed(_)) {
+            self.ordered.remove(holder);
+        }
+        Some(Err(failure).with_context(|| log.unreadable()))
     }
 }

@@ -73,7 +73,8 @@ fn every_field_of_allocation_and_scheduling_is_a_flag_and_a_key() {
 #[test]
 fn a_flag_beats_a_step_which_beats_the_top_of_the_file() {
     let job = "retries = 1\nkeep_order = true\nexecutors = 8\nenv = { A = 'top', B = 'top', C = 'top' }\n\
-        [steps.own]\nrun = 'x'\nretries = 2\ntimeout = '1s'\nenv = { B = 'step', C = 'step' }\n[steps.plain]\nrun = 'x'";
+        [steps.own]\nrun = 'x'\nretries = 2\ntimeout = '1s'\nenv = { B = 'step', C = 'step' }\n\
+        [steps.plain]\nrun = 'x'";
     let folder = Folder::with(&[]);
     let plan = folder.plan(job, &[]);
     assert_eq!((plan.steps[0].retries, plan.steps[1].retries, plan.printing), (2, 1, Printing::Ordered));

@@ -59,7 +59,8 @@ proptest! {
             text.replace_range(start..text.ceil_char_boundary(start + length), &insertion);
         }
         if let Err(told) = check_text(&text) {
-            prop_assert!(told.starts_with("error: ") && !told.contains(|c: char| c.is_control() && c != '\n'), "{}", told);
+            let is_harmless = !told.contains(|c: char| c.is_control() && c != '\n');
+            prop_assert!(told.starts_with("error: ") && is_harmless, "{}", told);
         }
     }
 
@@ -85,7 +86,8 @@ proptest! {
         order in Just((1..=8).collect::<Vec<usize>>()).prop_shuffle(),
     ) {
         let needed = |step: usize| links[step - 1].1.index(step);
-        let written = |&step: &usize| format!("[steps.s{step}]\nrun = '''x\ny'''\n{} = 's{}'\n", links[step - 1].0, needed(step));
+        let written =
+            |&step: &usize| format!("[steps.s{step}]\nrun = '''x\ny'''\n{} = 's{}'\n", links[step - 1].0, needed(step));
         let job = order.iter().map(written).collect::<String>() + "[steps.s0]\nrun = 'x'\n";
         let folder = Folder::with(&[]);
         let plan = folder.plan(&job, &[]);
