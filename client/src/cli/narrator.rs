@@ -2,7 +2,7 @@
 
 use std::mem::{Discriminant, discriminant};
 
-use hearth_common::executor::ExecutorStatus;
+use hearth_common::executor::{ExecutorStatus, ExitCause};
 use hearth_common::history::{Event, StageOutline};
 use hearth_common::waiting::{WaitReason, Waiting};
 
@@ -12,6 +12,7 @@ use crate::run::Update;
 pub(super) struct Narrator {
     screen: Screen,
     is_service: bool,
+    has_run: bool,
     stages: Vec<StageOutline>,
     /// The reasons for waiting that were told last. Their figures change all the time, so only kinds are compared.
     told: Vec<Discriminant<WaitReason>>,
@@ -19,7 +20,7 @@ pub(super) struct Narrator {
 
 impl Narrator {
     pub(super) fn new(screen: Screen, is_service: bool) -> Self {
-        Self { screen, is_service, stages: Vec::new(), told: Vec::new() }
+        Self { screen, is_service, has_run: false, stages: Vec::new(), told: Vec::new() }
     }
 
     pub(super) fn stages(&self) -> &[StageOutline] {
@@ -35,6 +36,9 @@ impl Narrator {
             }
             Update::Event(Event::StageChanged { stage, progress }) => self.screen.show_progress(stage, progress),
             Update::Event(Event::Notice { text, .. }) => self.screen.notice(&text),
+            Update::Executor { status: ExecutorStatus::Running, .. } => self.has_run = true,
+            // If none ever starts, the closing line gives the cause, once.
+            Update::Executor { status: ExecutorStatus::Ended(ExitCause::LaunchFailed(_)), .. } if !self.has_run => {}
             Update::Executor { executor, status: ExecutorStatus::Ended(cause) }
                 if self.is_service && cause.blames_application() =>
             {
