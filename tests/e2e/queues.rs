@@ -1,0 +1,151 @@
+//! Sharing a cluster: weights, limits, giving back, reservation, preemption and reloading.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, Process, Sandbox};
+
+fn start(queues: &str, workers: usize, cores: u32) -> Cluster {
+    let sandbox = Sandbox::new();
+    sandbox.write("queues", queues);
+    let flags = "--queues queues --queues-interval 50ms --preemption-grace 200ms --turn 200ms --explain-after 100ms";
+    Cluster::start_master(sandbox, &words(flags)).with_workers(workers, cores)
+}
+
+fn words(line: &str) -> Vec<&str> {
+    line.split(' ').collect()
+}
+
+/// More short tasks than any test waits for.
+fn endless_tasks(cluster: &Cluster, name: &str, queue: &str) -> Process {
+    cluster.spawn(&words(&format!("submit --name {name} --queue {queue} --array 1-100000 -- sleep 0.2")))
+}
+
+fn service(cluster: &Cluster, name: &str, flags: &str) {
+    cluster.run(&words(&format!("submit --detach --service --name {name} {flags} -- sleep 600"))).succeeds();
+}
+
+fn queue<'a>(queues: &'a Value, name: &str) -> &'a Value {
+    queues.as_array().unwrap().iter().find(|queue| queue["name"] == name).unwrap_or(&Value::Null)
+}
+
+#[track_caller]
+fn wait_for_cores(cluster: &Cluster, expected: &[(&str, u32)]) -> Value {
+    let has = |queues: &Value, (name, cores): &(&str, u32)| queue(queues, name)["used"]["cores"] == *cores;
+    cluster.wait_for_json(&["queues"], |queues| expected.iter().all(|each| has(queues, each)))
+}
+
+/// Replaces the file in one step, as an editor does.
+fn rewrite(cluster: &Cluster, queues: &str) {
+    fs::rename(cluster.write("queues.new", queues), cluster.path("queues")).unwrap();
+}
+
+#[test]
+fn saturated_queues_settle_at_their_weights_with_nothing_killed() {
+    let cluster = start("[queues.a]\nweight = 3\n[queues.b]\n", 2, 4);
+    let _first = endless_tasks(&cluster, "first", "b");
+    wait_for_cores(&cluster, &[("b", 8)]);
+    let _second = endless_tasks(&cluster, "second", "a");
+    let queues = wait_for_cores(&cluster, &[("a", 6), ("b", 2)]);
+    assert_eq!(["a", "b"].map(|name| &queue(&queues, name)["fair_share"]["cores"]), [6, 2]);
+
+    // Settled: through many more tasks, no executor comes or goes.
+    let ids =
+        |app: &str, count| cluster.wait_for_executors(app, count).iter().map(|e| e["id"].clone()).collect::<Vec<_>>();
+    let before = (ids("first", 2), ids("second", 6));
+    let finished = |status: &Value| status["tasks"]["finished"].as_u64().unwrap();
+    let so_far = finished(&cluster.json(&["status", "second"]));
+    cluster.wait_for_json(&["status", "second"], |status| finished(status) >= so_far + 30);
+    assert_eq!((ids("first", 2), ids("second", 6)), before);
+
+    rewrite(&cluster, "[queues.a]\n[queues.b]\n");
+    wait_for_cores(&cluster, &[("a", 4), ("b", 4)]);
+    for app in ["first", "second"] {
+        let attempts = cluster.json(&["tasks", app]);
+        let is_unharmed = |attempt: &Value| attempt["state"] == "running" || attempt["state"] == "finished";
+        assert!(attempts.as_array().unwrap().iter().all(is_unharmed), "{attempts}");
+    }
+}
+
+#[test]
+fn a_large_task_gets_past_an_endless_stream_of_small_ones() {
+    let cluster = start("", 1, 8);
+    let _stream = endless_tasks(&cluster, "stream", "default");
+    wait_for_cores(&cluster, &[("default", 8)]);
+    assert_eq!(cluster.run(&words("submit --task-cores 8 -- printenv HEARTH_CORES")).succeeds().stdout, "8\n");
+    cluster.wait_for_executors("stream", 8);
+}
+
+#[test]
+fn a_queue_of_weight_0_uses_an_idle_cluster_and_yields() {
+    let cluster = start("[queues.spare]\nweight = 0\n", 1, 2);
+    let _spare = endless_tasks(&cluster, "spare", "spare");
+    wait_for_cores(&cluster, &[("spare", 2)]);
+    service(&cluster, "other", "--executor-cores 1");
+    wait_for_cores(&cluster, &[("spare", 0), ("default", 2)]);
+}
+
+#[test]
+fn preemption_takes_only_what_is_needed_and_only_from_the_large_application() {
+    let cluster = start("[queues.vip]\nmin = { cores = 2 }\npreempt_after = '200ms'\n", 1, 6);
+    service(&cluster, "large", "--executor-cores 1 --executors 5");
+    cluster.wait_for_executors("large", 5);
+    service(&cluster, "small", "--executor-cores 1 --executors 1");
+    cluster.wait_for_executors("small", 1);
+    service(&cluster, "vip", "--queue vip --executor-cores 1 --executors 2");
+    cluster.wait_for_executors("vip", 2);
+    let fates = |app: &str| {
+        let executors = cluster.json(&["status", app])["executors"].as_array().unwrap().clone();
+        executors.iter().map(|executor| executor["kill_reason"].as_str().unwrap_or("-").to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(fates("large"), ["-", "-", "-", "preempted", "preempted"]);
+    assert_eq!(fates("small"), ["-"]);
+}
+
+#[test]
+fn limits_bind_and_why_gives_the_figures() {
+    let file = "<allocations><queue name='etl'><maxResources>8192 mb, 5 vcores</maxResources>\
+                <maxRunningApps>1</maxRunningApps><aclSubmitApps>nobody</aclSubmitApps></queue></allocations>";
+    let cluster = start(file, 2, 8);
+    cluster.master.wait_for_line("access lists are NOT enforced");
+    cluster.run(&["drain", "n1"]).succeeds();
+    service(&cluster, "capped", "--queue etl --executor-cores 2 --executors 5");
+    cluster.wait_for_executors("capped", 2);
+    let why = cluster.run(&["why", "capped"]).succeeds().stdout;
+    assert!(
+        why.contains("wants 3 more executors of 2 cores; 1 worker is draining; queue etl is at 4 of its 5 cores"),
+        "{why}"
+    );
+
+    let mut next = cluster.spawn(&words("submit --queue etl -- echo ran"));
+    next.wait_for_line("queue etl runs at most 1 application at a time");
+    cluster.run(&["kill", "capped"]).succeeds();
+    assert_eq!(next.wait().succeeds().stdout, "ran\n");
+}
+
+#[test]
+fn a_bad_file_leaves_the_old_queues_and_a_removed_queue_empties_first() {
+    let cluster = start("[queues.old]\n[queues.default]\nclosed = true\n", 1, 2);
+    cluster.run(&words("submit -- true")).exits(2, "queue default is closed; give --queue one of: old");
+    service(&cluster, "stays", "--queue old --executor-cores 1 --executors 1");
+
+    rewrite(&cluster, "[queues.new]\nwieght = 2\n");
+    cluster.master.wait_for_line("line 2: unknown key `wieght`: did you mean `weight`?");
+    cluster.run(&words("submit --queue new -- true")).exits(2, "there is no queue \"new\"; give --queue one of: old");
+
+    rewrite(&cluster, "[queues.new]\nweight = 2\n");
+    let queues = cluster.wait_for_json(&["queues"], |queues| queue(queues, "new")["weight"] == 2.0);
+    assert_eq!((&queue(&queues, "old")["open"], &queue(&queues, "old")["used"]["cores"]), (&false.into(), &1.into()));
+    cluster.run(&words("submit --queue old -- true")).exits(2, "no longer in the queue file");
+    cluster.run(&["kill", "stays"]).succeeds();
+    cluster.wait_for_json(&["queues"], |queues| queue(queues, "old").is_null());
+}
+
+#[test]
+fn a_master_does_not_start_on_a_bad_queue_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("queues.xml", "<allocations>\n<queue name='a'>\n</allocations>");
+    let master = words("master --port 0 --webui-port 0 --queues queues.xml");
+    sandbox.run(&master).exits(2, "queues.xml: line 3: this is not well-formed XML");
+}
