@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hearth_common::application::{Assign, LocalityHints};
 use hearth_common::ids::{AppId, ExecutorId, WorkerId};
 use hearth_common::time::Timestamp;
+use rustc_hash::FxHashMap;
 
 use super::amounts::{Amounts, narrow_u32};
 use super::keys::{AppKey, AskKey, ExecutorKey, QueueKey, ROOT, WorkerKey};
@@ -39,7 +40,7 @@ pub(super) struct App {
     /// What is used, less the executors that are leaving.
     pub kept: Amounts,
     /// The cores that it keeps on each worker.
-    pub cores_on: BTreeMap<WorkerKey, u128>,
+    pub cores_on: FxHashMap<WorkerKey, u128>,
     /// What it keeps and what it asks for.
     pub demand: Amounts,
     /// Set while it stands in its queue's line.
@@ -64,7 +65,7 @@ pub(super) struct Ask {
     pub most_cores: u128,
     /// The executors that are not leaving.
     pub held: u32,
-    pub held_on: BTreeMap<WorkerKey, u32>,
+    pub held_on: FxHashMap<WorkerKey, u32>,
     /// The executors that it may still be granted.
     pub missing: u32,
     pub requests: Requests,
@@ -106,7 +107,7 @@ impl App {
             executors: BTreeMap::new(),
             used: Amounts::default(),
             kept: Amounts::default(),
-            cores_on: BTreeMap::new(),
+            cores_on: FxHashMap::default(),
             demand: Amounts::default(),
             rank: None,
         }
@@ -167,10 +168,14 @@ impl Ask {
         !self.excluded_nodes.is_empty() && worker.names().any(|name| self.excluded_nodes.contains(&**name))
     }
 
+    pub(super) fn could_run_on(&self, worker: &Worker) -> bool {
+        !worker.draining && worker.capacity.covers(&self.shape) && !self.excludes(worker)
+    }
+
     /// Whether a new executor could go to `worker`, once there is room.
     pub(super) fn suits(&self, key: WorkerKey, worker: &Worker) -> bool {
         let has_its_one = self.elastic && self.held_on.contains_key(&key);
-        !worker.draining && worker.capacity.covers(&self.shape) && !self.excludes(worker) && !has_its_one
+        self.could_run_on(worker) && !has_its_one
     }
 
     /// How many new executors `room` on one worker holds.

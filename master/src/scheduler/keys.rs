@@ -13,6 +13,9 @@ pub(super) struct AppKey(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ExecutorKey(pub usize);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct RackKey(pub usize);
+
 /// Queues are numbered in the order of their paths, so a parent's key is below its children's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct QueueKey(pub usize);
@@ -50,4 +53,4 @@ macro_rules! index_slabs_by {
         }
     )+};
 }
-index_slabs_by!(WorkerKey, AppKey, ExecutorKey);
+index_slabs_by!(WorkerKey, RackKey, AppKey, ExecutorKey);

@@ -1,18 +1,19 @@
 //! Makes every grant that can be made now: first to claims whose room is there, then in the fair order.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Bound;
 use std::time::Duration;
 
 use hearth_common::time::Timestamp;
+use rustc_hash::FxHashMap;
 
 use super::amounts::Amounts;
 use super::app::Executor;
 use super::keys::{AppKey, AskKey, ExecutorKey, Member, QueueKey, ROOT, WorkerKey};
 use super::ledger::Ledger;
 use super::placement::{Choice, Placer, Search};
-use super::requests::{Mention, Moment};
+use super::requests::{Mention, Moment, Node};
 use super::waits::Site;
 
 /// Keeps the master responsive whatever the workers claim to have. The rest is left to the next pass.
@@ -24,7 +25,7 @@ pub(super) struct Pass<'a> {
     ledger: &'a mut Ledger,
     now: Timestamp,
     tally: &'a mut Tally,
-    searches: HashMap<AskKey, Search>,
+    searches: FxHashMap<AskKey, Search>,
     /// The gangs up to this one have been tried in this round.
     gangs_tried: Option<(u64, AskKey)>,
     /// The asks that have elastic executors growing.
@@ -63,11 +64,14 @@ impl Tally {
 
 impl<'a> Pass<'a> {
     pub(super) fn run(ledger: &'a mut Ledger, tally: &'a mut Tally, now: Timestamp) {
-        let mut pass = Self { ledger, now, tally, searches: HashMap::new(), gangs_tried: None, growing: Vec::new() };
+        let mut pass =
+            Self { ledger, now, tally, searches: FxHashMap::default(), gangs_tried: None, growing: Vec::new() };
         loop {
-            pass.round();
+            let stirred = pass.round();
+            // Each worker was offered to only some of those that wait for it.
+            let woken: usize = stirred.into_iter().map(|worker| pass.wake_those_near(worker, usize::MAX)).sum();
             let ledger = &pass.ledger;
-            if ledger.news.stirred.is_empty() && ledger.waits.expired(now, ledger.grants).is_none() {
+            if woken == 0 && ledger.news.stirred.is_empty() && ledger.waits.expired(now, ledger.grants).is_none() {
                 break;
             }
         }
@@ -78,7 +82,8 @@ impl<'a> Pass<'a> {
     }
 
     /// Within a round no worker gains room, unless a claim is dropped, which calls for another round.
-    fn round(&mut self) {
+    /// Returns the workers that had gained some before it.
+    fn round(&mut self) -> Vec<WorkerKey> {
         self.searches.clear();
         self.gangs_tried = None;
         self.ledger.queues.start_round();
@@ -86,25 +91,25 @@ impl<'a> Pass<'a> {
         while let Some(ask) = self.ledger.waits.expired(self.now, self.ledger.grants) {
             self.wake(ask);
         }
-        for worker in mem::take(&mut self.ledger.news.stirred) {
-            if self.ledger.workers.contains(worker) {
-                self.honour_claims(worker);
-                self.wake_those_near(worker);
-            }
+        let mut stirred = mem::take(&mut self.ledger.news.stirred);
+        stirred.retain(|worker| self.ledger.workers.contains(*worker));
+        for worker in &stirred {
+            self.honour_claims(*worker);
+            self.wake_those_near(*worker, 1);
         }
         while !self.tally.is_full() && self.serve_queue(ROOT) {}
         for ask in mem::take(&mut self.growing) {
             self.ledger[ask].growing.clear();
             self.ledger.refresh(ask.app);
         }
+        stirred
     }
 
     fn plan_requests(&mut self, key: AskKey) {
         let now = self.moment();
-        let Ledger { apps, workers, .. } = &mut *self.ledger;
-        let ask = &mut apps[key.app].asks[key.profile];
-        let held_on = |node: &str| workers.named(node).iter().filter_map(|worker| ask.held_on.get(worker)).sum();
-        ask.requests.plan(&ask.hints, ask.missing, held_on, now);
+        let ask = &mut self.ledger[key];
+        let held_on = |node: &Node| node.location.workers.iter().filter_map(|worker| ask.held_on.get(worker)).sum();
+        ask.requests.plan(ask.missing, held_on, now);
     }
 
     fn wake(&mut self, ask: AskKey) {
@@ -112,16 +117,22 @@ impl<'a> Pass<'a> {
         self.ledger.refresh(ask.app);
     }
 
-    fn wake_those_near(&mut self, key: WorkerKey) {
-        let worker = &self.ledger.workers[key];
-        if worker.offered.cores == 0 || self.ledger.waits.next_deadline().is_none() {
-            return;
+    /// Of the asks that could use the worker's room, wakes those that wait for it, and the `most_of_rack` that have
+    /// waited longest for its rack. Returns how many that is.
+    fn wake_those_near(&mut self, key: WorkerKey, most_of_rack: usize) -> usize {
+        let (worker, waits) = (&self.ledger.workers[key], &self.ledger.waits);
+        if worker.offered.cores == 0 || waits.next_deadline().is_none() {
+            return 0;
         }
-        for site in [Some(Site::Worker(key)), worker.rack.clone().map(Site::Rack)].iter().flatten() {
-            while let Some(ask) = self.ledger.waits.for_site(site) {
-                self.wake(ask);
-            }
-        }
+        let of_rack = worker.rack.into_iter().flat_map(|rack| waits.for_site(Site::Rack(rack)));
+        let mut of_rack: Vec<_> = of_rack.map(|(ask, wait)| (wait.until, ask)).collect();
+        of_rack.sort_unstable();
+        let fits = |ask: &AskKey| worker.offered.covers(&self.ledger[*ask].shape);
+        let of_rack = of_rack.into_iter().map(|(_, ask)| ask).filter(fits).take(most_of_rack);
+        let asks: Vec<AskKey> =
+            waits.for_site(Site::Worker(key)).map(|(ask, _)| ask).filter(fits).chain(of_rack).collect();
+        asks.iter().for_each(|ask| self.wake(*ask));
+        asks.len()
     }
 
     fn honour_claims(&mut self, worker: WorkerKey) {
@@ -239,12 +250,11 @@ impl<'a> Pass<'a> {
     }
 
     fn start(&mut self, key: AskKey, worker: WorkerKey, amounts: Amounts, mention: Option<Mention>) {
-        let Ledger { apps, workers, .. } = &mut *self.ledger;
-        let id = apps[key.app].next_executor;
-        let ask = &mut apps[key.app].asks[key.profile];
+        let id = self.ledger.apps[key.app].next_executor;
+        let ask = &mut self.ledger[key];
         let is_in_gang = ask.gang_missing() > 0;
-        let names_worker = |node| workers[worker].names().any(|name| name == node);
-        let own = || ask.requests.mentions().find(|(_, node)| names_worker(*node)).map(|(mention, _)| mention);
+        let naming = |(mention, node): (Mention, &Node)| node.location.workers.contains(&worker).then_some(mention);
+        let own = || ask.requests.mentions().find_map(naming);
         if let Some(mention) = mention.or_else(own) {
             ask.requests.meet(mention);
         }

@@ -3,17 +3,16 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
-use std::sync::Arc;
 use std::time::Duration;
 
 use hearth_common::application::Assign;
 
 use super::app::{App, Ask};
-use super::keys::{AskKey, WorkerKey};
+use super::keys::{AskKey, RackKey, WorkerKey};
 use super::ledger::Ledger;
-use super::requests::{Batch, Mention, Moment};
+use super::requests::{Mention, Moment};
 use super::room_index::Room;
-use super::waits::{Site, Wait};
+use super::waits::Wait;
 
 #[derive(Debug)]
 pub(super) enum Choice {
@@ -35,6 +34,16 @@ pub(super) struct Search {
     /// Workers on which the application has cores. Their preferences may be out of date.
     familiar: BinaryHeap<Reverse<Preference>>,
     has_begun: bool,
+}
+
+/// What an ask's requests settle for by now, when their nodes have no room.
+struct Patience {
+    /// The racks that will do, each with the request that it meets.
+    racks: BTreeMap<RackKey, Mention>,
+    /// A request for which any worker will do.
+    impatient: Option<Mention>,
+    /// When the next of them gives up a level.
+    wait: Wait,
 }
 
 pub(super) struct Placer<'a> {
@@ -65,14 +74,9 @@ impl<'a> Placer<'a> {
         if let Some((worker, mention)) = self.on_named_node() {
             return Choice::Worker(worker, Some(mention));
         }
-        let mut wait = Wait { sites: Vec::new(), until: now.time + Duration::MAX, until_grants: u64::MAX };
-        let mut impatient = None;
-        for (index, batch) in self.ask.requests.batches().iter().enumerate() {
-            match self.relax(index, batch, now, &mut wait) {
-                Some(Relaxed::InRack(worker, mention)) => return Choice::Worker(worker, Some(mention)),
-                Some(Relaxed::Anywhere) => impatient = impatient.or(Some(Mention { batch: index, position: 0 })),
-                None => {}
-            }
+        let Patience { racks, impatient, wait } = self.patience(now);
+        if let Some((worker, mention)) = self.in_racks(&racks) {
+            return Choice::Worker(worker, Some(mention));
         }
         let has_unlocated = self.ask.missing > self.ask.requests.count();
         if !has_unlocated && impatient.is_none() {
@@ -115,52 +119,45 @@ impl<'a> Placer<'a> {
         self.ask.growing.contains_key(&worker) && self.ledger.workers[worker].offered.cores > 0
     }
 
-    fn is_worth_waiting_for(&self, worker: WorkerKey) -> bool {
-        Some(worker) != self.avoided && self.ask.suits(worker, &self.ledger.workers[worker])
-    }
-
     fn on_named_node(&self) -> Option<(WorkerKey, Mention)> {
-        let named =
-            self.ask.requests.mentions().flat_map(|(mention, node)| {
-                self.ledger.workers.named(node).iter().map(move |worker| (*worker, mention))
-            });
+        let mentions = self.ask.requests.mentions();
+        let named = mentions.flat_map(|(mention, node)| node.location.workers.iter().map(move |key| (*key, mention)));
         named.filter(|(worker, _)| self.can_start_on(*worker)).min_by_key(|(worker, _)| self.preference(*worker))
     }
 
-    /// What a batch whose nodes have no room settles for by now. While it holds out, that is added to `wait`.
-    fn relax(&self, index: usize, batch: &Batch, now: Moment, wait: &mut Wait) -> Option<Relaxed> {
-        let workers = &self.ledger.workers;
-        let named = || batch.nodes.iter().flat_map(|node| workers.named(node)).copied();
-        let mut holds_out = |levels: u32, racks: &BTreeMap<&Arc<str>, usize>| {
-            let until = self.end_of_wait(batch.since, levels);
-            let is_waiting = now.time < until.time && now.grants < until.grants;
-            if is_waiting {
-                wait.sites.extend(named().map(Site::Worker));
-                wait.sites.extend(racks.keys().map(|rack| Site::Rack(Arc::clone(rack))));
-                (wait.until, wait.until_grants) = (wait.until.min(until.time), wait.until_grants.min(until.grants));
-            }
-            is_waiting
-        };
-        let node_levels = u32::from(named().any(|worker| self.is_worth_waiting_for(worker)));
-        if holds_out(node_levels, &BTreeMap::new()) {
-            return None;
-        }
-        let mut racks = BTreeMap::new();
-        for (position, node) in batch.nodes.iter().enumerate() {
-            for rack in workers.named(node).iter().filter_map(|worker| workers[*worker].rack.as_ref()) {
-                racks.entry(rack).or_insert(position);
-            }
-        }
-        let nearby = racks.iter().flat_map(|(rack, position)| {
-            workers.rack(rack).with_room.iter().map(|worker| (*worker, Mention { batch: index, position: *position }))
+    fn in_racks(&self, racks: &BTreeMap<RackKey, Mention>) -> Option<(WorkerKey, Mention)> {
+        let nearby = racks.iter().flat_map(|(rack, mention)| {
+            self.ledger.workers.offering_in_rack(*rack, &self.ask.shape).map(|room| (room.worker, *mention))
         });
-        let nearby = nearby.filter(|(worker, _)| self.can_start_on(*worker));
-        if let Some((worker, mention)) = nearby.min_by_key(|(worker, _)| self.preference(*worker)) {
-            return Some(Relaxed::InRack(worker, mention));
+        nearby.filter(|(worker, _)| self.can_start_on(*worker)).min_by_key(|(worker, _)| self.preference(*worker))
+    }
+
+    fn patience(&self, now: Moment) -> Patience {
+        let wait = Wait { until: now.time + Duration::MAX, until_grants: u64::MAX, takes_racks: false };
+        let mut patience = Patience { racks: BTreeMap::new(), impatient: None, wait };
+        for (index, batch) in self.ask.requests.batches().iter().enumerate() {
+            let mentions = || self.ask.requests.mentions_in(index);
+            let mut holds_out = |levels: u32| {
+                let (end, wait) = (self.end_of_wait(batch.since, levels), &mut patience.wait);
+                let is_waiting = now.time < end.time && now.grants < end.grants;
+                if is_waiting {
+                    (wait.until, wait.until_grants) = (wait.until.min(end.time), wait.until_grants.min(end.grants));
+                }
+                is_waiting
+            };
+            let node_levels = u32::from(mentions().any(|(_, node)| node.location.can_host));
+            if holds_out(node_levels) {
+                continue;
+            }
+            if !holds_out(node_levels + u32::from(mentions().any(|(_, node)| node.location.rack_can_host))) {
+                patience.impatient.get_or_insert(Mention { batch: index, position: 0 });
+            }
+            patience.wait.takes_racks = true;
+            for (mention, node) in mentions() {
+                node.location.racks.iter().for_each(|rack| _ = patience.racks.entry(*rack).or_insert(mention));
+            }
         }
-        let mut members = racks.keys().flat_map(|rack| &workers.rack(rack).members);
-        let rack_levels = u32::from(members.any(|worker| self.is_worth_waiting_for(*worker)));
-        (!holds_out(node_levels + rack_levels, &racks)).then_some(Relaxed::Anywhere)
+        patience
     }
 
     fn end_of_wait(&self, since: Moment, levels: u32) -> Moment {
@@ -182,12 +179,21 @@ impl<'a> Placer<'a> {
             Assign::Spread => self.roomiest_stranger(search).or_else(|| self.best_familiar(search, is_usable)),
             Assign::Pack => {
                 if !std::mem::replace(&mut search.has_begun, true) {
-                    let own = self.app.cores_on.keys().copied().filter(|worker| is_usable(*worker));
+                    let own = self.own_workers().into_iter().filter(|worker| is_usable(*worker));
                     search.familiar.extend(own.map(|worker| Reverse(self.preference(worker))));
                 }
                 self.best_familiar(search, is_usable).or_else(|| self.roomiest_stranger(search))
             }
         }
+    }
+
+    /// At least those of the application's workers that have room, in no order. On a full cluster it is quicker to
+    /// start from the workers that have room.
+    fn own_workers(&self) -> Vec<WorkerKey> {
+        let own = &self.app.cores_on;
+        let mut with_room = self.ledger.workers.offering(&self.ask.shape, None).map(|room| room.worker);
+        let found = with_room.by_ref().take(own.len()).filter(|worker| own.contains_key(worker)).collect();
+        if with_room.next().is_none() { found } else { own.keys().copied().collect() }
     }
 
     /// The best worker on which the application has nothing. The familiar ones met on the way are noted.
@@ -218,9 +224,4 @@ impl<'a> Placer<'a> {
         }
         None
     }
-}
-
-enum Relaxed {
-    InRack(WorkerKey, Mention),
-    Anywhere,
 }

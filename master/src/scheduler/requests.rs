@@ -2,11 +2,13 @@
 //! The arithmetic is that of Spark's placement strategy on YARN.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hearth_common::application::LocalityHints;
 use hearth_common::time::Timestamp;
+
+use super::keys::{RackKey, WorkerKey};
+use super::waits::Site;
 
 /// With more batches than this, the pending requests are cancelled and made again as one.
 const MAX_BATCHES: usize = 8;
@@ -22,15 +24,37 @@ pub(super) struct Moment {
 /// The pending requests that name nodes. Any other missing executor may go anywhere.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Requests {
+    /// Those that the hints or a pending request name.
+    pub nodes: Vec<Node>,
+    /// How many executors the tasks that have a preference fill.
+    executors: u32,
     /// Oldest first.
     batches: Vec<Batch>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Node {
+    pub name: String,
+    /// How many tasks prefer it.
+    pub tasks: u32,
+    pub location: Location,
+}
+
+/// What a node's name means in the cluster, worked out again whenever workers come or go.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Location {
+    pub workers: Vec<WorkerKey>,
+    pub racks: Vec<RackKey>,
+    /// One of the workers could host the executor, so it is worth a wait.
+    pub can_host: bool,
+    pub rack_can_host: bool,
 }
 
 /// Requests that were made together. Each names a prefix of `nodes`, so a million take no more room than a few.
 #[derive(Clone, Debug)]
 pub(super) struct Batch {
-    /// Most wanted first. The last is named by some request.
-    pub nodes: Vec<Arc<str>>,
+    /// Positions in [`Requests::nodes`], most wanted first. The last is named by some request.
+    pub nodes: Vec<usize>,
     /// Narrowest first, and none is empty.
     pub tiers: Vec<Tier>,
     pub since: Moment,
@@ -63,21 +87,48 @@ impl Requests {
         self.batches.iter().flat_map(|batch| &batch.tiers)
     }
 
-    pub(super) fn mentions(&self) -> impl Iterator<Item = (Mention, &Arc<str>)> {
-        self.batches.iter().enumerate().flat_map(|(batch, Batch { nodes, .. })| {
-            nodes.iter().enumerate().map(move |(position, node)| (Mention { batch, position }, node))
-        })
+    pub(super) fn mentions_in(&self, batch: usize) -> impl Iterator<Item = (Mention, &Node)> {
+        let nodes = self.batches[batch].nodes.iter().enumerate();
+        nodes.map(move |(position, node)| (Mention { batch, position }, &self.nodes[*node]))
     }
 
-    /// Cancels the stale requests, then makes as many of the `missing` ones name nodes as the hints call for.
-    /// Requests that are still wanted keep their age.
-    pub(super) fn plan(&mut self, hints: &LocalityHints, missing: u32, held_on: impl Fn(&str) -> u32, now: Moment) {
+    pub(super) fn mentions(&self) -> impl Iterator<Item = (Mention, &Node)> {
+        (0..self.batches.len()).flat_map(|batch| self.mentions_in(batch))
+    }
+
+    pub(super) fn sites(&self) -> BTreeSet<Site> {
+        let locations = || self.nodes.iter().map(|node| &node.location);
+        let racks = locations().flat_map(|location| &location.racks).copied().map(Site::Rack);
+        locations().flat_map(|location| &location.workers).copied().map(Site::Worker).chain(racks).collect()
+    }
+
+    /// Cancels the requests that name no wanted node. The others keep their age. Every location is forgotten.
+    pub(super) fn set_hints(&mut self, hints: &LocalityHints) {
+        self.executors = hints.tasks.div_ceil(hints.tasks_per_executor.max(1));
+        let mut tasks: BTreeMap<&str, u32> =
+            hints.tasks_by_node.iter().map(|(name, tasks)| (&**name, *tasks)).collect();
+        let old = std::mem::take(&mut self.nodes);
         for batch in &mut self.batches {
-            let is_wanted = |node: &Arc<str>| hints.tasks_by_node.get(&**node).is_some_and(|tasks| *tasks > 0);
+            let is_wanted = |node: &usize| tasks.get(&*old[*node].name).is_some_and(|tasks| *tasks > 0);
             let first_wanted = batch.nodes.iter().position(is_wanted).unwrap_or(usize::MAX);
             batch.tiers.retain(|tier| tier.width > first_wanted);
         }
         self.drop_spent();
+        for node in self.batches.iter().flat_map(|batch| &batch.nodes) {
+            tasks.entry(&old[*node].name).or_default();
+        }
+        self.nodes.extend(tasks.iter().map(|(name, tasks)| Node {
+            name: name.to_string(),
+            tasks: *tasks,
+            ..Node::default()
+        }));
+        for node in self.batches.iter_mut().flat_map(|batch| &mut batch.nodes) {
+            *node = self.nodes.partition_point(|new| new.name < old[*node].name);
+        }
+    }
+
+    /// Makes as many of the `missing` requests name nodes as the hints call for.
+    pub(super) fn plan(&mut self, missing: u32, held_on: impl Fn(&Node) -> u32, now: Moment) {
         self.keep_at_most(missing);
         if self.count() == missing {
             return;
@@ -87,27 +138,27 @@ impl Requests {
             since = self.batches[0].since;
             self.batches.clear();
         }
-        let wants = self.wants(hints, held_on);
+        let wants = self.wants(held_on);
         self.batches.extend(Batch::new(wants, missing - self.count(), since));
     }
 
     /// The executors that each node should have, less those it has and its fraction of the pending requests.
-    fn wants<'a>(&self, hints: &'a LocalityHints, held_on: impl Fn(&str) -> u32) -> Vec<(&'a str, u64)> {
-        let executors = f64::from(hints.tasks.div_ceil(hints.tasks_per_executor.max(1)));
-        let all_tasks: f64 = hints.tasks_by_node.values().copied().map(f64::from).sum();
+    fn wants(&self, held_on: impl Fn(&Node) -> u32) -> Vec<(usize, u64)> {
+        let all_tasks: f64 = self.nodes.iter().map(|node| f64::from(node.tasks)).sum();
         let all_mentions: f64 = self.tiers().map(|tier| f64::from(tier.requests) * tier.width as f64).sum();
         let pending = f64::from(self.count());
-        let mut naming: BTreeMap<&str, u32> = BTreeMap::new();
-        for (mention, node) in self.mentions() {
-            let tiers = self.batches[mention.batch].tiers.iter().filter(|tier| tier.width > mention.position);
-            *naming.entry(node).or_default() += tiers.map(|tier| tier.requests).sum::<u32>();
+        let mut naming = vec![0; self.nodes.len()];
+        for batch in &self.batches {
+            for tier in &batch.tiers {
+                batch.nodes[..tier.width].iter().for_each(|node| naming[*node] += tier.requests);
+            }
         }
-        let want = |node: &str, tasks: u32| {
-            let credit = naming.get(node).map_or(0.0, |requests| f64::from(*requests) * pending / all_mentions);
-            (f64::from(tasks) * executors / all_tasks.max(1.0) - (f64::from(held_on(node)) + credit)).ceil() as u64
+        let want = |(node, naming): (&Node, u32)| {
+            let part = f64::from(node.tasks) * f64::from(self.executors) / all_tasks.max(1.0);
+            let credit = f64::from(naming) * pending / all_mentions.max(1.0);
+            (part - (f64::from(held_on(node)) + credit)).ceil() as u64
         };
-        let wants = hints.tasks_by_node.iter().map(|(node, tasks)| (node.as_str(), want(node, *tasks)));
-        wants.filter(|(_, want)| *want > 0).collect()
+        self.nodes.iter().zip(naming).map(want).enumerate().filter(|(_, want)| *want > 0).collect()
     }
 
     /// Cancels the newest requests, and among those the ones that reach the least wanted nodes.
@@ -135,28 +186,18 @@ impl Requests {
             !batch.tiers.is_empty()
         });
     }
-
-    #[cfg(test)]
-    pub(super) fn naming(requests: &[&[&str]]) -> Self {
-        let batch = |nodes: &&[&str]| Batch {
-            nodes: nodes.iter().copied().map(Arc::from).collect(),
-            tiers: vec![Tier { width: nodes.len(), requests: 1 }],
-            since: Moment::default(),
-        };
-        Self { batches: requests.iter().map(batch).collect() }
-    }
 }
 
 impl Batch {
     /// Scales the wants so that the largest equals the number of requests. Request k names the nodes above k.
-    fn new(mut wants: Vec<(&str, u64)>, most: u32, since: Moment) -> Option<Self> {
+    fn new(mut wants: Vec<(usize, u64)>, most: u32, since: Moment) -> Option<Self> {
         wants.sort_by_key(|(_, want)| Reverse(*want));
         let largest = wants.first()?.1;
         let requests = wants.iter().map(|(_, want)| want).sum::<u64>().min(most.into());
         let quota = |position: usize| wants.get(position).map_or(0, |(_, want)| (want * requests).div_ceil(largest));
         let tiers = (1..=wants.len()).map(|width| Tier { width, requests: (quota(width - 1) - quota(width)) as u32 });
         Some(Self {
-            nodes: wants.iter().map(|(node, _)| Arc::from(*node)).collect(),
+            nodes: wants.iter().map(|(node, _)| *node).collect(),
             tiers: tiers.filter(|tier| tier.requests > 0).collect(),
             since,
         })

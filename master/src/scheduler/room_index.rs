@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 use std::ops::Bound;
 
 use super::amounts::{Amounts, narrow_u32, narrow_u64};
@@ -52,22 +53,20 @@ impl RoomIndex {
         }
     }
 
-    /// The next worker with the cores and memory of `need`, and some of its first named resource.
-    pub(super) fn next(&self, need: &Amounts, mut after: Option<Room>) -> Option<Room> {
-        let rooms = need.named.keys().next().map_or(Some(&self.all), |name| self.by_resource.get(name))?;
-        loop {
-            let room = *match after {
-                None => rooms.first(),
-                Some(after) => rooms.range((Bound::Excluded(after), Bound::Unbounded)).next(),
-            }?;
-            if u128::from(room.cores.0) < need.cores {
-                return None;
+    /// The workers with the cores and memory of `need` and some of its first named resource, starting behind `after`.
+    pub(super) fn fitting(&self, need: &Amounts, after: Option<Room>) -> impl Iterator<Item = Room> {
+        let rooms = need.named.keys().next().map_or(Some(&self.all), |name| self.by_resource.get(name));
+        let behind = move |after: Bound<Room>| rooms.map(|rooms| rooms.range((after, Bound::Unbounded)));
+        let mut rest = behind(after.map_or(Bound::Unbounded, Bound::Excluded));
+        iter::from_fn(move || {
+            loop {
+                let room = *rest.as_mut()?.next().filter(|room| u128::from(room.cores.0) >= need.cores)?;
+                if u128::from(room.memory.0) >= need.memory {
+                    return Some(room);
+                }
+                // The others with this many cores have even less memory.
+                rest = behind(Bound::Excluded(Room { memory: Reverse(0), worker: WorkerKey(usize::MAX), ..room }));
             }
-            if u128::from(room.memory.0) >= need.memory {
-                return Some(room);
-            }
-            // The others with this many cores have even less memory.
-            after = Some(Room { memory: Reverse(0), worker: WorkerKey(usize::MAX), ..room });
-        }
+        })
     }
 }

@@ -1,51 +1,62 @@
 //! Asks that hold out for certain workers. They leave the line, and cost a pass nothing, until one of those
 //! workers has room or the wait is over.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use hearth_common::time::Timestamp;
+use rustc_hash::FxHashMap;
 
-use super::keys::{AppKey, AskKey, WorkerKey};
+use super::keys::{AskKey, RackKey, WorkerKey};
 
-const FIRST_ASK: AskKey = AskKey { app: AppKey(0), profile: 0 };
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Site {
     Worker(WorkerKey),
-    Rack(Arc<str>),
+    Rack(RackKey),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Wait {
-    pub sites: Vec<Site>,
     pub until: Timestamp,
     /// It also ends when the cluster has made this many grants.
     pub until_grants: u64,
+    /// Some request has waited for its nodes, and would now take their racks.
+    pub takes_racks: bool,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Waits {
-    by_ask: BTreeMap<AskKey, Wait>,
-    by_site: BTreeSet<(Site, AskKey)>,
+    by_ask: FxHashMap<AskKey, Wait>,
     by_time: BTreeSet<(Timestamp, AskKey)>,
     by_grants: BTreeSet<(u64, AskKey)>,
+    /// The asks that prefer each site, whether or not they wait now.
+    watchers: FxHashMap<Site, Vec<AskKey>>,
 }
 
 impl Waits {
+    pub(super) fn watch(&mut self, ask: AskKey, sites: BTreeSet<Site>) {
+        sites.into_iter().for_each(|site| self.watchers.entry(site).or_default().push(ask));
+    }
+
+    pub(super) fn unwatch(&mut self, ask: AskKey, sites: BTreeSet<Site>) {
+        for site in sites {
+            let Some(watchers) = self.watchers.get_mut(&site) else { continue };
+            watchers.retain(|watcher| *watcher != ask);
+            if watchers.is_empty() {
+                self.watchers.remove(&site);
+            }
+        }
+    }
+
     pub(super) fn begin(&mut self, ask: AskKey, wait: Wait) {
-        self.by_site.extend(wait.sites.iter().map(|site| (site.clone(), ask)));
         self.by_time.insert((wait.until, ask));
-        self.by_grants.insert((wait.until_grants, ask));
+        self.by_grants.extend((wait.until_grants < u64::MAX).then_some((wait.until_grants, ask)));
         self.by_ask.insert(ask, wait);
     }
 
     pub(super) fn end(&mut self, ask: AskKey) {
-        let Some(wait) = self.by_ask.remove(&ask) else { return };
-        self.by_time.remove(&(wait.until, ask));
-        self.by_grants.remove(&(wait.until_grants, ask));
-        for site in wait.sites {
-            self.by_site.remove(&(site, ask));
+        if let Some(wait) = self.by_ask.remove(&ask) {
+            self.by_time.remove(&(wait.until, ask));
+            self.by_grants.remove(&(wait.until_grants, ask));
         }
     }
 
@@ -53,10 +64,10 @@ impl Waits {
         self.by_ask.get(&ask)
     }
 
-    /// One of the asks that wait for `site`.
-    pub(super) fn for_site(&self, site: &Site) -> Option<AskKey> {
-        let (found, ask) = self.by_site.range((site.clone(), FIRST_ASK)..).next()?;
-        (found == site).then_some(*ask)
+    /// The asks that wait, and might take room at `site`.
+    pub(super) fn for_site(&self, site: Site) -> impl Iterator<Item = (AskKey, &Wait)> {
+        let waiting = self.watchers.get(&site).into_iter().flatten().filter_map(|ask| Some((*ask, self.of(*ask)?)));
+        waiting.filter(move |(_, wait)| wait.takes_racks || matches!(site, Site::Worker(_)))
     }
 
     /// One of the asks that have waited enough.

@@ -6,14 +6,14 @@ use hearth_common::executor::WorkerInfo;
 use hearth_common::ids::WorkerId;
 
 use super::amounts::Amounts;
-use super::keys::{AskKey, ExecutorKey};
+use super::keys::{AskKey, ExecutorKey, RackKey};
 
 #[derive(Debug)]
 pub(super) struct Worker {
     pub id: WorkerId,
     pub node: Arc<str>,
     pub host: Arc<str>,
-    pub rack: Option<Arc<str>>,
+    pub rack: Option<RackKey>,
     pub capacity: Amounts,
     pub used: Amounts,
     /// What anyone may have now. [`Workers`](super::workers::Workers) keeps it equal to [`Self::room_to_offer`].
@@ -63,12 +63,12 @@ impl Claim {
 }
 
 impl Worker {
-    pub(super) fn new(info: &WorkerInfo) -> Self {
+    pub(super) fn new(info: &WorkerInfo, rack: Option<RackKey>) -> Self {
         Self {
             id: info.id.clone(),
             node: info.node.as_str().into(),
             host: info.address.host.clone(),
-            rack: info.rack.as_deref().map(Arc::from),
+            rack,
             capacity: Amounts::from(&info.resources),
             used: Amounts::default(),
             offered: Amounts::default(),

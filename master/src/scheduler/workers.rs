@@ -10,7 +10,7 @@ use hearth_common::ids::WorkerId;
 use slab::Slab;
 
 use super::amounts::Amounts;
-use super::keys::WorkerKey;
+use super::keys::{RackKey, WorkerKey};
 use super::room_index::{Room, RoomIndex};
 use super::worker::Worker;
 
@@ -19,7 +19,8 @@ pub(super) struct Workers {
     table: Slab<Worker>,
     by_id: HashMap<WorkerId, WorkerKey>,
     by_name: HashMap<Arc<str>, Vec<WorkerKey>>,
-    racks: HashMap<Arc<str>, Rack>,
+    racks: Slab<Rack>,
+    rack_keys: HashMap<String, RackKey>,
     /// How many workers there are of each capacity.
     sizes: BTreeMap<Amounts, u32>,
     rooms: RoomIndex,
@@ -29,10 +30,9 @@ pub(super) struct Workers {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Rack {
-    pub members: BTreeSet<WorkerKey>,
-    /// The members that offer a core.
-    pub with_room: BTreeSet<WorkerKey>,
+struct Rack {
+    members: BTreeSet<WorkerKey>,
+    rooms: RoomIndex,
 }
 
 /// What the workers could hold of one shape of executor if they were idle.
@@ -46,14 +46,16 @@ pub(super) struct Hosting {
 
 impl Workers {
     pub(super) fn add(&mut self, info: &WorkerInfo) -> WorkerKey {
-        let key = WorkerKey(self.table.insert(Worker::new(info)));
+        let new_rack = || RackKey(self.racks.insert(Rack::default()));
+        let rack = info.rack.clone().map(|name| *self.rack_keys.entry(name).or_insert_with(new_rack));
+        let key = WorkerKey(self.table.insert(Worker::new(info, rack)));
         let worker = &self.table[key];
         self.by_id.insert(worker.id.clone(), key);
         for name in worker.names() {
             self.by_name.entry(name.clone()).or_default().push(key);
         }
-        if let Some(rack) = &worker.rack {
-            self.racks.entry(rack.clone()).or_default().members.insert(key);
+        if let Some(rack) = rack {
+            self.racks[rack].members.insert(key);
         }
         *self.sizes.entry(worker.capacity.clone()).or_default() += 1;
         self.total += &worker.capacity;
@@ -73,10 +75,12 @@ impl Workers {
                 self.by_name.remove(name);
             }
         }
-        if let Some(name) = &worker.rack
-            && self.racks.get_mut(name).is_some_and(|rack| rack.members.remove(&key) && rack.members.is_empty())
+        if let Some(rack) = worker.rack
+            && self.racks[rack].members.remove(&key)
+            && self.racks[rack].members.is_empty()
         {
-            self.racks.remove(name);
+            self.racks.remove(rack.0);
+            self.rack_keys.retain(|_, other| *other != rack);
         }
         let alike = self.sizes.get_mut(&worker.capacity).expect("a worker is counted by its size");
         *alike -= 1;
@@ -103,16 +107,9 @@ impl Workers {
         if offered == worker.offered {
             return result;
         }
-        self.rooms.remove(key, &worker.offered);
-        self.rooms.insert(key, &offered);
-        if (offered.cores > 0) != (worker.offered.cores > 0)
-            && let Some(rack) = worker.rack.as_ref().and_then(|name| self.racks.get_mut(name))
-        {
-            if offered.cores > 0 {
-                rack.with_room.insert(key);
-            } else {
-                rack.with_room.remove(&key);
-            }
+        for rooms in iter::once(&mut self.rooms).chain(worker.rack.map(|rack| &mut self.racks[rack].rooms)) {
+            rooms.remove(key, &worker.offered);
+            rooms.insert(key, &offered);
         }
         worker.offered = offered;
         result
@@ -146,17 +143,21 @@ impl Workers {
         self.by_name.get(name).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn rack(&self, name: &str) -> &Rack {
-        &self.racks[name]
+    pub(super) fn in_rack(&self, rack: RackKey) -> impl Iterator<Item = WorkerKey> {
+        self.racks[rack].members.iter().copied()
     }
 
     /// The workers that offer `need`, roomiest first, starting behind `after`.
-    pub(super) fn offering(&self, need: &Amounts, mut after: Option<Room>) -> impl Iterator<Item = Room> {
-        let rooms = iter::from_fn(move || {
-            after = Some(self.rooms.next(need, after)?);
-            after
-        });
-        rooms.filter(|room| need.named.is_empty() || self.table[room.worker].offered.covers_named(need))
+    pub(super) fn offering(&self, need: &Amounts, after: Option<Room>) -> impl Iterator<Item = Room> {
+        self.rooms.fitting(need, after).filter(|room| self.offers_named(room.worker, need))
+    }
+
+    pub(super) fn offering_in_rack(&self, rack: RackKey, need: &Amounts) -> impl Iterator<Item = Room> {
+        self.racks[rack].rooms.fitting(need, None).filter(|room| self.offers_named(room.worker, need))
+    }
+
+    fn offers_named(&self, worker: WorkerKey, need: &Amounts) -> bool {
+        need.named.is_empty() || self.table[worker].offered.covers_named(need)
     }
 
     pub(super) fn have_room_for(&self, need: &Amounts) -> bool {
@@ -193,14 +194,16 @@ impl Workers {
             assert_eq!(worker.offered, worker.room_to_offer());
             assert!(worker.names().all(|name| self.named(name).contains(&key)));
             assert!(!worker.sated && (worker.claims.is_empty() || !worker.draining));
-            if let Some(rack) = &worker.rack {
-                assert_eq!(self.rack(rack).with_room.contains(&key), worker.offered.cores > 0);
-            }
             rooms.insert(key, &worker.offered);
             total += &worker.capacity;
             active += &worker.capacity.times((!worker.draining).into());
         }
         assert_eq!((&rooms, &total, &active), (&self.rooms, &self.total, &self.active));
+        for (_, rack) in &self.racks {
+            let mut rooms = RoomIndex::default();
+            rack.members.iter().for_each(|key| rooms.insert(*key, &self[*key].offered));
+            assert_eq!(rooms, rack.rooms);
+        }
         assert_eq!(self.sizes.values().sum::<u32>() as usize, self.count());
     }
 }

@@ -1,7 +1,9 @@
 //! Executors and claims: what applications hold on workers.
 
-use std::collections::BTreeMap;
 use std::mem;
+use std::ops::SubAssign;
+
+use rustc_hash::FxHashMap;
 
 use super::Ledger;
 use crate::scheduler::amounts::{Amounts, narrow_u32};
@@ -140,9 +142,9 @@ impl Ledger {
     }
 }
 
-fn subtract_or_remove<T>(counts: &mut BTreeMap<WorkerKey, T>, worker: WorkerKey, less: T)
+fn subtract_or_remove<T>(counts: &mut FxHashMap<WorkerKey, T>, worker: WorkerKey, less: T)
 where
-    T: Copy + PartialEq + std::ops::SubAssign,
+    T: Copy + PartialEq + SubAssign,
 {
     match counts.get_mut(&worker) {
         Some(count) if *count != less => *count -= less,

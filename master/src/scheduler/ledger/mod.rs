@@ -6,12 +6,13 @@ mod demand;
 mod holdings;
 mod invariants;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::{Index, IndexMut};
 
 use hearth_common::executor::WorkerInfo;
 use hearth_common::ids::AppId;
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::amounts::Amounts;
@@ -38,7 +39,7 @@ pub(super) struct Ledger {
     /// The grants made so far.
     pub grants: u64,
     pub news: News,
-    app_keys: HashMap<AppId, AppKey>,
+    app_keys: FxHashMap<AppId, AppKey>,
     /// By arrival.
     held_back: BTreeMap<u64, AppKey>,
     arrivals: u64,
@@ -71,7 +72,7 @@ impl Ledger {
             gangs: BTreeSet::new(),
             grants: 0,
             news: News::default(),
-            app_keys: HashMap::new(),
+            app_keys: FxHashMap::default(),
             held_back: BTreeMap::new(),
             arrivals: 0,
         }
@@ -131,6 +132,7 @@ impl Ledger {
                 let shape = &self[ask].shape;
                 let hosting = *hostings.entry(shape.clone()).or_insert_with(|| self.workers.hosting(shape));
                 self.size_up(ask, hosting);
+                self.locate_nodes(ask);
             }
             self.refresh(key);
         }

@@ -21,13 +21,23 @@ fn near(nodes: &[&str], total: u32) -> ExecutorDemand {
 
 /// The new requests, widest first, as "3×abc". Nodes are letters, and `held` has one for each executor.
 fn requests(hints: &LocalityHints, held: &str, pending: &[&[&str]], wanted: u32) -> String {
-    let mut requests = Requests::naming(pending);
+    let mut requests = Requests::default();
+    let mut all_nodes = hints.clone();
+    for (before, nodes) in pending.iter().enumerate() {
+        // Earlier requests stay while their nodes are wanted at all, and far more tasks make the next name only its own.
+        all_nodes.tasks_by_node.values_mut().for_each(|tasks| *tasks = 1);
+        all_nodes.tasks_by_node.extend(nodes.iter().map(|node| (node.to_string(), 1_000)));
+        requests.set_hints(&all_nodes);
+        requests.plan(before as u32 + 1, |node| u32::from(node.tasks == 1), Moment::default());
+    }
+    requests.set_hints(hints);
     let missing = wanted + requests.count();
-    requests.plan(hints, missing, |node| held.matches(node).count() as u32, Moment::default());
+    requests.plan(missing, |node| held.matches(&node.name).count() as u32, Moment::default());
     let mut groups = vec![format!("{}×any", missing - requests.count())];
     for batch in &requests.batches()[pending.len()..] {
         for tier in batch.tiers.iter().rev() {
-            let mut nodes = batch.nodes[..tier.width].to_vec();
+            let mut nodes =
+                batch.nodes[..tier.width].iter().map(|node| &*requests.nodes[*node].name).collect::<Vec<_>>();
             nodes.sort();
             groups.push(format!("{}×{}", tier.requests, nodes.concat()));
         }
