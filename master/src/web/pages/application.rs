@@ -21,7 +21,7 @@ use crate::web::context::WebContext;
 use crate::web::error::HttpResult;
 
 const SHOWN_FAILURES: u32 = 5;
-const SHOWN_EXECUTORS: usize = 50;
+const SHOWN_EXECUTORS: usize = 25;
 
 #[derive(Deserialize)]
 pub(super) struct PageQuery {
@@ -77,12 +77,20 @@ pub(super) async fn page(
     }))
 }
 
+impl ApplicationPage<'_> {
+    fn target_is_off_the_chart(&self) -> bool {
+        self.progress.allocation.iter().any(|sample| u64::from(sample.target) > self.allocation.top)
+    }
+}
+
 fn allocation_chart(application: &ApplicationView, samples: &[AllocationSample], period: Period) -> Chart {
     if samples.is_empty() {
         return Chart::new(period, &held_over_time(application), &[]);
     }
+    // A large job's target is far above what any cluster grants, and would flatten what it held.
+    let ceiling = samples.iter().map(|sample| 2 * u64::from(sample.held.max(1))).max().unwrap_or_default();
     let series = |of: fn(&AllocationSample) -> u32| -> Vec<_> {
-        samples.iter().filter(|sample| of(sample) < u32::MAX).map(|sample| (sample.at, of(sample).into())).collect()
+        samples.iter().map(|sample| (sample.at, ceiling.min(of(sample).into()))).collect()
     };
     Chart::new(period, &series(|sample| sample.held), &series(|sample| sample.target))
 }

@@ -6,6 +6,8 @@ use hearth_common::view::TaskCounts;
 
 /// Beyond this, the gaps between cells would hide the cells.
 const MAX_CELLS: u32 = 64;
+/// Between two cells, as a fraction of the whole width.
+const GAP: f64 = 0.007;
 
 #[derive(Template)]
 #[template(path = "parts/meter.html")]
@@ -14,7 +16,7 @@ pub(super) struct Meter {
     filled: u64,
     parts: Vec<Part>,
     mark: Option<f64>,
-    cells: Option<u32>,
+    cell_width: Option<f64>,
 }
 
 impl HtmlSafe for Meter {}
@@ -29,12 +31,13 @@ struct Part {
 
 impl Meter {
     pub(super) fn new(whole: u64) -> Self {
-        Self { whole, filled: 0, parts: Vec::new(), mark: None, cells: None }
+        Self { whole, filled: 0, parts: Vec::new(), mark: None, cell_width: None }
     }
 
     /// One cell for each core.
     pub(super) fn of_cores(cores: u32) -> Self {
-        Self { cells: (cores <= MAX_CELLS).then_some(cores), ..Self::new(cores.into()) }
+        let cell_width = (2..=MAX_CELLS).contains(&cores).then(|| 1.0 / f64::from(cores) - GAP);
+        Self { cell_width, ..Self::new(cores.into()) }
     }
 
     pub(super) fn of_tasks(tasks: &TaskCounts) -> Self {
