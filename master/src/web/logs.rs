@@ -1,5 +1,6 @@
 //! Choosing logs as `hearth logs` does, and reading them from the workers that keep them.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ const MAX_IDLE_CONNECTIONS: usize = 32;
 pub(super) struct LogQuery {
     /// One executor's log.
     pub executor: Option<u32>,
-    /// One task's log: `INDEX` or `STEP:INDEX`.
+    /// One task's log: `STEP:INDEX`, or `INDEX` for the last step that prints.
     pub task: Option<String>,
     /// The log of the task that has this item.
     pub item: Option<String>,
@@ -112,7 +113,12 @@ fn task_filter(task: &str, stages: &[StageView]) -> HttpResult<TaskFilter> {
         let stage = ending.or_else(|| stages.iter().find(|stage| stage.steps.iter().any(|name| name == step)));
         stage.map(|stage| stage.id).ok_or_else(|| HttpError::not_found(format!("there is no step {step:?}")))
     };
-    Ok(TaskFilter { stage: step.map(stage_of).transpose()?, index: Some(index), ..TaskFilter::default() })
+    let last_printing = stages.iter().rfind(|stage| stage.prints).or(stages.last()).map(|stage| stage.id);
+    Ok(TaskFilter {
+        stage: step.map(stage_of).transpose()?.or(last_printing),
+        index: Some(index),
+        ..TaskFilter::default()
+    })
 }
 
 /// One attempt of each task that prints: the one that finished, or else the latest. All tasks print their errors.
@@ -146,6 +152,7 @@ pub(super) struct Logs {
     stream: OutputStream,
     follow: bool,
     unread: VecDeque<LogId>,
+    holders: BTreeMap<ExecutorId, Vec<Address>>,
     reading: Option<(Vec<Address>, LogReader)>,
     idle: BTreeMap<Vec<Address>, LogReader>,
 }
@@ -167,7 +174,8 @@ impl Logs {
         let unread = query.select(&context, application).await?.into();
         let stream = if query.stream == Stream::Stderr { OutputStream::Stderr } else { OutputStream::Stdout };
         let app = application.id.clone();
-        Ok(Self { context, app, stream, follow: query.follow, unread, reading: None, idle: BTreeMap::new() })
+        let (holders, reading, idle) = Default::default();
+        Ok(Self { context, app, stream, follow: query.follow, unread, holders, reading, idle })
     }
 
     /// Leaves out all but the last `count` logs, and says whether there were others.
@@ -214,8 +222,17 @@ impl Logs {
         Ok(Tail { bytes: tail.into(), is_cut: false })
     }
 
+    /// Asks the master once for all attempts of an executor.
+    async fn locate(&mut self, log: LogId) -> HttpResult<Vec<Address>> {
+        let LogId::Attempt(executor, _) = log else { return Ok(self.context.log_holders(&self.app, log).await?) };
+        Ok(match self.holders.entry(executor) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => slot.insert(self.context.log_holders(&self.app, log).await?).clone(),
+        })
+    }
+
     async fn open(&mut self, log: LogId) -> HttpResult<(Vec<Address>, LogReader)> {
-        let holders = self.context.log_holders(&self.app, log).await?;
+        let holders = self.locate(log).await?;
         if let Some(mut reader) = self.idle.remove(&holders)
             && reader.turn_to(&self.app, log, self.stream).await.is_ok()
         {

@@ -14,7 +14,7 @@ use crate::web::logs::{LogQuery, Logs, Stream};
 
 const SHOWN_BYTES: usize = 256 << 10;
 /// Of an application's many logs, each costs a round trip to its worker.
-const SHOWN_LOGS: usize = 200;
+const SHOWN_LOGS: usize = 100;
 
 #[derive(Template)]
 #[template(path = "logs.html")]
