@@ -1,5 +1,6 @@
 //! Hearth from end to end: real processes, on loopback and free ports. One binary, so that it links once.
 
+mod chaos;
 mod commands;
 mod daemons;
 mod embedded;

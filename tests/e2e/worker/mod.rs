@@ -44,7 +44,7 @@ fn own_cgroup(controller: &str) -> PathBuf {
 }
 
 /// The memory cgroups that workers have made for this application.
-fn cgroups_of(app: &str) -> Vec<PathBuf> {
+pub(crate) fn cgroups_of(app: &str) -> Vec<PathBuf> {
     let groups = fs::read_dir(own_cgroup("memory")).into_iter().flatten().flatten().map(|entry| entry.path());
     groups.filter(|path| path.to_string_lossy().contains(app)).collect()
 }
