@@ -50,6 +50,8 @@ async fn run_worker(number: u32, endpoint: Endpoint, master: Address) -> anyhow:
         }
     }));
 
+    // The master cuts off the oldest of too many handshakes, and unlike a real worker this one never dials again.
+    tokio::time::sleep(Duration::from_millis(2) * number).await;
     let Connection { mut reader, mut writer } = endpoint.dial(&master).await?;
     writer.queue(&MasterHello::Worker)?;
     writer

@@ -1,0 +1,225 @@
+"""One function for each row of the table. Each measures Hearth and its peers, one after another."""
+
+import re
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from benches import words
+from benches.cluster import fresh_hearth, resident_mib, seconds
+from benches.peer_figures import PeerFigures
+
+
+@dataclass
+class Row:
+    work: str
+    hearth: str
+    peers: str
+    target: str
+    # None where the peer that it is judged against was not measured.
+    met: bool | None
+
+
+@dataclass
+class Bench:
+    # The binary and the Rust benchmarks, by name.
+    programs: dict[str, Path]
+    with_peers: bool
+    folder: Path
+
+    @property
+    def binary(self) -> Path:
+        return self.programs["hearth"]
+
+    @cached_property
+    def text(self) -> Path:
+        words.write_text(self.folder / "text.txt", 200_000_000)
+        return self.folder / "text.txt"
+
+    @cached_property
+    def peers(self) -> PeerFigures:
+        return PeerFigures.measure(self.text) if self.with_peers else PeerFigures()
+
+
+def medians(rounds: int, *measures: Callable[[], float]) -> list[float]:
+    """The measures take turns, so that a slow spell of the machine falls on all of them."""
+    samples = [[measure() for measure in measures] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def listed(figures: dict[str, float], pattern: str) -> str:
+    return "; ".join(f"{name} {pattern.format(figure)}" for name, figure in figures.items())
+
+
+def true_tasks(bench: Bench) -> Iterator[Row]:
+    yield true_row(bench, 10_000, rounds=5)
+    yield true_row(bench, 100_000, rounds=1)
+
+
+def true_row(bench: Bench, tasks: int, rounds: int) -> Row:
+    with fresh_hearth(bench.binary) as hearth:
+        hearth.start(workers=2)
+        ours, xargs, loop = medians(
+            rounds,
+            lambda: tasks / hearth.seconds("submit", "--array", f"1-{tasks}", "--", "/bin/true"),
+            lambda: tasks / seconds("sh", "-c", f"seq {tasks} | xargs -P2 -I{{}} /bin/true"),
+            lambda: tasks / seconds(bench.programs["spawn_loop"], str(tasks)),
+        )
+    rates = {"spawn loop": loop, "xargs": xargs}
+    if tasks == 10_000:
+        if shutil.which("parallel"):
+            rates["GNU parallel"] = 2000 / seconds("sh", "-c", "seq 2000 | parallel --will-cite -j2 /bin/true")
+        rates |= bench.peers.true_rate
+    result = f"{ours:,.0f}/s: {ours / xargs:.2f} x xargs, {ours / loop:.2f} x the loop"
+    target = "1.0 x xargs; aim 0.9 x the loop"
+    return Row(f"{tasks:,} `/bin/true` tasks", result, listed(rates, "{:,.0f}/s"), target, ours >= xargs)
+
+
+def latency_row(work: str, ours: float, peers: dict[str, float], factor: int) -> Row:
+    result = f"{ours * 1000:.1f} ms"
+    ratio = peers["Spark"] / ours if "Spark" in peers else None
+    if ratio:
+        result += f": 1/{ratio:,.0f} of Spark"
+    return Row(work, result, listed(peers, "{:.3g} s"), f"1/{factor:,} of Spark", ratio >= factor if ratio else None)
+
+
+def cold_start(bench: Bench) -> Iterator[Row]:
+    def first_run() -> float:
+        with fresh_hearth(bench.binary) as hearth:
+            return hearth.seconds("submit", "--", "/bin/true")
+
+    [ours] = medians(21, first_run)
+    yield latency_row("no daemons to one task's result", ours, bench.peers.cold_start, 500)
+
+
+def one_task(bench: Bench) -> Iterator[Row]:
+    with fresh_hearth(bench.binary) as hearth:
+        hearth.start(workers=2)
+        [ours] = medians(51, lambda: hearth.seconds("submit", "--", "/bin/true"))
+    yield latency_row("one task on a running cluster", ours, bench.peers.one_task, 1000)
+
+
+def race_word_count(bench: Bench, map_command: str, reduce_command: str, local: str) -> list[float]:
+    """The seconds of Hearth and of the local command, which must count alike."""
+    job, local = words.write_job(bench.text, map_command, reduce_command), f"({local}) < '{bench.text}'"
+    with fresh_hearth(bench.binary) as hearth:
+        hearth.start(workers=2)
+        expected = subprocess.check_output(["sh", "-c", local])
+        if sorted(hearth.output("submit", job).splitlines()) != sorted(expected.splitlines()):
+            raise RuntimeError("Hearth's counts differ from the local ones")
+        return medians(3, lambda: hearth.seconds("submit", job), lambda: seconds("sh", "-c", local))
+
+
+def word_count(bench: Bench) -> Iterator[Row]:
+    count = f"awk '{words.COUNT_WORDS}'"
+    ours, awk = race_word_count(bench, count, f"awk '{words.ADD_COUNTS}'", count)
+    spark = bench.peers.word_count
+    others = {"one awk": awk} | spark
+    result = f"{ours:.2f} s: " + ", ".join(f"{taken / ours:.1f} x {name}" for name, taken in others.items())
+    met = awk >= 1.5 * ours and spark["Spark"] >= 5 * ours if spark else None
+    yield Row("word count of 200 MB, awk in each map", result, listed(others, "{:.2f} s"), "1.5 x awk, 5 x Spark", met)
+
+
+def word_shuffle(bench: Bench) -> Iterator[Row]:
+    ours, local = race_word_count(bench, words.SPLIT_WORDS, "uniq -c", f"{words.SPLIT_WORDS} | sort | uniq -c")
+    result, peer = f"{ours:.2f} s: {local / ours:.1f} x local", f"`tr`, `sort`, `uniq -c` {local:.2f} s"
+    yield Row("the same, every word shuffled", result, peer, "1.0 x local", ours <= local)
+
+
+def dispatch(bench: Bench) -> Iterator[Row]:
+    tasks = 500_000
+    with fresh_hearth(bench.binary) as hearth:
+        hearth.start_light(bench.programs["light_workers"], 2)
+        [ours] = medians(3, lambda: tasks / hearth.seconds("submit", "--array", f"1-{tasks}", "--", "nothing"))
+    rates = bench.peers.noop_rate
+    ratio = ours / rates["Dask"] if rates else None
+    result = f"{ours:,.0f}/s" + (f": {ratio:.0f} x Dask" if ratio else "")
+    yield Row("dispatch alone", result, listed(rates, "{:,.0f}/s"), "100 x Dask", ratio >= 100 if ratio else None)
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    with fresh_hearth(bench.binary) as hearth:
+        hearth.start(workers=2)
+        master, worker = (resident_mib(daemon.pid, "VmRSS") for daemon in hearth.daemons[:2])
+        hearth.seconds("submit", "--array", "1-100000", "--", "/bin/true")
+        peak = resident_mib(hearth.daemons[0].pid, "VmHWM")
+    with fresh_hearth(bench.binary) as hearth:
+        hearth.start_light(bench.programs["light_workers"], 2)
+        driver = hearth.peak_mib("submit", "--array", "1-1000000", "--", "nothing")
+    idle, peers = f"master {master:.1f} MiB, worker {worker:.1f} MiB", bench.peers.idle_master_mib
+    yield Row("idle memory", idle, listed(peers, "master {:.0f} MiB"), "13 MiB each", max(master, worker) < 13)
+    yield Row("master's peak through 100,000 tasks", f"{peak:.1f} MiB", "", "32 MiB", peak < 32)
+    yield Row("driver's peak for 1,000,000 tasks", f"{driver:.0f} MiB", "", "200 MiB", driver < 200)
+
+
+def scheduler(bench: Bench) -> Iterator[Row]:
+    report = subprocess.check_output(bench.programs["scheduler"], text=True)
+    small, large = (float(rate) for rate in re.findall(r"(\d+) grants a second", report))
+    work = "the scheduler: 10,000 workers, 1,000 applications, 100 queues"
+    result = f"{large:,.0f} grants/s; {small / large:.2f} x the cost at a tenth of the size"
+    yield Row(work, result, "", "100,000/s; 2 x", large >= 100_000 and small <= 2 * large)
+
+
+def many_workers(bench: Bench) -> Iterator[Row]:
+    with fresh_hearth(bench.binary) as hearth:
+        light = hearth.start_light(bench.programs["light_workers"], 1000)
+        load, jobs, waits = None, 0, []
+        end = time.monotonic() + 60
+        while time.monotonic() < end:
+            if not load or load.poll() == 0:
+                load, jobs = hearth.spawn(bench.binary, "submit", "--array", "1-200000", "--", "nothing"), jobs + 1
+            elif load.returncode:
+                raise RuntimeError("the load failed")
+            waits.append(hearth.seconds("status") * 1000)
+            time.sleep(0.25)
+        lost = 1000 - sum(worker["state"] == "alive" for worker in hearth.json("status")["workers"])
+        if light.poll() is not None:
+            raise RuntimeError("a light worker lost its master")
+    median, high = statistics.median(waits), statistics.quantiles(waits, n=20)[-1]
+    result = f"{lost} lost; `status` median {median:.0f} ms, 95% within {high:.0f} ms, worst {max(waits):.0f} ms"
+    work = f"1,000 light workers for a minute ({jobs} jobs of 200,000 tasks)"
+    yield Row(work, result, "", "none lost; 100 ms", lost == 0 and max(waits) <= 100)
+
+
+BURSTY_JOB = """
+    [steps.wide]
+    each = "1-32"
+    run = "sleep 1"
+
+    [steps.narrow]
+    after = ["wide"]
+    run = "sleep 12"
+
+    [steps.wide_again]
+    after = ["narrow"]
+    each = "1-32"
+    run = "sleep 1"
+"""
+
+
+def bursty(bench: Bench) -> Iterator[Row]:
+    job = bench.folder / "bursty.toml"
+    job.write_text(BURSTY_JOB)
+    with fresh_hearth(bench.binary) as hearth:
+        hearth.start(workers=2, cores=8)
+        taken = hearth.seconds("submit", "--name", "dynamic", job)
+        fixed_taken = hearth.seconds("submit", "--name", "fixed", "--executors", "16", job)
+        used, fixed_used = (hearth.json("status", name)["core_seconds"] for name in ("dynamic", "fixed"))
+        with tempfile.TemporaryDirectory() as started:
+            # Each task waits for all the others, so the job ends once 16 executors run.
+            meet = 'touch "$0/$HEARTH_ITEM"; until set -- "$0"/*; [ $# = 16 ]; do sleep 0.01; done'
+            ramp = hearth.seconds("submit", "--array", "1-16", "--", "sh", "-c", meet, started)
+    result = f"{used / fixed_used:.2f} x the core-seconds, {taken / fixed_taken:.2f} x the time"
+    fixed = f"16 fixed executors: {fixed_used:.0f} core-seconds, {fixed_taken:.1f} s"
+    met = used <= fixed_used / 2 and taken <= fixed_taken * 1.1
+    yield Row("a bursty job, two 8-core workers", result, fixed, "0.5 x and 1.1 x", met)
+    yield Row("a backlog reaches 16 executors", f"{ramp * 1000:.0f} ms", "", "1 s", ramp < 1)
+
+
+ROWS = [true_tasks, cold_start, one_task, word_count, word_shuffle, dispatch, memory, scheduler, many_workers, bursty]
