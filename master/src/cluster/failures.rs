@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hearth_common::application::Outcome;
+use hearth_common::application::{ApplicationKind, Outcome};
 use hearth_common::executor::ExitCause;
 use hearth_common::ids::AppId;
 use hearth_common::text::count;
@@ -29,12 +29,19 @@ impl Cluster {
         }
         (app.executor_failures, app.failed_at) = (app.executor_failures.saturating_add(1), now);
 
-        let mut resume_at = now + self.options.delay_after(app.executor_failures);
+        // Waiting mends no missing program, but another worker may have it.
+        let cannot_start = matches!(cause, ExitCause::LaunchFailed(_))
+            && app.kind() == ApplicationKind::Service
+            && app.executors.values().chain(&app.ended).all(|executor| executor.pid.is_none());
+        let mut resume_at = now + self.options.delay_after(if cannot_start { 1 } else { app.executor_failures });
         if app.executor_failures >= self.options.max_executor_failures {
             // Those that still live may yet prove healthy, so the verdict waits for the oldest.
             let Some(verdict_at) = app.active_executors().map(healthy_at).min() else {
                 let failures = count(app.executor_failures, "executor");
-                let cause = format!("{failures} failed in a row, the last on {}: {cause}", ended.node);
+                let cause = match cannot_start {
+                    true => format!("it cannot be started on {}: {cause}", ended.node),
+                    false => format!("{failures} failed in a row, the last on {}: {cause}", ended.node),
+                };
                 return self.end_application(app_id, Outcome::Failed(cause), now);
             };
             resume_at = resume_at.max(verdict_at);

@@ -32,6 +32,18 @@ fn failures_bring_growing_delays_and_the_tenth_fails_the_application_with_its_er
 }
 
 #[test]
+fn a_service_that_has_never_started_fails_without_the_growing_delays() {
+    let mut rig = Rig::new();
+    let a = rig.add_worker("a", 1);
+    let (app, _) = rig.submit(service(), 1);
+    for executor in 0..10 {
+        assert!(time_until_launch(&mut rig, a) <= 25 * MILLISECOND);
+        rig.report(a, &app, executor, ProcessState::Ended(ExitCause::LaunchFailed("x was not found".to_owned())));
+    }
+    assert_eq!(rig.status(&app).error.unwrap(), "it cannot be started on a: x was not found");
+}
+
+#[test]
 fn a_failed_executor_is_replaced_on_another_worker_and_the_pause_is_explained() {
     let mut rig = Rig::new();
     let a = rig.add_worker("a", 8);
