@@ -19,7 +19,7 @@ def master(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Daemons]:
     """With no workers."""
     home = tmp_path_factory.mktemp("home")
     (home / "queues.toml").write_text(QUEUES)
-    with running_master(home, "--queues", str(home / "queues.toml"), "--preemption-grace", "2s") as daemons:
+    with running_master(home, "--queues", str(home / "queues.toml"), "--preemption-grace", "10s") as daemons:
         yield daemons
 
 

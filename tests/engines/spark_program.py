@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf, SparkContext, TaskContext
 from pyspark.sql import SparkSession
 
 
@@ -47,6 +47,13 @@ class Program:
 
     def variable(self, name: str) -> Any:
         return self.context.parallelize([name], 1).map(lambda name: os.environ.get(name)).collect()[0]
+
+    def gpus(self) -> Any:
+        def addresses(_: int) -> list[str]:
+            task = TaskContext.get()
+            return task.resources()["gpu"].addresses if task else []
+
+        return self.context.parallelize([0], 1).map(addresses).collect()[0]
 
     def sum_behind_gate(self, folder: str, tasks: int) -> int:
         """Each attempt leaves a file named for its executor, and then waits for the file `open`."""

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -77,7 +79,7 @@ def test_scale_and_the_shape_of_a_worker(cluster: Daemons) -> None:
         assert client.submit(os.getenv, "GREETING").result() == "it's $HOME"
         processes = [psutil.Process(), *(psutil.Process(executor["pid"]) for executor in status["executors"])]
         sockets = [socket for process in processes for socket in process.net_connections()]
-        assert all(socket.laddr.ip.startswith("127.") for socket in sockets)
+        assert [socket for socket in sockets if not socket.laddr.ip.startswith("127.")] == []
 
         scattered = scatter_everywhere(client, "kept")
         dask.scale(1)
@@ -130,6 +132,12 @@ def test_killing_the_application_closes_the_cluster(master: Daemons) -> None:
         eventually("it closes", lambda: dask.status == distributed.Status.closed)
         with pytest.raises(ApplicationFailed, match="killed"):
             dask.scale(1)
+
+
+def test_a_program_that_never_closes_its_cluster_finishes(cluster: Daemons) -> None:
+    program = "from hearth.dask import HearthCluster; HearthCluster(n_workers=1).wait_for_workers(1)"
+    subprocess.run([sys.executable, "-c", program], env=cluster.env, check=True, timeout=PATIENCE_SECONDS)
+    assert cluster.client.status("dask")["state"] == "finished"
 
 
 def test_mistakes_are_reported_with_their_cause(cluster: Daemons, caplog: pytest.LogCaptureFixture) -> None:

@@ -12,7 +12,7 @@ from spark_driver import Driver, Installation, SparkError
 # The plugin stands on Spark's private interfaces, so whatever touches one runs on both versions.
 on_both_versions = pytest.mark.parametrize("driver", ["4", "3.5"], indirect=True)
 
-NO_RETRIES = {"spark.task.maxFailures": "1", "spark.hearth.queue": "engines"}
+NO_RETRIES = {"spark.task.maxFailures": "1"}
 DYNAMIC = {
     "spark.dynamicAllocation.enabled": "true",
     "spark.dynamicAllocation.executorIdleTimeout": "1s",
@@ -135,7 +135,7 @@ def test_a_job_survives_a_kill(tmp_path: Path, cluster: Daemons, driver: Driver)
 
 
 def test_a_job_survives_preemption_by_a_command(tmp_path: Path, cluster: Daemons, driver: Driver) -> None:
-    app = driver.start(cluster, NO_RETRIES)
+    app = driver.start(cluster, NO_RETRIES | {"spark.hearth.queue": "engines"})
     job = GatedJob(driver, tmp_path)
     job.wait_for_task_on(0, 1)
     assert cluster.run("submit", "--queue", "urgent", "--", "echo", "first") == "first\n"
@@ -238,6 +238,22 @@ def test_a_worker_prefers_its_own_spark_home(tmp_path: Path, master: Daemons, dr
     master.start_worker("a", "--cores", "1", env={"SPARK_HOME": str(tmp_path / "spark")})
     driver.start(master, {})
     assert driver.call("variable", "SPARK_HOME") == str(tmp_path / "spark")
+
+
+def test_named_resources_are_reserved(tmp_path: Path, cluster: Daemons, driver: Driver) -> None:
+    cluster.start_worker("c", "--cores", "1", "--resource", "gpu=[7]")
+    script = tmp_path / "discover.sh"
+    script.write_text("""#!/bin/sh\nprintf '{"name": "gpu", "addresses": ["%s"]}' "$HEARTH_RESOURCE_GPU"\n""")
+    script.chmod(0o755)
+    settings = {
+        "spark.executor.resource.gpu.amount": "1",
+        "spark.executor.resource.gpu.discoveryScript": str(script),
+        "spark.task.resource.gpu.amount": "1",
+        "spark.hearth.assign": "pack",
+    }
+    app = driver.start(cluster, settings)
+    assert driver.call("gpus") == ["7"]
+    assert [executor["node"] for executor in cluster.executors(app)] == ["c"]
 
 
 def test_an_executor_too_large_for_any_worker_is_reported(cluster: Daemons, driver: Driver) -> None:

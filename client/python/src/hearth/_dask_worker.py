@@ -44,6 +44,9 @@ class WorkerShape:
             "--dashboard-address": "127.0.0.1:0",
             "--death-timeout": "60",
         }
+        # Dask's default is every interface. The brackets are for IPv6, and harm no other host.
+        if not any(argument.startswith(("--interface", "--listen-address")) for argument in self.arguments):
+            options["--host"] = "[{host}]"
         if self.resources:
             options["--resources"] = ",".join(f"{name}={amount}" for name, amount in self.resources.items())
         command = [self.python, "-m", "distributed.cli.dask_worker", scheduler_address, "--no-nanny", "--no-dashboard"]

@@ -5,13 +5,15 @@ import atexit
 import logging
 import sys
 from collections.abc import Collection, Coroutine, Generator, Mapping, Sequence
+from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Any, cast
 
 from distributed import Adaptive, Scheduler, Security, Status
+from distributed.comm.addressing import unparse_host_port
 from distributed.core import rpc
 from distributed.deploy.cluster import Cluster
-from distributed.utils import NoOpAwaitable, get_ip
+from distributed.utils import NoOpAwaitable, get_ip, silence_logging_cmgr
 
 from hearth._dask_worker import WorkerShape, parse_size, worker_name
 from hearth._service import Service
@@ -52,6 +54,7 @@ class HearthCluster(Cluster):
         host: str | None = None,
         security: Security | bool = True,
         scheduler_options: Mapping[str, Any] | None = None,
+        silence_logs: int = logging.WARNING,
         asynchronous: bool = False,
     ) -> None:
         self._client = master if isinstance(master, Client) else Client(master)
@@ -65,7 +68,6 @@ class HearthCluster(Cluster):
             "port": 0,
             "protocol": "tls" if security.require_encryption else "tcp",
             "dashboard": find_spec("bokeh") is not None,
-            "dashboard_address": "127.0.0.1:0",
             **(scheduler_options or {}),
         }
         self._target = _checked_count(n_workers)
@@ -77,9 +79,12 @@ class HearthCluster(Cluster):
         self._tasks: set[asyncio.Task[None]] = set()
         self._service: Service | None = None
         self._failure: HearthError | None = None
+        self._silence = ExitStack()
+        self._silence.enter_context(silence_logging_cmgr(silence_logs))
         self.scheduler: Scheduler | None = None
         super().__init__(asynchronous=asynchronous)
-        if not self.called_from_running_loop:
+        self._owns_loop = not self.called_from_running_loop
+        if self._owns_loop:
             self._loop_runner.start()
             try:
                 self.sync(self._start)
@@ -149,7 +154,10 @@ class HearthCluster(Cluster):
     async def _start_scheduler(self) -> None:
         options = dict(self._scheduler_options)
         if not options["host"] and not options.get("interface"):
-            options["host"] = get_ip(self._client._api.host, self._client._api.port)
+            options["host"] = unparse_host_port(get_ip(self._client._api.host, self._client._api.port))
+        # Dask's default is every interface, and it takes no IPv6 address here.
+        host = options["host"] if options["host"] and ":" not in options["host"] else "127.0.0.1"
+        options.setdefault("dashboard_address", f"{host}:0")
         self.scheduler = await Scheduler(security=self.security, **options)
         self.scheduler_comm = rpc(self.scheduler.address, connection_args=self.security.get_connection_args("client"))
         await super()._start()
@@ -157,7 +165,10 @@ class HearthCluster(Cluster):
     async def _register(self) -> None:
         assert self.scheduler
         loop = self._loop_runner.loop
-        link = self.dashboard_link if self._scheduler_options["dashboard"] else None
+        # Dask garbles the link where its scheduler has an IPv6 address.
+        link = (
+            self.dashboard_link if self._scheduler_options["dashboard"] and "[" not in self.scheduler.address else None
+        )
         self._service = await asyncio.to_thread(
             Service,
             self._client,
@@ -174,11 +185,17 @@ class HearthCluster(Cluster):
             self.status = Status.closing
             for task in self._tasks:
                 task.cancel()
-            if self._service:
-                await asyncio.to_thread(self._service.end, str(self._failure) if self._failure else None)
-            await super()._close()
             if self.scheduler:
                 await self.scheduler.close()
+            if self._service:
+                error = str(self._failure) if self._failure else None
+                if self._owns_loop:
+                    # No thread can be started once the interpreter is exiting.
+                    self._service.end(error)
+                else:
+                    await asyncio.to_thread(self._service.end, error)
+            await super()._close()
+            self._silence.close()
 
     async def _abort(self, error: HearthError) -> None:
         """Closing the scheduler fails the computations, which would otherwise wait for ever."""
