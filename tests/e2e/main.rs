@@ -1,12 +1,16 @@
 //! Hearth from end to end: real processes, on loopback and free ports. One binary, so that it links once.
 
+mod allocation;
 mod chaos;
 mod commands;
 mod daemons;
+mod drivers;
 mod embedded;
 mod examples;
 mod executor;
 mod harness;
+mod lineage;
+mod longevity;
 mod recovery;
 mod replacement;
 mod scripts;
@@ -14,4 +18,3 @@ mod shuffle;
 mod submit;
 mod web;
 mod worker;
-mod longevity;
