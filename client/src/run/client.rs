@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, SpawnHandle, WrapFuture};
-use hearth_common::address::Address;
-use hearth_common::ids::{AppId, Epoch, ExecutorId};
+use hearth_common::ids::{AppId, ExecutorId};
 use hearth_common::protocol::{ClientToMaster, DriverToExecutor};
 use hearth_common::session::Frame;
 use hearth_common::time::Timestamp;
@@ -16,10 +15,10 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::delivery::{Courier, Source};
+use super::delivery::Courier;
 use super::input::{Generation, Input, LinkEvent, Mailbox};
 use super::interface::{Cluster, Observer, RunError};
-use super::links::{self, Attachments, Route};
+use super::links::{self, Attachments, Reach, Route};
 use crate::driver::{Abort, Driver, Effect, Report, Role, Update};
 
 /// How long the end of a run that was cut short waits for the reader of what is already printing.
@@ -142,11 +141,26 @@ impl Client {
                 self.master = Some(self.link(|generation| links::master(cluster, attachments, generation, mailbox)));
             }
             Effect::ToMaster(message) => self.master.iter().for_each(|master| master.send(&message)),
-            Effect::ToExecutor(executor, frame) => {
-                self.executors.get(&executor).iter().for_each(|link| link.send(&frame))
+            Effect::LoadHistory => {
+                self.spawn(links::load_history(self.reach(), self.cluster.master.clone(), self.mailbox.clone()));
             }
+            Effect::DialExecutor { executor, worker } => {
+                let (route, mailbox) = (Route { reach: self.reach(), worker, executor }, self.mailbox.clone());
+                let link = self.link(|generation| links::executor(route, generation, mailbox));
+                self.executors.insert(executor, link);
+            }
+            Effect::ToExecutor(id, frame) => self.executors.get(&id).iter().for_each(|link| link.send(&frame)),
             Effect::HangUp(executor) => _ = self.executors.remove(&executor),
+            Effect::PushInput { executor, worker, attempt, file, range } => {
+                self.spawn(links::push_input(Route { reach: self.reach(), worker, executor }, attempt, file, range));
+            }
+            Effect::DropStages { worker, stages } => _ = self.spawn(links::drop_stages(self.reach(), worker, stages)),
             Effect::Print { attempt, stream, bytes } => self.courier.print(attempt, stream, bytes),
+            Effect::Deliver(delivery) => {
+                if let Some(fetching) = self.courier.deliver(delivery, self.reach()) {
+                    self.spawn(fetching);
+                }
+            }
             Effect::Folder { stage, folder, step } => self.courier.take_folder_step(stage, folder, step),
             Effect::Update(update) => {
                 if let Update::Registered(_) = update {
@@ -154,40 +168,17 @@ impl Client {
                 }
                 (self.on_update)(update);
             }
+            Effect::HandedOver => self.end(Ok(Ending::HandedOver(self.reach().app)), context),
             Effect::Done(result) => {
                 let ending = result.map(Ending::Over).map_err(|abort| self.explain(abort));
                 self.end(ending, context);
             }
-            effect => {
-                if let Some((app, epoch)) = self.driver.identity().cloned() {
-                    self.carry_out_for(app, epoch, effect, context);
-                }
-            }
         }
     }
 
-    /// The effects that come only once the application has an id.
-    fn carry_out_for(&mut self, app: AppId, epoch: Epoch, effect: Effect, context: &mut Context<Self>) {
-        let (endpoint, mailbox, lease) = (self.cluster.endpoint.clone(), self.mailbox.clone(), self.driver.lease());
-        let route =
-            |executor, worker: Address| Route { endpoint: endpoint.clone(), worker, app: app.clone(), executor };
-        match effect {
-            Effect::LoadHistory => _ = self.spawn(links::load_history(self.cluster.clone(), app, lease, mailbox)),
-            Effect::DialExecutor { executor, worker } => {
-                let link = self.link(|generation| links::executor(route(executor, worker), epoch, generation, mailbox));
-                self.executors.insert(executor, link);
-            }
-            Effect::PushInput { executor, worker, attempt, file, range } => {
-                self.spawn(links::push_input(route(executor, worker), attempt, file, range));
-            }
-            Effect::DropStages { worker, stages } => _ = self.spawn(links::drop_stages(endpoint, worker, app, stages)),
-            Effect::Deliver(delivery) => {
-                let fetching = self.courier.deliver(delivery, Source { endpoint, app, lease });
-                fetching.into_iter().for_each(|fetching| _ = self.spawn(fetching));
-            }
-            Effect::HandedOver => self.end(Ok(Ending::HandedOver(app)), context),
-            _ => {}
-        }
+    fn reach(&self) -> Reach {
+        let (app, epoch) = self.driver.identity().cloned().expect("the driver acts only for a registered application");
+        Reach { endpoint: self.cluster.endpoint.clone(), app, epoch, lease: self.driver.lease() }
     }
 
     fn spawn(&mut self, task: impl Future<Output = ()> + 'static) -> AbortHandle {

@@ -2,13 +2,12 @@
 
 use std::io::{self, Read, Seek, Write};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use bytes::Bytes;
-use hearth_common::ids::{AppId, AttemptId, StageId};
+use hearth_common::ids::{AttemptId, StageId};
 use hearth_common::protocol::WorkerRequest;
 use hearth_common::task::{BlockId, BlockKind, OutputStream, Payload};
-use hearth_common::transport::{Endpoint, TransportError};
+use hearth_common::transport::TransportError;
 use tempfile::SpooledTempFile;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
@@ -16,6 +15,7 @@ use tokio::time::timeout;
 use super::folder;
 use super::input::{Input, Mailbox};
 use super::interface::Console;
+use super::links::Reach;
 use crate::driver::{Delivery, DeliveryError, FolderStep, OutputFolder};
 
 /// How many tasks' blocks may be coming in, or waiting on this machine for the printer.
@@ -48,14 +48,6 @@ pub(super) struct Courier {
     committer: Lane<()>,
     fetches: Arc<Semaphore>,
     mailbox: Mailbox,
-}
-
-/// The way to a delivery's blocks.
-pub(super) struct Source {
-    pub endpoint: Endpoint,
-    pub app: AppId,
-    /// How long the worker may stay silent.
-    pub lease: Duration,
 }
 
 /// One stream of a task, here in full.
@@ -97,7 +89,7 @@ impl Courier {
     pub(super) fn deliver(
         self: &Arc<Self>,
         delivery: Delivery,
-        source: Source,
+        reach: Reach,
     ) -> Option<impl Future<Output = ()> + use<>> {
         if let (Some(stdout), Some(stderr)) = (at_hand(&delivery.stdout), at_hand(&delivery.stderr)) {
             self.hand_over(delivery, stdout, stderr, ());
@@ -106,10 +98,10 @@ impl Courier {
         let courier = self.clone();
         Some(async move {
             let permit = courier.fetches.clone().acquire_owned().await;
-            match courier.fetch(&delivery, OutputStream::Stdout, &source).await {
+            match courier.fetch(&delivery, OutputStream::Stdout, &reach).await {
                 Ok(stdout) => {
                     // Standard error is also in the logs, and not worth running the task again.
-                    let stderr = courier.fetch(&delivery, OutputStream::Stderr, &source).await;
+                    let stderr = courier.fetch(&delivery, OutputStream::Stderr, &reach).await;
                     courier.hand_over(delivery, stdout, stderr.unwrap_or(Content::Memory(Bytes::new())), permit);
                 }
                 Err(error) => courier.mailbox.do_send(Input::Delivered(delivery.attempt, Err(error))),
@@ -140,12 +132,7 @@ impl Courier {
         });
     }
 
-    async fn fetch(
-        &self,
-        delivery: &Delivery,
-        stream: OutputStream,
-        source: &Source,
-    ) -> Result<Content, DeliveryError> {
+    async fn fetch(&self, delivery: &Delivery, stream: OutputStream, reach: &Reach) -> Result<Content, DeliveryError> {
         let (payload, kind, folder) = match stream {
             OutputStream::Stdout => (&delivery.stdout, BlockKind::Stdout, delivery.folder.clone()),
             OutputStream::Stderr => (&delivery.stderr, BlockKind::Stderr, None),
@@ -158,7 +145,7 @@ impl Courier {
             let spool = SpooledTempFile::new(SPOOL_MEMORY_BYTES);
             let unwritable =
                 |error| format!("cannot keep a task's output in {}: {error}", std::env::temp_dir().display());
-            return source.download(delivery, block, spool, unwritable).await.map(Content::Spool);
+            return download(reach, delivery, block, spool, unwritable).await.map(Content::Spool);
         };
         let path = folder::staged_file(&folder, delivery.attempt);
         let unwritable = |error| folder::explain(&folder, &error);
@@ -167,35 +154,33 @@ impl Courier {
         self.committer.run(move |()| _ = created.send(std::fs::File::create(path)));
         let file = creation.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
         let file = file.map_err(|error| DeliveryError::Failed(unwritable(error)))?;
-        let file = source.download(delivery, block, file, unwritable).await?;
+        let file = download(reach, delivery, block, file, unwritable).await?;
         blocking(move || file.sync_data()).await.map_err(|error| DeliveryError::Failed(unwritable(error)))?;
         Ok(Content::Staged)
     }
 }
 
-impl Source {
-    async fn download<W: Write + Send + 'static>(
-        &self,
-        delivery: &Delivery,
-        block: BlockId,
-        mut sink: W,
-        unwritable: impl Fn(io::Error) -> String,
-    ) -> Result<W, DeliveryError> {
-        let downloading = async {
-            let mut connection = self.endpoint.dial(&delivery.worker).await?;
-            connection.writer.send(&WorkerRequest::ReadBlock { app: self.app.clone(), block }).await?;
-            while let Some(bytes) =
-                timeout(self.lease, connection.reader.receive_chunk()).await.map_err(|_| TransportError::TimedOut)??
-            {
-                sink = blocking(move || sink.write_all(&bytes).map(|()| sink)).await.map_err(TransportError::Local)?;
-            }
-            Ok(sink)
-        };
-        downloading.await.map_err(|error| match error {
-            TransportError::Local(error) => DeliveryError::Failed(unwritable(error)),
-            error => DeliveryError::Unavailable(format!("{}: {error}", delivery.worker)),
-        })
-    }
+async fn download<W: Write + Send + 'static>(
+    reach: &Reach,
+    delivery: &Delivery,
+    block: BlockId,
+    mut sink: W,
+    unwritable: impl Fn(io::Error) -> String,
+) -> Result<W, DeliveryError> {
+    let downloading = async {
+        let mut connection = reach.endpoint.dial(&delivery.worker).await?;
+        connection.writer.send(&WorkerRequest::ReadBlock { app: reach.app.clone(), block }).await?;
+        while let Some(bytes) =
+            timeout(reach.lease, connection.reader.receive_chunk()).await.map_err(|_| TransportError::TimedOut)??
+        {
+            sink = blocking(move || sink.write_all(&bytes).map(|()| sink)).await.map_err(TransportError::Local)?;
+        }
+        Ok(sink)
+    };
+    downloading.await.map_err(|error| match error {
+        TransportError::Local(error) => DeliveryError::Failed(unwritable(error)),
+        error => DeliveryError::Unavailable(format!("{}: {error}", delivery.worker)),
+    })
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {

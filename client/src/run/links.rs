@@ -29,11 +29,19 @@ pub(super) struct Attachments {
     pub files: Option<File>,
 }
 
+/// What it takes to speak to a daemon about the application.
+pub(super) struct Reach {
+    pub endpoint: Endpoint,
+    pub app: AppId,
+    pub epoch: Epoch,
+    /// How long the daemon may stay silent.
+    pub lease: Duration,
+}
+
 /// An executor, and the way to it.
 pub(super) struct Route {
-    pub endpoint: Endpoint,
+    pub reach: Reach,
     pub worker: Address,
-    pub app: AppId,
     pub executor: ExecutorId,
 }
 
@@ -64,9 +72,9 @@ async fn dial_master(
     Ok(connection)
 }
 
-pub(super) async fn executor(route: Route, epoch: Epoch, generation: Generation, mailbox: Mailbox) {
+pub(super) async fn executor(route: Route, generation: Generation, mailbox: Mailbox) {
     let report = |event| mailbox.do_send(Input::Executor(route.executor, generation, event));
-    let failure = match route.dial(&ExecutorHello::Driver { epoch }).await {
+    let failure = match route.dial(&ExecutorHello::Driver { epoch: route.reach.epoch }).await {
         Ok(Ok(connection)) => LinkFailure::Broken(converse(connection, report).await.to_string()),
         Ok(Err(_gone)) => LinkFailure::Gone,
         Err(TransportError::Refused) => LinkFailure::Refused,
@@ -91,7 +99,7 @@ async fn converse<Out: Serialize, In: DeserializeOwned, Failure>(
 
 impl Route {
     async fn dial(&self, hello: &ExecutorHello) -> Result<Result<Connection, String>, TransportError> {
-        remote::dial_executor(&self.endpoint, &self.worker, self.app.clone(), self.executor, hello).await
+        remote::dial_executor(&self.reach.endpoint, &self.worker, self.reach.app.clone(), self.executor, hello).await
     }
 }
 
@@ -126,7 +134,7 @@ fn open_input(expected: &Fingerprint, range: Range<u64>) -> Result<std::io::Take
 }
 
 /// What is not dropped now goes when the application ends.
-pub(super) async fn drop_stages(endpoint: Endpoint, worker: Address, app: AppId, stages: Vec<StageId>) {
+pub(super) async fn drop_stages(Reach { endpoint, app, .. }: Reach, worker: Address, stages: Vec<StageId>) {
     let dropping = async {
         let mut connection = endpoint.dial(&worker).await?;
         connection.writer.queue(&WorkerRequest::DropStages { app, stages })?;
@@ -138,9 +146,9 @@ pub(super) async fn drop_stages(endpoint: Endpoint, worker: Address, app: AppId,
     }
 }
 
-pub(super) async fn load_history(cluster: Cluster, app: AppId, lease: Duration, mailbox: Mailbox) {
+pub(super) async fn load_history(Reach { endpoint, app, lease, .. }: Reach, master: Address, mailbox: Mailbox) {
     let loading = async {
-        let mut requests = Requests::dial(&cluster.endpoint, &cluster.master).await.ok()?;
+        let mut requests = Requests::dial(&endpoint, &master).await.ok()?;
         let mut after = None;
         loop {
             let request = Request::TaskRecords { app: app.clone(), after };

@@ -15,8 +15,8 @@ use hearth_common::time::Timestamp;
 
 use self::choosy::Choosy;
 use self::pending::Pending;
-pub(super) use self::pending::{Place, Preference};
-use super::cluster::{NodeKey, RackKey};
+pub(super) use self::pending::{Place, Preference, Presence};
+use super::cluster::NodeKey;
 use crate::plan::Scheduling;
 
 #[derive(Debug)]
@@ -58,13 +58,6 @@ pub(super) struct Round {
     lap_launched: bool,
     tightest: Option<Locality>,
     refused: bool,
-}
-
-/// Which places have, or will soon have, an executor.
-pub(super) trait Presence {
-    fn has_executor(&self, executor: ExecutorId) -> bool;
-    fn has_node(&self, node: NodeKey) -> bool;
-    fn has_rack(&self, rack: RackKey) -> bool;
 }
 
 impl TaskSet {

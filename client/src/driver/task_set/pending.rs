@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BinaryHeap};
 use hearth_common::history::Locality;
 use hearth_common::ids::ExecutorId;
 
-use super::Presence;
 use crate::driver::cluster::{NodeKey, RackKey};
 
 /// Where an executor is.
@@ -23,6 +22,13 @@ pub(in crate::driver) struct Preference {
     pub executor: Option<ExecutorId>,
     pub nodes: Vec<NodeKey>,
     pub racks: Vec<RackKey>,
+}
+
+/// Which places have, or will soon have, an executor.
+pub(in crate::driver) trait Presence {
+    fn has_executor(&self, executor: ExecutorId) -> bool;
+    fn has_node(&self, node: NodeKey) -> bool;
+    fn has_rack(&self, rack: RackKey) -> bool;
 }
 
 /// Lowest index first. A task that is taken from one list stays in the others until it reaches their heads.

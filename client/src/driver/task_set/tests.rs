@@ -4,6 +4,7 @@
 use Locality::{Any, NoPref, NodeLocal, ProcessLocal, RackLocal};
 
 use super::*;
+use crate::driver::cluster::RackKey;
 
 const EXEC_1: Place = place(1, 1, None);
 const EXEC_2: Place = place(2, 2, None);

@@ -11,6 +11,7 @@ use hearth_common::units::Span;
 use super::Scheduler;
 use super::attempts::{Charge, Ended};
 use crate::driver::cluster::NodeKey;
+use crate::driver::stage::Phase;
 
 /// How long a retry waits for an executor on another node, where the application has none.
 const RETRY_PATIENCE: Duration = Duration::from_secs(1);
@@ -126,7 +127,9 @@ impl Scheduler {
         let (stage, settings) = (&self.stages[id], &self.plan.scheduling);
         let quorum = (f64::from(stage.plan.wanted()) * settings.speculation_quantile) as u32;
         let Some(median) = stage.activity.durations.get() else { return };
-        if stage.finished() < quorum || stage.plan.barrier || self.streamed == Some(id) {
+        // Ordered output may be waiting for the very straggler.
+        let succeeded = stage.finished() + stage.count(Phase::Delivering);
+        if succeeded < quorum || stage.plan.barrier || self.streamed == Some(id) {
             return;
         }
         let limit = Duration::try_from_secs_f64(median.as_secs_f64() * settings.speculation_multiplier);
@@ -138,12 +141,15 @@ impl Scheduler {
             let contenders: Vec<_> = self.contenders(id, index).map(|id| self.attempts[&id]).collect();
             let has_input = self.missing_inputs(id, &[index]).is_empty();
             let stage = &mut self.stages[id];
+            let profile = &mut self.profiles[stage.plan.profile.index()];
             if let ([original], Some(set)) = (&contenders[..], &mut stage.set)
+                && let node = self.cluster.worker(original.worker).node
                 && original.dismissal.is_none()
                 && has_input
+                && self.cluster.can_host_outside(&[node], &profile.shape.executor)
             {
-                set.add_copy(index, self.cluster.worker(original.worker).node, now);
-                self.profiles[stage.plan.profile.index()].must_reoffer = true;
+                set.add_copy(index, node, now);
+                profile.must_reoffer = true;
             }
         }
     }

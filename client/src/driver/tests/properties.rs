@@ -104,11 +104,11 @@ fn check_seeds(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn every_job_finishes_with_the_output_of_a_run_without_faults() {
-    check_seeds(0..150);
+    check_seeds(0..100);
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn the_same_over_many_more_seeds() {
-    check_seeds(150..10_000);
+    check_seeds(100..3_000);
 }

@@ -105,6 +105,15 @@ fn a_straggler_is_copied_to_a_new_executor_on_another_node() {
 }
 
 #[test]
+fn with_one_node_no_executor_is_kept_for_a_copy() {
+    let mut plan = plan([each("a", 4)]);
+    plan.scheduling.speculate = true;
+    let mut world = World::new(plan, &[4], |run| takes(if run.index == 0 { 60_000 } else { 1000 }));
+    world.run_for(5000);
+    assert_eq!((world.master.executors.len(), world.master.demand[0].total), (1, 1));
+}
+
+#[test]
 fn no_task_lands_on_an_executor_that_is_being_released() {
     for gap in 90..115 {
         let mut plan = plan([each("wide", 4), shuffle("narrow", &[0], 1), shuffle("again", &[1], 4)]);
