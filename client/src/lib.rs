@@ -32,8 +32,7 @@ mod job;
 mod link;
 #[doc(hidden)]
 pub mod plan;
-#[doc(hidden)]
-pub mod run;
+mod run;
 mod submission;
 mod survey;
 

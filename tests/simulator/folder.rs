@@ -20,10 +20,8 @@ pub(crate) struct Folder {
 impl Folder {
     pub(crate) fn take_step(&mut self, epoch: Epoch, step: FolderStep) -> Result<(), String> {
         match step {
-            FolderStep::Open { refuse_finished } => {
-                if refuse_finished && self.is_sealed {
-                    return Err("it holds another job's finished output".to_owned());
-                }
+            // A folder belongs to one application here, which is never refused its own `_SUCCESS`.
+            FolderStep::Open { .. } => {
                 if self.staging.keys().any(|&other| other > epoch) {
                     return Err(FENCED.to_owned());
                 }

@@ -14,7 +14,7 @@ use super::effect::{Abort, DeliveryError, Effect, LinkFailure};
 use super::master_link::{MasterLink, MasterStep};
 use super::report::{Report, Update};
 use super::tasks::{Scheduler, Tenure};
-use crate::plan::Plan;
+use crate::plan::{Plan, Printing};
 
 /// The longest wait, once the outcome is settled, for the master to store the last events.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -41,7 +41,6 @@ pub struct Driver {
     greeting: ClientToMaster,
     identity: Option<(AppId, Epoch)>,
     phase: Phase,
-    is_detached_driver: bool,
     master: MasterLink,
     patience: Duration,
     has_reported_away: bool,
@@ -69,7 +68,6 @@ enum Phase {
 impl Driver {
     /// `patience` is how long to go on redialling a master that is needed.
     pub fn new(role: Role, patience: Duration, now: Timestamp) -> Self {
-        let is_detached_driver = matches!(role, Role::TakeOver { is_detached: true, .. });
         let (greeting, identity, tasks) = match role {
             Role::Submit { submission, description, plan } => {
                 let tasks = (description.owner == Owner::Client).then(|| Box::new(Scheduler::new(*plan)));
@@ -79,7 +77,11 @@ impl Driver {
             Role::Serve { submission, description, demand } => {
                 (ClientToMaster::RegisterApplication { submission, description, demand }, None, None)
             }
-            Role::TakeOver { app, epoch, plan, .. } => {
+            Role::TakeOver { app, epoch, mut plan, is_detached } => {
+                // The stored plan says how a client prints that resumes it.
+                if is_detached {
+                    plan.printing = Printing::Logged;
+                }
                 let greeting = ClientToMaster::AttachApplication { app: app.clone(), epoch };
                 (greeting, Some((app, epoch)), Some(Box::new(Scheduler::new(*plan))))
             }
@@ -88,7 +90,6 @@ impl Driver {
             greeting,
             identity,
             phase: Phase::Running,
-            is_detached_driver,
             master: MasterLink::new(now),
             patience,
             has_reported_away: false,
@@ -152,7 +153,7 @@ impl Driver {
             };
             self.load_history_at = has_history.then_some(now);
             let lease = registration.timers.lease;
-            let tenure = Tenure { app, epoch, lease, follows_crash: has_history && self.is_detached_driver };
+            let tenure = Tenure { app, epoch, lease };
             self.with_tasks(|tasks| tasks.handle_tenure(tenure, has_history, now));
         }
         if std::mem::take(&mut self.has_reported_away) {

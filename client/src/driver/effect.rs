@@ -113,6 +113,7 @@ impl OutputFolder {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FolderStep {
     /// Makes the staging folder and removes those of earlier epochs, which fences off their drivers.
+    /// With `refuse_finished`, it fails on a `_SUCCESS` that another application wrote.
     Open { refuse_finished: bool },
     /// Takes `_SUCCESS` away before the first commit.
     Unseal { remove_parts: bool },

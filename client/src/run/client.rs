@@ -12,7 +12,7 @@ use hearth_common::session::Frame;
 use hearth_common::time::Timestamp;
 use hearth_common::transport::{Outbox, TransportError};
 use serde::Serialize;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::delivery::Courier;
@@ -44,6 +44,7 @@ pub(super) struct Client {
     master: Option<Link<ClientToMaster>>,
     master_error: TransportError,
     executors: BTreeMap<ExecutorId, Link<Frame<DriverToExecutor>>>,
+    dials: Arc<Semaphore>,
     generations: u64,
     is_pass_due: bool,
     timer: Option<(Timestamp, SpawnHandle)>,
@@ -92,6 +93,7 @@ impl Client {
             master: None,
             master_error: TransportError::Closed,
             executors: BTreeMap::new(),
+            dials: Arc::new(Semaphore::new(links::MAX_DIALS)),
             generations: 0,
             is_pass_due: false,
             timer: None,
@@ -146,7 +148,8 @@ impl Client {
             }
             Effect::DialExecutor { executor, worker } => {
                 let (route, mailbox) = (Route { reach: self.reach(), worker, executor }, self.mailbox.clone());
-                let link = self.link(|generation| links::executor(route, generation, mailbox));
+                let dials = self.dials.clone();
+                let link = self.link(|generation| links::executor(route, dials, generation, mailbox));
                 self.executors.insert(executor, link);
             }
             Effect::ToExecutor(id, frame) => self.executors.get(&id).iter().for_each(|link| link.send(&frame)),

@@ -5,11 +5,15 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use hearth_common::ids::AttemptId;
+use hearth_common::ids::{AppId, AttemptId, Epoch};
+use rustix::fs::{XattrFlags, fsetxattr, getxattr};
+use rustix::io::Errno;
 
 use crate::driver::{FolderStep, OutputFolder};
 
 const SUCCESS: &str = "_SUCCESS";
+/// On `_SUCCESS`, which stays empty: the application that wrote it.
+const AUTHOR_ATTRIBUTE: &str = "user.hearth.application";
 const PART_PREFIX: &str = "part-";
 /// A killed attempt can still create its file while the staging folder is being removed.
 const REMOVAL_TRIES: u32 = 5;
@@ -53,12 +57,12 @@ fn part_name(index: u32) -> String {
 }
 
 fn open(path: &Path, staging: &Path, refuse_finished: bool) -> io::Result<()> {
-    if refuse_finished && path.join(SUCCESS).exists() {
+    let (app, epoch) = owner(staging)?;
+    if refuse_finished && is_anothers(&path.join(SUCCESS), &app, epoch) {
         return Err(io::Error::other("it holds another job's finished output; move that away, or use --overwrite"));
     }
     // Made before the others are looked at, so that of two drivers at least one sees the other.
     fs::create_dir_all(staging)?;
-    let Some((app, epoch)) = OutputFolder::owner(staging) else { return Ok(()) };
     for entry in fs::read_dir(path)? {
         let other = entry?.path();
         match OutputFolder::owner(&other) {
@@ -72,6 +76,21 @@ fn open(path: &Path, staging: &Path, refuse_finished: bool) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+fn owner(staging: &Path) -> io::Result<(AppId, Epoch)> {
+    OutputFolder::owner(staging).ok_or_else(|| io::Error::other("its staging folder names no application"))
+}
+
+/// An earlier driver may have sealed the folder and died before the history knew. Where the file system has no
+/// extended attributes, a later driver assumes so.
+fn is_anothers(success: &Path, app: &AppId, epoch: Epoch) -> bool {
+    let mut author = [0; 256];
+    match getxattr(success, AUTHOR_ATTRIBUTE, &mut author[..]) {
+        Ok(length) => author[..length] != *app.as_str().as_bytes(),
+        Err(Errno::NODATA) => true,
+        Err(_) => epoch == Epoch(0) && success.exists(),
+    }
 }
 
 /// Only what Hearth writes is removed, so that `--overwrite` on the wrong folder loses nothing else.
@@ -101,7 +120,8 @@ fn seal(path: &Path, staging: &Path, parts: u32) -> io::Result<()> {
     // The parts must be on disk before the file that vouches for them.
     let folder = File::open(path)?;
     folder.sync_all()?;
-    File::create(staging.join(SUCCESS))?;
+    let success = File::create(staging.join(SUCCESS))?;
+    _ = fsetxattr(success, AUTHOR_ATTRIBUTE, owner(staging)?.0.as_str().as_bytes(), XattrFlags::empty());
     fs::rename(staging.join(SUCCESS), path.join(SUCCESS))?;
     remove_staging(staging)?;
     folder.sync_all()
@@ -122,7 +142,7 @@ fn remove_staging(staging: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use hearth_common::ids::{Epoch, StageId};
+    use hearth_common::ids::StageId;
 
     use super::*;
 
@@ -158,6 +178,18 @@ mod tests {
         take_step(&new, FolderStep::Seal { parts: 1 }).unwrap();
         assert_eq!(names(path.path()), ["_SUCCESS", "part-00000"]);
         assert_eq!(fs::read(path.path().join("part-00000")).unwrap(), b"new");
+    }
+
+    #[test]
+    fn a_later_driver_accepts_its_own_applications_success_and_another_application_does_not() {
+        let path = tempfile::tempdir().unwrap();
+        let open = FolderStep::Open { refuse_finished: true };
+        for epoch in 0..2 {
+            take_step(&folder(path.path(), epoch), open).unwrap();
+            take_step(&folder(path.path(), epoch), FolderStep::Seal { parts: 0 }).unwrap();
+        }
+        let other = OutputFolder::new(path.path().to_owned().into(), &"app-2".parse().unwrap(), Epoch(0));
+        assert!(take_step(&other, open).unwrap_err().contains("another job's finished output"));
     }
 
     #[test]

@@ -14,11 +14,11 @@ use hearth_common::transport::{Endpoint, TransportError};
 use hearth_common::units::Span;
 use tokio::sync::Notify;
 
-pub use crate::driver::{Report, Update};
+pub(crate) use crate::driver::{Report, Update};
 use crate::plan::Plan;
 
 #[derive(Clone)]
-pub struct Cluster {
+pub(crate) struct Cluster {
     pub endpoint: Endpoint,
     pub master: Address,
     /// How long to go on redialling a master that is needed. A first connection fails at once.
@@ -31,7 +31,7 @@ impl Cluster {
     }
 }
 
-pub enum Start {
+pub(crate) enum Start {
     New {
         description: ApplicationDescription,
         work: Work,
@@ -42,13 +42,13 @@ pub enum Start {
     Resume { app: AppId, description: ApplicationDescription, plan: Box<Plan> },
 }
 
-pub enum Work {
+pub(crate) enum Work {
     Tasks(Box<Plan>),
     Service(Vec<ExecutorDemand>),
 }
 
 /// Whoever watches an attached run.
-pub struct Observer {
+pub(crate) struct Observer {
     /// Called on the actor's thread. It must not block, or the leases run out.
     pub on_update: Box<dyn FnMut(Update)>,
     pub console: Box<dyn Console>,
@@ -56,28 +56,28 @@ pub struct Observer {
 }
 
 /// Where tasks' output is printed. It is called on a thread of its own and may block, which slows the job.
-pub trait Console: Send {
+pub(crate) trait Console: Send {
     /// Writes all of `bytes`, unbuffered. `BrokenPipe` on standard output ends the run quietly.
     fn write(&mut self, stream: OutputStream, bytes: &[u8]) -> io::Result<()>;
 }
 
 /// Ends a run as killed, from any thread, even before the run has begun.
 #[derive(Clone, Debug, Default)]
-pub struct Interrupt(Arc<Notify>);
+pub(crate) struct Interrupt(Arc<Notify>);
 
 impl Interrupt {
-    pub fn interrupt(&self) {
+    pub(crate) fn interrupt(&self) {
         self.0.notify_one();
     }
 
-    pub async fn interrupted(&self) {
+    pub(crate) async fn interrupted(&self) {
         self.0.notified().await;
     }
 }
 
 /// Why a run has no outcome.
 #[derive(Debug, thiserror::Error)]
-pub enum RunError {
+pub(crate) enum RunError {
     #[error("cannot reach the master at {master}: {cause}")]
     Unreachable { master: Address, cause: TransportError },
     #[error("lost the master at {master}, and could not reach it again for {}", Span(*waited))]

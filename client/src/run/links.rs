@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Seek;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,12 +16,17 @@ use hearth_common::split::{self, Fingerprint};
 use hearth_common::transport::{Chunk, Connection, Endpoint, Outbox, TransportError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::input::{Generation, Input, LinkEvent, Mailbox};
 use super::interface::{Cluster, RunError};
 use crate::driver::LinkFailure;
 
+/// How many executors are dialled at once. A thousand handshakes that shared one core would all time out together.
+pub(super) const MAX_DIALS: usize = 64;
+/// A dial that takes longer is waiting for its worker, and lets the next one begin.
+const DIAL_TURN: Duration = Duration::from_secs(1);
 const DOWNLOAD_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -72,9 +78,18 @@ async fn dial_master(
     Ok(connection)
 }
 
-pub(super) async fn executor(route: Route, generation: Generation, mailbox: Mailbox) {
+pub(super) async fn executor(route: Route, dials: Arc<Semaphore>, generation: Generation, mailbox: Mailbox) {
     let report = |event| mailbox.do_send(Input::Executor(route.executor, generation, event));
-    let failure = match route.dial(&ExecutorHello::Driver { epoch: route.reach.epoch }).await {
+    let hello = ExecutorHello::Driver { epoch: route.reach.epoch };
+    let mut dialling = std::pin::pin!(route.dial(&hello));
+    let turn = dials.acquire().await;
+    let prompt = timeout(DIAL_TURN, &mut dialling).await;
+    drop(turn);
+    let dialled = match prompt {
+        Ok(dialled) => dialled,
+        Err(_) => dialling.await,
+    };
+    let failure = match dialled {
         Ok(Ok(connection)) => LinkFailure::Broken(converse(connection, report).await.to_string()),
         Ok(Err(_gone)) => LinkFailure::Gone,
         Err(TransportError::Refused) => LinkFailure::Refused,

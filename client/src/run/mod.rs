@@ -20,15 +20,15 @@ use hearth_common::transport::TransportError;
 use hearth_common::units::Size;
 
 use self::client::{Client, Ending};
-pub use self::interface::*;
+pub(crate) use self::interface::*;
 use self::links::Attachments;
 use crate::driver::Role;
-use crate::plan::{PLAN_VERSION, Plan, Printing};
+use crate::plan::{PLAN_VERSION, Plan};
 
 const SUBMISSION_BYTES: usize = 16;
 
 /// Registers or resumes an application, and sees it to its end.
-pub async fn attached(cluster: &Cluster, start: Start, observer: Observer) -> Result<Report, RunError> {
+pub(crate) async fn attached(cluster: &Cluster, start: Start, observer: Observer) -> Result<Report, RunError> {
     let (role, attachments) = match start {
         Start::New { description, work, files } => registration(description, work, files)?,
         Start::Resume { app, description, plan } => {
@@ -43,7 +43,7 @@ pub async fn attached(cluster: &Cluster, start: Start, observer: Observer) -> Re
 }
 
 /// Hands an application whose owner is `Detached` to the master, or has the master resume one.
-pub async fn detach(cluster: &Cluster, start: Start) -> Result<AppId, RunError> {
+pub(crate) async fn detach(cluster: &Cluster, start: Start) -> Result<AppId, RunError> {
     let (role, attachments) = match start {
         Start::New { description: ApplicationDescription { owner: Owner::Client | Owner::Poller, .. }, .. } => {
             return Err(RunError::Unusable("only an application that the master owns can be detached".to_owned()));
@@ -57,10 +57,8 @@ pub async fn detach(cluster: &Cluster, start: Start) -> Result<AppId, RunError> 
 }
 
 /// Is a detached application's driver, until the application or the epoch is over.
-pub async fn drive_detached(cluster: &Cluster, app: AppId, epoch: Epoch) -> Result<(), RunError> {
-    let plan = links::download_patiently(cluster, || stored_plan(cluster, &app)).await?;
-    // The stored plan says how a client prints that resumes it.
-    let plan = Box::new(Plan { printing: Printing::Logged, ..plan });
+pub(crate) async fn drive_detached(cluster: &Cluster, app: AppId, epoch: Epoch) -> Result<(), RunError> {
+    let plan = Box::new(links::download_patiently(cluster, || stored_plan(cluster, &app)).await?);
     let role = Role::TakeOver { app, epoch, plan, is_detached: true };
     match Client::run(cluster.clone(), role, Rc::default(), unobserved()).await {
         Ok(_) | Err(RunError::Refused(_)) => Ok(()),
@@ -69,7 +67,7 @@ pub async fn drive_detached(cluster: &Cluster, app: AppId, epoch: Epoch) -> Resu
 }
 
 /// The plan that the master keeps for a task application.
-pub async fn stored_plan(cluster: &Cluster, app: &AppId) -> Result<Plan, RunError> {
+pub(crate) async fn stored_plan(cluster: &Cluster, app: &AppId) -> Result<Plan, RunError> {
     #[derive(serde::Deserialize)]
     struct Versioned {
         version: u32,

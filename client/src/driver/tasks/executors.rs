@@ -19,6 +19,8 @@ use crate::driver::executor_link::{ExecutorLink, LinkStep};
 use crate::driver::pool::Executor;
 use crate::driver::task_set::Place;
 
+/// One executor that cannot be reached may only show that the driver is busy. This many in a row blame the worker.
+const SUSPECT_UNREACHABLE: u32 = 2;
 /// With no executor to work with, this many in a row that cannot be reached fail the application.
 const MAX_UNREACHABLE: u32 = 3;
 
@@ -276,12 +278,12 @@ impl Scheduler {
             "cannot reach worker {} of node {} at {}: {cause}; check its --advertise",
             info.id, info.node, info.address
         );
-        if self.outcome.is_some() || self.exclude(node, &problem, now) {
+        if strikes < SUSPECT_UNREACHABLE || self.outcome.is_some() || self.exclude(node, &problem, now) {
             return;
         }
         if strikes >= MAX_UNREACHABLE && self.pool.select(|executor| executor.link.is_up()).is_empty() {
             self.stop(Outcome::Failed(problem), now);
-        } else if strikes == 1 {
+        } else if strikes == SUSPECT_UNREACHABLE {
             self.out.notice(problem, now);
         }
     }

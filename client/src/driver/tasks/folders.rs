@@ -17,9 +17,8 @@ impl Scheduler {
     /// At the start, even for a stage that has finished, so that no earlier driver can touch it any more.
     pub(super) fn claim_folder(&mut self, id: StageId) {
         let stage = &self.stages[id];
-        let may_be_ours = (stage.finished() > 0 && stage.finished() == stage.plan.wanted())
-            || self.tenure.as_ref().is_some_and(|tenure| tenure.follows_crash);
-        let refuse_finished = !self.plan.overwrite && !may_be_ours;
+        let is_finished = stage.finished() > 0 && stage.finished() == stage.plan.wanted();
+        let refuse_finished = !self.plan.overwrite && !is_finished;
         self.take_folder_step(id, FolderStep::Open { refuse_finished }, FolderState::Open);
     }
 

@@ -45,8 +45,6 @@ pub(super) struct Tenure {
     pub app: AppId,
     pub epoch: Epoch,
     pub lease: Duration,
-    /// The driver before it may have done more than the history says.
-    pub follows_crash: bool,
 }
 
 #[derive(Debug)]
