@@ -15,6 +15,18 @@ fn a_service_that_always_fails_is_tried_ten_times_and_shows_its_error() {
 }
 
 #[test]
+fn a_service_that_cannot_be_started_fails_in_one_line_and_without_growing_delays() {
+    // Delays that doubled from this one would outlast the test's patience.
+    let flags = ["--restart-delay", "20ms", "--max-executor-failures", "20", "--max-restart-delay", "1h"];
+    let cluster = Cluster::start_master(Sandbox::new(), &flags).with_workers(2, 1);
+    for arguments in [&["--", "./absent"][..], &["--cwd", "/absent", "--", "true"]] {
+        let run = cluster.run(&[&["submit", "--service"], arguments].concat()).exits(1, "cannot be started on n");
+        assert_eq!(run.stderr.lines().filter(|line| line.contains("absent")).count(), 1, "{}", run.stderr);
+    }
+    cluster.wait_for_idle();
+}
+
+#[test]
 fn the_only_executor_moves_when_its_worker_dies_or_freezes() {
     for (signal, timeout) in [(Signal::KILL, "1h"), (Signal::STOP, "3s")] {
         let mut cluster = Cluster::start_master(Sandbox::new(), &["--worker-timeout", timeout]).with_workers(1, 1);
