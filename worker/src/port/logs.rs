@@ -11,7 +11,7 @@ use hearth_common::transport::{Chunk, FrameWriter, TransportError};
 
 use super::{Port, off_thread};
 use crate::decider::{Presence, ProcessId};
-use crate::executor::task_log::TaskLogReader;
+use crate::executor::task_log::{TaskLogIndex, TaskLogReader};
 use crate::logs::{self, CappedReader, LogSource};
 
 const CHUNK_BYTES: u64 = 128 << 10;
@@ -26,14 +26,13 @@ const LAUNCH_ORDER_PATIENCE: Duration = Duration::from_secs(1);
 struct Parts(Vec<Box<dyn LogSource>>);
 
 impl Parts {
-    fn of(log: LogId, folder: &Path, stream: OutputStream) -> Self {
+    fn of(log: LogId, folder: &Path, stream: OutputStream, index: &mut TaskLogIndex) -> io::Result<Self> {
         let own = || Box::new(CappedReader::new(logs::path_of(folder, stream)));
-        let tasks = |attempt| Box::new(TaskLogReader::new(folder, attempt, stream));
-        Self(match log {
-            LogId::Executor(_) => vec![own(), tasks(None)],
-            LogId::Attempt(_, attempt) => vec![tasks(Some(attempt))],
+        Ok(Self(match log {
+            LogId::Executor(_) => vec![own(), Box::new(TaskLogReader::of_all(folder, stream))],
+            LogId::Attempt(_, attempt) => vec![Box::new(TaskLogReader::of_attempt(folder, attempt, stream, index)?)],
             LogId::Driver(_) => vec![own()],
-        })
+        }))
     }
 
     /// The next piece, and whether all was written before it was read.
@@ -54,6 +53,7 @@ impl Port {
         log: LogId,
         stream: OutputStream,
         follow: bool,
+        index: &mut TaskLogIndex,
         writer: &mut FrameWriter,
     ) -> Result<(), TransportError> {
         let id = match log {
@@ -66,7 +66,14 @@ impl Port {
             let cause = format!("{node} has no log of {id}: it never started there, or retention has deleted it");
             return writer.send(&Chunk::Failed(cause)).await;
         }
-        let (mut parts, mut idle_rounds) = (Parts::of(log, &folder, stream), 0);
+        let unreadable = |error| Chunk::Failed(format!("{}: {error}", folder.display()));
+        let (path, mut lent) = (folder.clone(), std::mem::take(index));
+        let opened;
+        (opened, *index) = off_thread(move || (Parts::of(log, &path, stream, &mut lent), lent)).await?;
+        let (mut parts, mut idle_rounds) = match opened {
+            Ok(parts) => (parts, 0),
+            Err(error) => return writer.send(&unreadable(error)).await,
+        };
         loop {
             // Asked before reading, so that the last read comes after the last write.
             let may_grow = follow && is_live(self.directory.locate(&id).await);
@@ -74,7 +81,7 @@ impl Port {
             (read, parts) = off_thread(move || (parts.read(), parts)).await?;
             let (bytes, is_complete) = match read {
                 Ok(read) => read,
-                Err(error) => return writer.send(&Chunk::Failed(format!("{}: {error}", folder.display()))).await,
+                Err(error) => return writer.send(&unreadable(error)).await,
             };
             let is_at_end = (bytes.len() as u64) < CHUNK_BYTES;
             if is_at_end && (is_complete || !may_grow) {

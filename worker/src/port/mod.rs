@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 pub(crate) use self::directory::{Directory, Locate};
 use crate::blocks::BlockFolder;
 use crate::decider::{Presence, ProcessId};
+use crate::executor::task_log::TaskLogIndex;
 use crate::site::Site;
 use crate::socket;
 
@@ -52,6 +53,7 @@ pub(crate) async fn serve(listener: Listener, site: Arc<Site>, directory: Direct
 
 impl Port {
     async fn converse(self, mut request: WorkerRequest, mut connection: Connection) -> Result<(), TransportError> {
+        let mut log_index = TaskLogIndex::default();
         loop {
             let (writer, site) = (&mut connection.writer, self.site.clone());
             match request {
@@ -85,7 +87,7 @@ impl Port {
                 }
                 WorkerRequest::ReadLogs { app, logs, stream, follow } => {
                     for log in logs {
-                        self.send_log(&app, log, stream, follow, writer).await?;
+                        self.send_log(&app, log, stream, follow, &mut log_index, writer).await?;
                     }
                 }
             }

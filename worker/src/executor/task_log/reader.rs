@@ -1,14 +1,15 @@
 //! The worker's side of the task log, which it reads while the executor writes it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use hearth_common::ids::AttemptId;
 use hearth_common::task::OutputStream;
 
-use super::record::{self, Header, HeaderBytes, Kind};
+use super::index::TaskLogIndex;
+use super::record::{self, Header, Kind};
+use super::scanner::Scanner;
 use crate::logs::{CappedReader, LogSource};
 
 /// One stream of one attempt, or of all of them. Reading it blocks the thread.
@@ -16,9 +17,7 @@ pub(crate) struct TaskLogReader {
     folder: PathBuf,
     attempt: Option<AttemptId>,
     stream: OutputStream,
-    records: Option<BufReader<File>>,
-    /// Where the next record starts.
-    offset: u64,
+    records: Scanner,
     /// What comes before the next record.
     pending: Box<dyn Read + Send>,
     /// The streams that have moved to their own logs, and have not ended.
@@ -27,14 +26,25 @@ pub(crate) struct TaskLogReader {
 }
 
 impl TaskLogReader {
-    /// With no `attempt`, it reads what all the tasks printed.
-    pub(crate) fn new(folder: &Path, attempt: Option<AttemptId>, stream: OutputStream) -> Self {
+    pub(crate) fn of_all(folder: &Path, stream: OutputStream) -> Self {
+        Self::new(folder, None, stream, 0)
+    }
+
+    pub(crate) fn of_attempt(
+        folder: &Path,
+        attempt: AttemptId,
+        stream: OutputStream,
+        index: &mut TaskLogIndex,
+    ) -> io::Result<Self> {
+        Ok(Self::new(folder, Some(attempt), stream, index.start_of(folder, attempt)?))
+    }
+
+    fn new(folder: &Path, attempt: Option<AttemptId>, stream: OutputStream, offset: u64) -> Self {
         Self {
             folder: folder.to_owned(),
             attempt,
             stream,
-            records: None,
-            offset: 0,
+            records: Scanner::new(folder, offset),
             pending: Box::new(io::empty()),
             moved: BTreeMap::new(),
             has_ended: false,
@@ -43,8 +53,11 @@ impl TaskLogReader {
 
     /// False if no whole record is there yet.
     fn take_record(&mut self) -> io::Result<bool> {
-        let Some((Header { attempt, kind, .. }, bytes)) = self.read_record()? else { return Ok(false) };
-        if self.attempt.is_some_and(|wanted| wanted != attempt) {
+        let is_ours = |attempt| self.attempt.is_none_or(|wanted| wanted == attempt);
+        let record =
+            self.records.next(|header| is_ours(header.attempt) && header.kind == Kind::Printed(self.stream))?;
+        let Some((Header { attempt, kind, .. }, bytes)) = record else { return Ok(false) };
+        if !is_ours(attempt) {
             return Ok(true);
         }
         match kind {
@@ -62,37 +75,6 @@ impl TaskLogReader {
         }
         Ok(true)
     }
-
-    fn read_record(&mut self) -> io::Result<Option<(Header, Vec<u8>)>> {
-        let records = match &mut self.records {
-            Some(records) => records,
-            None => match File::open(record::shared_path(&self.folder)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-                file => self.records.insert(BufReader::with_capacity(64 << 10, file?)),
-            },
-        };
-        match read_whole_record(records) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                records.seek(SeekFrom::Start(self.offset)).map(|_| None)
-            }
-            record => {
-                let (header, bytes) = record?;
-                self.offset += (size_of::<HeaderBytes>() + bytes.len()) as u64;
-                Ok(Some((header, bytes)))
-            }
-        }
-    }
-}
-
-fn read_whole_record(records: &mut impl Read) -> io::Result<(Header, Vec<u8>)> {
-    let mut header = HeaderBytes::default();
-    records.read_exact(header.as_flattened_mut())?;
-    let header = Header::decode(header).ok_or_else(|| io::Error::other("the tasks' log is damaged"))?;
-    let mut bytes = Vec::new();
-    if records.take(header.length.into()).read_to_end(&mut bytes)? < header.length as usize {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    }
-    Ok((header, bytes))
 }
 
 impl Read for TaskLogReader {

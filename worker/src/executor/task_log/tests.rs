@@ -1,14 +1,22 @@
 use std::fs;
 use std::io::Read;
+use std::path::Path;
 
 use hearth_common::ids::{AttemptId, StageId};
-use hearth_common::task::OutputStream::{Stderr, Stdout};
+use hearth_common::task::OutputStream::{self, Stderr, Stdout};
 
 use super::*;
 use crate::logs::LogSource;
 
 fn attempt(index: u32) -> AttemptId {
     AttemptId { stage: StageId(1), index, attempt: 0 }
+}
+
+fn open(folder: &Path, attempt: Option<AttemptId>, stream: OutputStream) -> TaskLogReader {
+    match attempt {
+        Some(attempt) => TaskLogReader::of_attempt(folder, attempt, stream, &mut TaskLogIndex::default()).unwrap(),
+        None => TaskLogReader::of_all(folder, stream),
+    }
 }
 
 fn read(reader: &mut TaskLogReader) -> String {
@@ -30,7 +38,7 @@ fn many_quiet_tasks_share_one_file_and_each_can_be_read() {
     }
     log.flush();
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
-    let text = |index: Option<u32>, stream| read(&mut TaskLogReader::new(folder.path(), index.map(attempt), stream));
+    let text = |index: Option<u32>, stream| read(&mut open(folder.path(), index.map(attempt), stream));
     assert_eq!(text(Some(4_001), Stdout), "out 4001\n");
     assert_eq!(text(Some(4_002), Stdout), "");
     assert_eq!(text(None, Stderr), "err 1\nerr 4001\nerr 8001\n");
@@ -39,7 +47,7 @@ fn many_quiet_tasks_share_one_file_and_each_can_be_read() {
 #[test]
 fn a_follower_sees_each_byte_once_as_a_stream_moves_to_its_own_file() {
     let folder = tempfile::tempdir().unwrap();
-    let mut readers = [Some(attempt(0)), None].map(|wanted| TaskLogReader::new(folder.path(), wanted, Stdout));
+    let mut readers = [Some(attempt(0)), None].map(|wanted| open(folder.path(), wanted, Stdout));
     assert_eq!(readers.each_mut().map(read), ["", ""]);
     let (mut log, mut stream) = (TaskLog::new(folder.path().to_owned(), 100), StreamLog::default());
     for line in (0..50).map(|number| format!("{number}\n")) {
@@ -59,7 +67,7 @@ fn half_a_record_is_read_once_it_is_whole() {
     let folder = tempfile::tempdir().unwrap();
     TaskLog::new(folder.path().to_owned(), 100).print(attempt(0), Stdout, &mut StreamLog::default(), b"text");
     let path = record::shared_path(folder.path());
-    let (whole, mut reader) = (fs::read(&path).unwrap(), TaskLogReader::new(folder.path(), None, Stdout));
+    let (whole, mut reader) = (fs::read(&path).unwrap(), open(folder.path(), None, Stdout));
     for length in 0..=whole.len() {
         fs::write(&path, &whole[..length]).unwrap();
         assert_eq!(read(&mut reader), if length == whole.len() { "text" } else { "" });
@@ -76,7 +84,28 @@ fn loud_tasks_keep_head_and_tail_until_the_executor_has_had_its_share() {
             log.print(attempt(index), Stdout, &mut stream, text.as_bytes());
         }
     }
-    let text = |index| read(&mut TaskLogReader::new(folder.path(), Some(attempt(index)), Stdout));
+    let text = |index| read(&mut open(folder.path(), Some(attempt(index)), Stdout));
     assert!(text(99).starts_with("head") && text(99).contains("cut here") && text(99).ends_with("tail"));
     assert!(text(100).starts_with("[hearth: not kept"));
+}
+
+#[test]
+fn an_index_starts_each_reader_near_its_attempt_as_the_log_grows() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut log, mut index) = (TaskLog::new(folder.path().to_owned(), 1 << 20), TaskLogIndex::default());
+    log.print(attempt(999), Stdout, &mut StreamLog::default(), b"early ");
+    for number in 0..1_000 {
+        let length = record::shared_path(folder.path()).metadata().unwrap().len();
+        let start = index.start_of(folder.path(), attempt(number)).unwrap();
+        assert!(length - start < 1_000 || number > 990, "task {number} is read from {start} of {length}");
+        log.print(attempt(number), Stdout, &mut StreamLog::default(), number.to_string().as_bytes());
+        log.end(attempt(number));
+        log.flush();
+    }
+    for (number, text) in [(999, "early 999"), (500, "500"), (0, "0"), (5_000, "")] {
+        assert_eq!(
+            read(&mut TaskLogReader::of_attempt(folder.path(), attempt(number), Stdout, &mut index).unwrap()),
+            text
+        );
+    }
 }
