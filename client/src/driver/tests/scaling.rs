@@ -14,7 +14,7 @@ use hearth_common::waiting::{WaitReason, Waiting};
 use super::executor::{Behaviour, Run, takes};
 use super::plans::*;
 use super::world::World;
-use crate::plan::{DataSplit, Source, Step};
+use crate::plan::{DataSplit, Items, Printing, Source, Step};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -231,4 +231,19 @@ fn half_a_gang_is_given_back_and_one_that_cannot_fit_fails() {
     let Outcome::Failed(cause) = world.finish().outcome else { panic!("it did not fail") };
     assert!(cause.contains("needs 4 slots at once, and there is room for 3"), "{cause}");
     assert!((18.0..18.1).contains(&world.seconds()));
+}
+
+#[test]
+#[ignore = "takes a minute, and measures the whole process, so it must run alone"]
+fn a_million_listed_tasks_fit_in_200_mib() {
+    let items = Items::List((0..1_000_000).map(|item| format!("inputs/file-{item:07}.txt").into()).collect());
+    let mut plan = plan([preferring("n0", step("map", Source::Items(items)))]);
+    plan.printing = Printing::Logged;
+    let mut world = World::new(plan, &[16], |_| takes(0));
+    world.is_lean = true;
+    assert_eq!(world.succeed().summary.finished_tasks, 1_000_000);
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")).unwrap();
+    println!("peak: {peak} KiB");
+    assert!(peak.parse::<u64>().unwrap() < 200 << 10);
 }

@@ -40,6 +40,8 @@ pub(super) struct World {
     pub sealed: BTreeSet<String>,
     /// As the user sees them.
     pub events: Vec<Event>,
+    /// Keeps no events and checks no invariants, so that what time and memory it takes are the driver's.
+    pub is_lean: bool,
     pub result: Option<Result<Report, Abort>>,
     plan: Plan,
     workers_added: usize,
@@ -76,6 +78,7 @@ impl World {
             parts: BTreeMap::new(),
             sealed: BTreeSet::new(),
             events: Vec::new(),
+            is_lean: false,
             result: None,
             plan,
             workers_added: 0,
@@ -184,7 +187,12 @@ impl World {
             }
         }
         self.driver.advance(self.now);
-        self.driver.check_invariants();
+        if self.is_lean {
+            self.events.clear();
+            self.master.history.clear();
+        } else {
+            self.driver.check_invariants();
+        }
         self.effects.extend(std::iter::from_fn(|| self.driver.poll_effect()));
 
         let heard = self.executors.values().filter(|executor| !self.silenced.contains(&executor.id));
