@@ -11,6 +11,7 @@ mod executor;
 mod harness;
 mod lineage;
 mod longevity;
+mod queues;
 mod recovery;
 mod replacement;
 mod scripts;
