@@ -7,7 +7,7 @@ use hearth_common::executor::{ExitCause, ExitStatus, KillReason};
 use hearth_common::history::{AttemptState, Event, StageState};
 use hearth_common::ids::ExecutorId;
 
-use super::executor::{Behaviour, takes};
+use super::executor::{Behaviour, Run, takes};
 use super::plans::*;
 use super::world::{PATIENCE, World};
 use crate::driver::Abort;
@@ -204,4 +204,22 @@ fn a_driver_that_takes_over_uses_the_blocks_that_are_left() {
     world.replace_driver();
     world.succeed();
     assert_eq!([0, 1].map(|stage| world.ended(stage).len()), [0, 3]);
+}
+
+#[test]
+fn a_result_that_comes_after_the_lease_is_refused() {
+    let script = |run: &Run| Behaviour { prints: Some(format!("attempt {}\n", run.attempt)), ..takes(5000) };
+    let mut world = World::new(plan([stored(each("a", 1))]), &[1, 1], script);
+    world.run_for(500);
+    let mut late = world.executors.remove(&ExecutorId(0)).unwrap();
+    world.silenced.insert(late.id);
+    world.run_until(|world| world.running() == 1);
+
+    late.advance(&mut world.script, &mut world.blocks, world.now);
+    let frames: Vec<_> = std::iter::from_fn(|| late.session.poll_frame(world.now)).collect();
+    assert!(late.running.is_empty() && !frames.is_empty());
+    frames.into_iter().for_each(|frame| world.driver.handle_executor_frame(late.id, frame, world.now));
+    world.succeed();
+    assert_eq!((world.count(0, AttemptState::Lost), world.count(0, AttemptState::Finished)), (1, 1));
+    assert_eq!(world.parts.values().collect::<Vec<_>>(), ["attempt 1\n"]);
 }
