@@ -1,59 +1,36 @@
 //! Who is served next. The master orders queues and applications by it, and a driver its task sets.
 //! It is the order of Hadoop's fair scheduler.
 
-use std::cmp::Ordering;
-
 /// Where one claimant stands. The least is served first; the caller breaks ties by start time, then name.
-#[derive(Clone, Copy, Debug)]
+///
+/// It is compared at every grant, so it holds the bits of its fractions, which sort as they do since none is negative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Standing {
-    has_no_demand: bool,
-    /// Usage over the guaranteed amount, while that is below 1.
-    guarantee_met: f64,
-    is_weightless: bool,
-    weighted_usage: f64,
+    /// Usage over the guaranteed amount while that is below 1, else infinity. With no demand it is above even that.
+    guarantee_met: u64,
+    /// With no weight it is the usage, placed above all others.
+    weighted_usage: u64,
 }
+
+/// No fraction has the sign bit, so setting it moves a value behind all that lack it.
+const LAST: u64 = 1 << 63;
 
 impl Standing {
     pub fn new(usage: u64, minimum: u64, demand: u64, weight: f64) -> Self {
         let guaranteed = minimum.min(demand);
         let guarantee_met = (usage < guaranteed).then(|| usage as f64 / guaranteed as f64);
-        Self { has_no_demand: demand == 0, ..Self::with_demand(guarantee_met, usage as f64, weight) }
+        let standing = Self::with_demand(guarantee_met, usage as f64, weight);
+        if demand == 0 { Self { guarantee_met: LAST, ..standing } } else { standing }
     }
 
     /// For one that wants more. `guarantee_met` is the fraction that it has of its minimum, while that is below 1.
     pub fn with_demand(guarantee_met: Option<f64>, usage: f64, weight: f64) -> Self {
-        let is_weightless = weight <= 0.0;
         Self {
-            has_no_demand: false,
-            guarantee_met: guarantee_met.unwrap_or(f64::INFINITY),
-            is_weightless,
-            weighted_usage: if is_weightless { usage } else { usage / weight },
+            guarantee_met: guarantee_met.unwrap_or(f64::INFINITY).to_bits(),
+            weighted_usage: if weight > 0.0 { (usage / weight).to_bits() } else { usage.to_bits() | LAST },
         }
     }
 }
-
-impl Ord for Standing {
-    fn cmp(&self, other: &Self) -> Ordering {
-        (self.has_no_demand.cmp(&other.has_no_demand))
-            .then(self.guarantee_met.total_cmp(&other.guarantee_met))
-            .then(self.is_weightless.cmp(&other.is_weightless))
-            .then(self.weighted_usage.total_cmp(&other.weighted_usage))
-    }
-}
-
-impl PartialOrd for Standing {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Standing {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Standing {}
 
 #[cfg(test)]
 mod tests {

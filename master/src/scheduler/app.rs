@@ -35,12 +35,12 @@ pub(super) struct App {
     pub next_executor: ExecutorId,
     /// By profile.
     pub asks: Vec<Ask>,
-    pub executors: BTreeMap<ExecutorId, ExecutorKey>,
+    pub executors: FxHashMap<ExecutorId, ExecutorKey>,
     pub used: Amounts,
     /// What is used, less the executors that are leaving.
     pub kept: Amounts,
     /// The cores that it keeps on each worker.
-    pub cores_on: FxHashMap<WorkerKey, u128>,
+    pub cores_on: FxHashMap<WorkerKey, u64>,
     /// What it keeps and what it asks for.
     pub demand: Amounts,
     /// Set while it stands in its queue's line.
@@ -65,7 +65,8 @@ pub(super) struct Ask {
     pub most_cores: u128,
     /// The executors that are not leaving.
     pub held: u32,
-    pub held_on: FxHashMap<WorkerKey, u32>,
+    /// Where its latest executor went. That worker may be gone.
+    pub latest_worker: Option<WorkerKey>,
     /// The executors that it may still be granted.
     pub missing: u32,
     pub requests: Requests,
@@ -104,7 +105,7 @@ impl App {
             total_cores: None,
             next_executor: ExecutorId(0),
             asks: Vec::new(),
-            executors: BTreeMap::new(),
+            executors: FxHashMap::default(),
             used: Amounts::default(),
             kept: Amounts::default(),
             cores_on: FxHashMap::default(),
@@ -170,12 +171,6 @@ impl Ask {
 
     pub(super) fn could_run_on(&self, worker: &Worker) -> bool {
         !worker.draining && worker.capacity.covers(&self.shape) && !self.excludes(worker)
-    }
-
-    /// Whether a new executor could go to `worker`, once there is room.
-    pub(super) fn suits(&self, key: WorkerKey, worker: &Worker) -> bool {
-        let has_its_one = self.elastic && self.held_on.contains_key(&key);
-        self.could_run_on(worker) && !has_its_one
     }
 
     /// How many new executors `room` on one worker holds.

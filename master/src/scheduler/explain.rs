@@ -85,7 +85,7 @@ fn shortages(ledger: &Ledger, key: AskKey) -> Vec<WaitReason> {
             draining += 1;
         } else if ask.excludes(worker) {
             excluded += 1;
-        } else if ask.elastic && ask.held_on.contains_key(&worker_key) {
+        } else if ask.elastic && ledger.held_on(key, worker_key) > 0 {
             hosting += 1;
         } else if let Some(kind) = ask.shape.less(&free).kinds().last() {
             let amount = free.get(&kind);

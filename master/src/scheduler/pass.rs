@@ -68,10 +68,13 @@ impl<'a> Pass<'a> {
             Self { ledger, now, tally, searches: FxHashMap::default(), gangs_tried: None, growing: Vec::new() };
         loop {
             let stirred = pass.round();
+            // An ask that could still grow was not left to wait for its nodes, so it needs another look.
+            let has_grown = pass.stop_growth();
             // Each worker was offered to only some of those that wait for it.
             let woken: usize = stirred.into_iter().map(|worker| pass.wake_those_near(worker, usize::MAX)).sum();
             let ledger = &pass.ledger;
-            if woken == 0 && ledger.news.stirred.is_empty() && ledger.waits.expired(now, ledger.grants).is_none() {
+            let has_news = !ledger.news.stirred.is_empty() || ledger.waits.expired(now, ledger.grants).is_some();
+            if !has_grown && woken == 0 && !has_news {
                 break;
             }
         }
@@ -93,23 +96,31 @@ impl<'a> Pass<'a> {
         }
         let mut stirred = mem::take(&mut self.ledger.news.stirred);
         stirred.retain(|worker| self.ledger.workers.contains(*worker));
+        self.honour_gangs();
         for worker in &stirred {
             self.honour_claims(*worker);
             self.wake_those_near(*worker, 1);
         }
         while !self.tally.is_full() && self.serve_queue(ROOT) {}
-        for ask in mem::take(&mut self.growing) {
-            self.ledger[ask].growing.clear();
+        stirred
+    }
+
+    /// Fixes the size of the elastic executors. Returns whether there were any.
+    fn stop_growth(&mut self) -> bool {
+        let asks = mem::take(&mut self.growing);
+        for ask in &asks {
+            self.ledger[*ask].growing.clear();
             self.ledger.refresh(ask.app);
         }
-        stirred
+        !asks.is_empty()
     }
 
     fn plan_requests(&mut self, key: AskKey) {
         let now = self.moment();
-        let ask = &mut self.ledger[key];
-        let held_on = |node: &Node| node.location.workers.iter().filter_map(|worker| ask.held_on.get(worker)).sum();
-        ask.requests.plan(ask.missing, held_on, now);
+        let mut requests = mem::take(&mut self.ledger[key].requests);
+        let held_on = |node: &Node| node.location.workers.iter().map(|worker| self.ledger.held_on(key, *worker)).sum();
+        requests.plan(self.ledger[key].missing, held_on, now);
+        self.ledger[key].requests = requests;
     }
 
     fn wake(&mut self, ask: AskKey) {
@@ -135,14 +146,22 @@ impl<'a> Pass<'a> {
         asks.len()
     }
 
+    /// A gang that holds some of its room need not wait for its turn.
+    fn honour_gangs(&mut self) {
+        let gangs = self.ledger.gangs.iter().map(|(_, gang)| *gang);
+        for gang in gangs.filter(|gang| !self.ledger[*gang].claims.is_empty()).collect::<Vec<_>>() {
+            if !self.ledger.ripe_claims(gang).is_empty() {
+                self.try_gang(gang);
+            }
+        }
+    }
+
     fn honour_claims(&mut self, worker: WorkerKey) {
         if self.ledger.workers[worker].claims.is_empty() {
             return;
         }
         for ask in self.ledger.workers[worker].ripe_claims().map(|claim| claim.ask).collect::<Vec<_>>() {
-            if self.ledger[ask].gang_missing() > 0 {
-                self.try_gang(ask);
-            } else if !self.ledger.workers[worker].sated {
+            if self.ledger[ask].gang_missing() == 0 && !self.ledger.workers[worker].sated {
                 self.honour_claim(ask, worker);
             }
         }
@@ -154,7 +173,7 @@ impl<'a> Pass<'a> {
         let ripe = worker.ripe_claims().find(|claim| claim.ask == ask);
         let Some(position) = ripe.and_then(|claim| worker.claims.element_offset(claim)) else { return };
         let claim = self.ledger.take_claim(key, position);
-        if self.ledger.allows(ask.app, &claim.need) && self.ledger[ask].suits(key, &self.ledger.workers[key]) {
+        if self.ledger.allows(ask.app, &claim.need) && self.ledger.suits(ask, key) {
             self.start(ask, key, claim.need, None);
         } else {
             self.ledger.news.stirred.push(key);

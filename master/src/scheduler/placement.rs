@@ -49,6 +49,7 @@ struct Patience {
 pub(super) struct Placer<'a> {
     ledger: &'a Ledger,
     app: &'a App,
+    key: AskKey,
     ask: &'a Ask,
     /// Whether limits allow another executor. An elastic one may be able to grow even so.
     may_start: bool,
@@ -61,6 +62,7 @@ impl<'a> Placer<'a> {
         Self {
             ledger,
             app: &ledger.apps[key.app],
+            key,
             ask,
             may_start: ask.missing > 0 && ledger.allows(key.app, &ask.shape),
             avoided: ask.avoid.as_ref().and_then(|worker| ledger.workers.key(worker)),
@@ -101,14 +103,13 @@ impl<'a> Placer<'a> {
     }
 
     fn preference(&self, worker: WorkerKey) -> Preference {
-        let held = self.app.cores_on.get(&worker).map_or(0, |cores| *cores as i128);
+        let held = self.app.cores_on.get(&worker).map_or(0, |cores| i128::from(*cores));
         let room = Room::new(worker, &self.ledger.workers[worker].offered);
         (if self.app.assign == Assign::Pack { -held } else { held }, room)
     }
 
     fn has_room(&self, key: WorkerKey) -> bool {
-        let worker = &self.ledger.workers[key];
-        worker.offered.covers(&self.ask.shape) && self.ask.suits(key, worker)
+        self.ledger.workers[key].offered.covers(&self.ask.shape) && self.ledger.suits(self.key, key)
     }
 
     fn can_start_on(&self, worker: WorkerKey) -> bool {

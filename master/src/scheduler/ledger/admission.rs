@@ -1,5 +1,6 @@
 //! Applications coming and going, and `max_running_apps`.
 
+use std::collections::BTreeSet;
 use std::mem;
 
 use hearth_common::ids::AppId;
@@ -67,9 +68,8 @@ impl Ledger {
 
     pub(in crate::scheduler) fn end(&mut self, key: AppKey) {
         self.set_demand(key, &[]);
-        for executor in self.apps[key].executors.values().copied().collect::<Vec<_>>() {
-            self.mark_leaving(executor);
-        }
+        let executors: BTreeSet<_> = self.apps[key].executors.values().copied().collect();
+        executors.into_iter().for_each(|executor| self.mark_leaving(executor));
         let app = &mut self.apps[key];
         let mut was_full = false;
         match mem::replace(&mut app.phase, Phase::Ended) {

@@ -1,17 +1,28 @@
 //! Executors and claims: what applications hold on workers.
 
 use std::mem;
-use std::ops::SubAssign;
-
-use rustc_hash::FxHashMap;
 
 use super::Ledger;
-use crate::scheduler::amounts::{Amounts, narrow_u32};
+use crate::scheduler::amounts::{Amounts, narrow_u32, narrow_u64};
 use crate::scheduler::app::Executor;
 use crate::scheduler::keys::{AskKey, ExecutorKey, WorkerKey};
 use crate::scheduler::worker::Claim;
 
 impl Ledger {
+    /// The ask's executors on the worker, apart from those that are leaving.
+    pub(in crate::scheduler) fn held_on(&self, ask: AskKey, worker: WorkerKey) -> u32 {
+        if !self.apps[ask.app].cores_on.contains_key(&worker) {
+            return 0;
+        }
+        let executors = self.workers[worker].executors.iter().map(|key| &self.executors[*key]);
+        narrow_u32(executors.filter(|executor| executor.ask == ask && !executor.leaving).count())
+    }
+
+    /// Whether a new executor of the ask could go to the worker, once there is room.
+    pub(in crate::scheduler) fn suits(&self, ask: AskKey, worker: WorkerKey) -> bool {
+        self[ask].could_run_on(&self.workers[worker]) && !(self[ask].elastic && self.held_on(ask, worker) > 0)
+    }
+
     pub(in crate::scheduler) fn add_executor(&mut self, mut executor: Executor) -> ExecutorKey {
         let amounts = mem::take(&mut executor.amounts);
         let (id, ask, worker, leaving) = (executor.id, executor.ask, executor.worker, executor.leaving);
@@ -24,7 +35,7 @@ impl Ledger {
             self.leaving.insert(key);
         } else {
             self[ask].held += 1;
-            *self[ask].held_on.entry(worker).or_default() += 1;
+            self[ask].latest_worker = Some(worker);
         }
         self.grow(key, &amounts);
         key
@@ -38,7 +49,7 @@ impl Ledger {
         app.used += more;
         if !executor.leaving {
             app.kept += more;
-            *app.cores_on.entry(executor.worker).or_default() += more.cores;
+            *app.cores_on.entry(executor.worker).or_default() += narrow_u64(more.cores);
         }
         self.workers.change(executor.worker, |worker| worker.used += more);
         self.queues.edit_lineage(app.queue, |queue| queue.used += more);
@@ -57,14 +68,18 @@ impl Ledger {
         executor.leaving = true;
         let app = &mut self.apps[executor.ask.app];
         app.kept -= &executor.amounts;
-        subtract_or_remove(&mut app.cores_on, executor.worker, executor.amounts.cores);
-        let ask = &mut app.asks[executor.ask.profile];
-        ask.held -= 1;
-        subtract_or_remove(&mut ask.held_on, executor.worker, 1);
+        app.asks[executor.ask.profile].held -= 1;
+        let cores = app.cores_on.get_mut(&executor.worker).expect("a kept executor is counted on its worker");
+        *cores -= narrow_u64(executor.amounts.cores);
+        if *cores == 0 {
+            app.cores_on.remove(&executor.worker);
+        }
     }
 
     pub(in crate::scheduler) fn release(&mut self, key: ExecutorKey) {
-        if !self.leaving.remove(&key) {
+        if self.executors[key].leaving {
+            self.leaving.remove(&key);
+        } else {
             self.stop_keeping(key);
         }
         let executor = self.executors.remove(key.0);
@@ -119,11 +134,7 @@ impl Ledger {
         let claimed = self[ask].claimed_workers();
         let ripe_on =
             |worker| self.workers[worker].ripe_claims().filter(move |claim| claim.ask == ask).map(move |_| worker);
-        claimed
-            .into_iter()
-            .filter(|worker| self[ask].suits(*worker, &self.workers[*worker]))
-            .flat_map(ripe_on)
-            .collect()
+        claimed.into_iter().filter(|worker| self.suits(ask, *worker)).flat_map(ripe_on).collect()
     }
 
     /// How many of a gang's missing executors its `ripe` claims and the offered room could start now.
@@ -134,20 +145,10 @@ impl Ledger {
             if room >= ask.gang_missing() {
                 break;
             }
-            if ask.suits(worker, &self.workers[worker]) && !(ask.elastic && ripe.contains(&worker)) {
+            if self.suits(key, worker) && !(ask.elastic && ripe.contains(&worker)) {
                 room = room.saturating_add(ask.fitting(&self.workers[worker].offered));
             }
         }
         room
-    }
-}
-
-fn subtract_or_remove<T>(counts: &mut FxHashMap<WorkerKey, T>, worker: WorkerKey, less: T)
-where
-    T: Copy + PartialEq + SubAssign,
-{
-    match counts.get_mut(&worker) {
-        Some(count) if *count != less => *count -= less,
-        _ => drop(counts.remove(&worker)),
     }
 }

@@ -35,7 +35,7 @@ impl Ledger {
         assert_eq!(app.phase == Phase::HeldBack, self.held_back.get(&app.arrival) == Some(&key));
         assert_eq!(app.used, sum(executors.iter().map(|executor| &executor.amounts)));
         assert_eq!(app.kept, sum(kept().map(|executor| &executor.amounts)));
-        assert_eq!(app.cores_on.values().sum::<u128>(), app.kept.cores);
+        assert_eq!(u128::from(app.cores_on.values().sum::<u64>()), app.kept.cores);
         assert_eq!(app.demand, app.due_demand());
         assert_eq!(app.rank.is_some(), app.asks.iter().any(|ask| ask.in_line_for.is_some()));
         let queue = &self.queues[app.queue];
@@ -44,7 +44,6 @@ impl Ledger {
         for ask_key in app.ask_keys(key) {
             let ask = &self[ask_key];
             assert_eq!(ask.held as usize, kept().filter(|executor| executor.ask == ask_key).count());
-            assert_eq!(ask.held_on.values().sum::<u32>(), ask.held);
             assert_eq!(ask.missing, app.due_missing(ask));
             assert_eq!(ask.in_line_for, self.due_in_line_for(ask_key));
             assert!(ask.growing.is_empty());

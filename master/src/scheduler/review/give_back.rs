@@ -19,8 +19,8 @@ struct Giver {
     /// The bits of a level, which is never negative, sort as the level does.
     level: Reverse<u64>,
     ask: AskKey,
-    /// Where its youngest executor is. That stands for whichever one it will return.
-    worker: WorkerKey,
+    /// Where its latest executor went. That stands for the worker of whichever one it will return.
+    worker: Option<WorkerKey>,
 }
 
 struct Exchange<'a, 'b> {
@@ -59,10 +59,9 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let mut givers = BTreeSet::new();
         for (key, app) in ledger.apps().filter(|(key, app)| app.gives_back && outlook.is_over_share(*key)) {
             for ask in app.ask_keys(key).filter(|ask| ledger[*ask].held > 0) {
-                let mut executors = app.executors.values().rev().map(|key| &ledger.executors[*key]);
-                let youngest = executors.find(|executor| executor.ask == ask && !executor.leaving);
+                let worker = ledger[ask].latest_worker.filter(|worker| ledger.workers.contains(*worker));
                 let level = Reverse(outlook.level(Member::App(key)).to_bits());
-                givers.extend(youngest.map(|executor| Giver { level, ask, worker: executor.worker }));
+                givers.insert(Giver { level, ask, worker });
             }
         }
         Self { outlook, givers, pieces, returns: BTreeMap::new() }
@@ -101,11 +100,12 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let capped = outlook.refusing_queue(taker.ask.app, need);
         let is_near = |giver: &&Giver| capped.is_none_or(|cap| outlook.queues_of(giver.ask.app).any(|key| key == cap));
         let helps = |giver: &&Giver| {
-            let (ask, worker) = (&outlook.ledger[giver.ask], &outlook.ledger.workers[giver.worker]);
-            let spare_memory = if taker.previous.is_empty() { worker.offered.memory } else { 0 };
+            let ask = &outlook.ledger[giver.ask];
+            let spare = giver.worker.filter(|_| taker.previous.is_empty());
+            let spare_memory = spare.map_or(0, |worker| outlook.ledger.workers[worker].offered.memory);
             ask.held - self.returns.get(&giver.ask).unwrap_or(&0) > ask.gang_size()
                 && Amounts { memory: ask.shape.memory + spare_memory, ..ask.shape.clone() }.covers(need)
-                && outlook.ledger[taker.ask].suits(giver.worker, worker)
+                && giver.worker.is_none_or(|worker| outlook.ledger.suits(taker.ask, worker))
                 && outlook.refusing_queue(taker.ask.app, &need.less(&ask.shape)).is_none()
                 && outlook.is_over_share(giver.ask.app)
                 && outlook.precedes(taker.ask.app, giver.ask.app, &ask.shape)

@@ -23,10 +23,6 @@ use super::keys::{AppKey, AskKey, ExecutorKey, Member, ROOT, WorkerKey};
 use super::ledger::Ledger;
 use super::worker::{Basis, Claim};
 
-/// The workers that one review looks at for reservations, over all takers, and the least and most for each.
-const WORKERS_SAMPLED: usize = 1024;
-const SAMPLE_SIZES: (usize, usize) = (1, 64);
-
 #[derive(Debug, Default)]
 pub(super) struct Reviewer {
     /// When the last review's conclusions may no longer hold.
@@ -75,7 +71,7 @@ impl Reviewer {
             takers.retain(|taker| {
                 !ledger.workers.iter().any(|(key, worker)| {
                     let ask = &ledger[taker.ask];
-                    ask.gang_arrival.is_none() && ask.suits(key, worker) && worker.unclaimed().covers(&ask.shape)
+                    ask.gang_arrival.is_none() && ledger.suits(taker.ask, key) && worker.unclaimed().covers(&ask.shape)
                 })
             });
         }
@@ -91,8 +87,7 @@ impl Reviewer {
 
         let may_reserve = self.who_may_reserve(&mut outlook, &takers);
         let returns = give_back::plan(&mut outlook, &mut takers);
-        let sample = (WORKERS_SAMPLED / takers.len().max(1)).clamp(SAMPLE_SIZES.0, SAMPLE_SIZES.1);
-        let mut reserver = Reserver { sample, offset: self.reviews, claimed_for: BTreeSet::new() };
+        let mut reserver = Reserver::new(self.reviews, may_reserve.len());
         for taker in takers.iter_mut().filter(|taker| may_reserve.contains(&taker.ask)) {
             reserver.reserve(&mut outlook, taker);
         }

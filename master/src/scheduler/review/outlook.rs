@@ -162,7 +162,7 @@ impl<'a> Outlook<'a> {
     /// seeks its part of the `cores` that are due.
     pub(super) fn sizes(&self, taker: &Taker, worker: WorkerKey, cores: f64) -> Vec<Amounts> {
         let (ask, host) = (&self.ledger[taker.ask], &self.ledger.workers[worker]);
-        if !ask.suits(worker, host) || (ask.elastic && ask.claims.contains(&worker)) {
+        if !self.ledger.suits(taker.ask, worker) || (ask.elastic && ask.claims.contains(&worker)) {
             return Vec::new();
         }
         let mut sizes = Vec::new();

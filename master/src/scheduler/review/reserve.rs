@@ -14,17 +14,32 @@ use crate::scheduler::app::Executor;
 use crate::scheduler::keys::{ExecutorKey, Member, QueueKey, WorkerKey};
 use crate::scheduler::worker::Basis;
 
+/// The workers that one review looks at over all takers, beside those that they had, and the most for one taker.
+const WORKERS_SAMPLED: usize = 256;
+const LARGEST_SAMPLE: usize = 64;
+
 pub(super) struct Reserver {
-    /// How many workers each taker may look at, beside those it had.
-    pub sample: usize,
-    /// Moves each review's samples along.
-    pub offset: usize,
+    /// Counts the reviews, to move each one's samples along.
+    review: usize,
+    takers: usize,
+    served: usize,
     /// Queues with a claim from this review. One that has its share, while others want more, may have no other.
-    pub claimed_for: BTreeSet<QueueKey>,
+    claimed_for: BTreeSet<QueueKey>,
 }
 
 impl Reserver {
+    pub(super) fn new(review: usize, takers: usize) -> Self {
+        Self { review, takers, served: 0, claimed_for: BTreeSet::new() }
+    }
+
+    /// With more takers than samples, the first few always get one and the others take turns.
+    fn sample_size(&self) -> usize {
+        let is_its_turn = self.review.wrapping_add(self.served).is_multiple_of(self.takers.div_ceil(WORKERS_SAMPLED));
+        (WORKERS_SAMPLED / self.takers).min(LARGEST_SAMPLE).max((is_its_turn || self.served <= LARGEST_SAMPLE).into())
+    }
+
     pub(super) fn reserve(&mut self, outlook: &mut Outlook, taker: &mut Taker) {
+        self.served += 1;
         if !self.may_claim(outlook, taker) {
             return;
         }
@@ -81,9 +96,9 @@ impl Reserver {
     fn candidates(&self, outlook: &Outlook, taker: &Taker) -> Vec<WorkerKey> {
         let ledger = &*outlook.ledger;
         let ask = &ledger[taker.ask];
-        let sample = self.sample + if ask.gang_arrival.is_some() { ask.gang_size() as usize } else { 0 };
-        let suits = |worker: &WorkerKey| ask.suits(*worker, &ledger.workers[*worker]);
-        let offset = self.offset.wrapping_add(taker.ask.app.0).wrapping_mul(sample);
+        let sample = self.sample_size() + if ask.gang_arrival.is_some() { ask.gang_size() as usize } else { 0 };
+        let suits = |worker: &WorkerKey| ledger.suits(taker.ask, *worker);
+        let offset = self.review.wrapping_add(taker.ask.app.0).wrapping_mul(sample);
         let mut workers: BTreeSet<WorkerKey> = ledger.workers.rotated(offset).filter(suits).take(sample).collect();
         workers.extend(taker.previous.iter().copied().filter(suits));
         let mut workers: Vec<WorkerKey> = workers.into_iter().collect();

@@ -105,6 +105,15 @@ fn a_request_settles_for_the_rack_and_then_for_anywhere() {
 }
 
 #[test]
+fn an_elastic_application_settles_for_other_workers_too() {
+    let mut rig = racks(SchedulerOptions::default(), &[]);
+    rig.submit("a", service("default"), ExecutorDemand { hints: near(&["n0"], 4).hints, ..elastic(0, 4) });
+    assert_eq!(rig.cores_by_worker("a"), [2, 0, 0, 0]);
+    rig.wait_ms(1_000);
+    assert_eq!(rig.cores_by_worker("a"), [2, 2, 8, 8]);
+}
+
+#[test]
 fn room_on_the_node_ends_the_wait() {
     let mut rig = racks(SchedulerOptions::default(), &["n0"]);
     rig.submit("a", tasks("default"), near(&["n0"], 1));

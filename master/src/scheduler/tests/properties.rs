@@ -9,6 +9,7 @@ use hearth_common::resources::Resources;
 
 use super::rig::*;
 use crate::scheduler::amounts::Amounts;
+use crate::scheduler::keys::AskKey;
 use crate::scheduler::{Decision, SchedulerOptions};
 
 const LEAVES: [&str; 6] = ["default", "a", "b.x", "b.y", "c.x.p", "c.x.q"];
@@ -180,7 +181,7 @@ impl World {
                 && ledger.waits.of(key).is_none()
                 && ledger.allows(key.app, &ask.shape.times(needed.into()))
             {
-                let suited = ledger.workers.iter().filter(|(key, worker)| ask.suits(*key, worker));
+                let suited = ledger.workers.iter().filter(|(worker, _)| ledger.suits(key, *worker));
                 let room: u32 = suited.map(|(_, worker)| ask.fitting(&worker.unclaimed())).sum();
                 assert!(room + (ledger.ripe_claims(key).len() as u32) < needed, "{ask:?} has room");
             }
@@ -225,8 +226,9 @@ fn every_feasible_request_is_granted_in_the_end() {
             world.rig.end_tasks();
             let ledger = &world.rig.scheduler.ledger;
             let is_feasible = |name: &str| {
-                let ask = &ledger.apps[ledger.app_key(&app(name)).unwrap()].asks[0];
-                let suited = ledger.workers.iter().filter(|(key, worker)| ask.suits(*key, worker));
+                let key = AskKey { app: ledger.app_key(&app(name)).unwrap(), profile: 0 };
+                let ask = &ledger[key];
+                let suited = ledger.workers.iter().filter(|(worker, _)| ledger.suits(key, *worker));
                 let room: u32 = suited.map(|(_, worker)| ask.fitting(&worker.capacity)).sum();
                 ask.total > 0 && room.min(ask.capacity) >= ask.gang_size().max(1)
             };
