@@ -23,8 +23,8 @@ use super::error::{HttpError, HttpResult};
 use super::task_list::attempt_id;
 
 const MAX_TAIL_BYTES: u32 = 1 << 20;
-/// How many workers' connections one reader keeps for its later logs.
-const MAX_IDLE_CONNECTIONS: usize = 32;
+/// How many workers' connections one reader keeps for its later logs. A worker indexes its logs once for each.
+const MAX_IDLE_CONNECTIONS: usize = 256;
 
 /// With no `executor`, `task`, `item` or `driver`: all that the application printed.
 #[derive(Deserialize, IntoParams)]
