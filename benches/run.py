@@ -13,10 +13,10 @@ VERDICTS = {True: "met", False: "**missed**", None: ""}
 
 
 def build() -> dict[str, Path]:
-    """The binary and the Rust benchmarks, by name. The binary is built apart, exactly as for a release."""
+    """The binary and the Rust benchmarks, by name."""
     programs: dict[str, Path] = {}
-    for selection in (["--workspace", "--bench", "*"], ["--bin", "hearth"]):
-        command = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics", *selection]
+    for selection in (["--profile", "bench", "--workspace", "--bench", "*"], ["--release", "--bin", "hearth"]):
+        command = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics", *selection]
         artifacts = map(json.loads, subprocess.check_output(command).splitlines())
         programs |= {each["target"]["name"]: Path(each["executable"]) for each in artifacts if each.get("executable")}
     return programs
