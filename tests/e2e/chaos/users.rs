@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
+use hearth_common::time::Timestamp;
+
 use crate::harness::{Run, Sandbox, wait_until};
 
 /// A line's rank among those of its key shows one that was lost, repeated or out of order, and `$JOB` one of another
@@ -116,12 +118,13 @@ impl User<'_> {
     }
 
     fn run_attached(&self, job: &str, submit: &str) {
-        let mut command = format!("{submit} --output out/{job}");
-        self.persist(|| {
-            let is_done = !is_client_lost(self.hearth(&command));
-            command = format!("resume {job}");
-            is_done
-        });
+        if is_client_lost(self.hearth(&format!("{submit} --output out/{job}"))) {
+            self.persist(|| {
+                // A `resume` that lost its connection may have reopened the job, which then has to fail again.
+                self.hearth(&format!("wait {job}")).exits(1, "client lost");
+                self.try_hearth(&format!("resume {job}")).is_some_and(|run| !is_client_lost(run))
+            });
+        }
         self.workload.assert_folder_is_right(job);
     }
 
@@ -142,20 +145,23 @@ impl User<'_> {
         self.workload.assert_folder_is_right(job);
     }
 
-    /// Runs a command again for as long as its first connection fails.
     fn hearth(&self, command: &str) -> Run {
-        let command = format!("{command} --master {}", self.workload.master);
-        let mut last = None;
+        let mut run = None;
         self.persist(|| {
-            let mut process = self.workload.sandbox.spawn(&command.split(' ').collect::<Vec<_>>());
-            self.persist(|| process.has_exited());
-            let run = last.insert(process.wait());
-            if run.code != 0 {
-                println!("`{command}` exited {}: {}", run.code, run.stderr.lines().last().unwrap_or_default());
-            }
-            run.code != 3 || run.stderr.contains("started ")
+            run = self.try_hearth(command);
+            run.is_some()
         });
-        last.unwrap()
+        run.unwrap()
+    }
+
+    /// `None` if it could not reach the master to begin with.
+    fn try_hearth(&self, command: &str) -> Option<Run> {
+        let arguments: Vec<_> = command.split(' ').chain(["--master", &self.workload.master]).collect();
+        let mut process = self.workload.sandbox.spawn(&arguments);
+        self.persist(|| process.has_exited());
+        let run = process.wait();
+        println!("{} `{command}` exited {}", Timestamp::now(), run.code);
+        (run.code != 3 || !run.stderr.starts_with("error: cannot reach the master")).then_some(run)
     }
 
     /// Patience starts to run out only when the storm is over.
