@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Usage: fuzz/run.sh [SECONDS [TARGET...]]
+# Fuzzes each target for that long, and stops at the first finding.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+seconds=${1:-90}
+targets=("${@:2}")
+((${#targets[@]})) || targets=(frame job_file queue_file)
+
+seed() {
+    mkdir -p corpus/{frame,job_file,queue_file} findings
+    local number=0 hex job
+    while read -r _ hex _; do
+        # Without the header, which the target adds.
+        tr a-f A-F <<<"${hex:8}" | basenc --decode --base16 >"corpus/frame/sample-$((++number))"
+    done <../common/tests/wire-version-1.txt
+    for job in ../examples/*/job.toml; do
+        cp "$job" "corpus/job_file/$(basename "$(dirname "$job")")"
+    done
+    cp ../master/src/queue_file/samples/* ../packaging/queues.toml corpus/queue_file/
+}
+
+# libFuzzer cannot see into string comparisons, so it is given the words that the readers and the manual quote.
+dictionary() {
+    grep -rhoE '["`][A-Za-z_.:-]{2,40}["`]' ../client/src/job ../master/src/queue_file ../docs/job-file.md |
+        tr '`' '"' | sort -u
+}
+
+# The versions that Hearth is built with.
+[[ Cargo.lock -nt ../Cargo.lock ]] || cp ../Cargo.lock .
+RUSTC_WRAPPER=$PWD/instrument.sh cargo build --target-dir target
+seed
+dictionary >corpus/words
+for target in "${targets[@]}"; do
+    "target/debug/$target" "corpus/$target" -dict=corpus/words -max_total_time="$seconds" -timeout=10 \
+        -artifact_prefix="findings/$target-" -print_final_stats=1 -print_funcs=0 -verbosity=0
+done
