@@ -12,8 +12,9 @@ seed() {
     mkdir -p corpus/{frame,job_file,queue_file} findings
     local number=0 hex job
     while read -r _ hex _; do
+        number=$((number + 1))
         # Without the header, which the target adds.
-        tr a-f A-F <<<"${hex:8}" | basenc --decode --base16 >"corpus/frame/sample-$((++number))"
+        tr a-f A-F <<<"${hex:8}" | basenc --decode --base16 >"corpus/frame/sample-$number"
     done <../common/tests/wire-version-1.txt
     for job in ../examples/*/job.toml; do
         cp "$job" "corpus/job_file/$(basename "$(dirname "$job")")"
@@ -23,7 +24,8 @@ seed() {
 
 # libFuzzer cannot see into string comparisons, so it is given the words that the readers and the manual quote.
 dictionary() {
-    grep -rhoE '["`][A-Za-z_.:-]{2,40}["`]' ../client/src/job ../master/src/queue_file ../docs/job-file.md |
+    local quote='["`]'
+    grep -rhoE "${quote}[A-Za-z_.:-]{2,40}$quote" ../client/src/job ../master/src/queue_file ../docs/job-file.md |
         tr '`' '"' | sort -u
 }
 
