@@ -51,7 +51,7 @@ async fn run_worker(number: u32, endpoint: Endpoint, master: Address) -> anyhow:
     }));
 
     // The master cuts off the oldest of too many handshakes, and unlike a real worker this one never dials again.
-    tokio::time::sleep(Duration::from_millis(2) * number).await;
+    tokio::time::sleep(Duration::from_millis(5) * number).await;
     let Connection { mut reader, mut writer } = endpoint.dial(&master).await?;
     writer.queue(&MasterHello::Worker)?;
     writer

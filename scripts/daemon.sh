@@ -12,6 +12,26 @@ fail() {
     exit 2
 }
 
+# So that `stop-all.sh --help` stops nothing. Prints the comment at the head of the script.
+refuse_arguments() {
+    (($#)) || return 0
+    [[ $1 == --help || $1 == -h ]] || fail "${0##*/} takes no arguments"
+    sed -n '2s/^# //p' "$0"
+    exit
+}
+
+# A start script's help is its daemon's.
+show_help_if_asked() {
+    local role=$1 argument binary
+    for argument; do
+        if [[ $argument == --help || $argument == -h ]]; then
+            binary=$(find_binary)
+            sed -n '2,/^$/s/^# //p' "$0"
+            exec "$binary" "$role" --help
+        fi
+    done
+}
+
 find_binary() {
     if [[ -n ${HEARTH_BIN:-} ]]; then
         command -v "$HEARTH_BIN" || fail "HEARTH_BIN names $HEARTH_BIN, which is not a program"
@@ -57,9 +77,6 @@ start_daemon() {
     local name=$1 role=$2 binary pid
     shift 2
     binary=$(find_binary)
-    if [[ " $* " == *" --help "* || " $* " == *" -h "* ]]; then
-        exec "$binary" "$role" --help
-    fi
     (umask 077 && mkdir -p "$HEARTH_HOME"/{run,logs})
     exec 9>"$HEARTH_HOME/run/$name.lock"
     flock 9
@@ -71,7 +88,7 @@ start_daemon() {
     local log=$HEARTH_HOME/logs/$name.log
     [[ ! -s $log ]] || mv "$log" "$log.1"
     : >>"$log"
-    env "HEARTH_${role^^}_LOG_FILE=$log" setsid "$binary" "$role" "$@" </dev/null >>"$log" 2>&1 9>&- &
+    setsid "$binary" "$role" --log-file "$log" "$@" </dev/null >>"$log" 2>&1 9>&- &
     pid=$!
     echo "$pid" >"$HEARTH_HOME/run/$name.pid"
     identify "$pid" >"$HEARTH_HOME/run/$name.identity" || true

@@ -3,6 +3,7 @@
 
 # shellcheck source=daemon.sh
 source "$(dirname "$(readlink -f "$0")")/daemon.sh"
+show_help_if_asked master "$@"
 
 "$scripts/start-master.sh" "$@"
 HEARTH_MASTER='' "$scripts/start-workers.sh"

@@ -3,5 +3,6 @@
 
 # shellcheck source=daemon.sh
 source "$(dirname "$(readlink -f "$0")")/daemon.sh"
+show_help_if_asked master "$@"
 
 start_daemon "$(name_here master)" master "$@"

@@ -4,6 +4,7 @@
 
 # shellcheck source=daemon.sh
 source "$(dirname "$(readlink -f "$0")")/daemon.sh"
+show_help_if_asked worker "$@"
 
 read -r checksum _ < <(printf '%s\0' "$@" | cksum)
 start_daemon "$(name_here worker)-$checksum" worker "$@"

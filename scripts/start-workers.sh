@@ -4,6 +4,7 @@
 
 # shellcheck source=hosts.sh
 source "$(dirname "$(readlink -f "$0")")/hosts.sh"
+show_help_if_asked worker "$@"
 
 arguments=("$@")
 if [[ ${1:--} == -* ]]; then

@@ -3,6 +3,7 @@
 
 # shellcheck source=daemon.sh
 source "$(dirname "$(readlink -f "$0")")/daemon.sh"
+refuse_arguments "$@"
 
 status=0
 "$scripts/stop-workers.sh" || status=$?

@@ -3,5 +3,6 @@
 
 # shellcheck source=daemon.sh
 source "$(dirname "$(readlink -f "$0")")/daemon.sh"
+refuse_arguments "$@"
 
 stop_daemon "$(name_here master)"

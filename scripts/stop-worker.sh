@@ -3,6 +3,7 @@
 
 # shellcheck source=daemon.sh
 source "$(dirname "$(readlink -f "$0")")/daemon.sh"
+refuse_arguments "$@"
 
 for file in "$HEARTH_HOME"/run/worker-*.pid; do
     name=$(basename "$file" .pid)

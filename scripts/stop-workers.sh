@@ -3,6 +3,7 @@
 
 # shellcheck source=hosts.sh
 source "$(dirname "$(readlink -f "$0")")/hosts.sh"
+refuse_arguments "$@"
 
 stop_on() {
     run_on "$1" stop-worker.sh

@@ -57,6 +57,8 @@ fn starting_and_stopping_twice_is_harmless() {
     let start = "start-master.sh --port 0 --webui-port 0 && start-worker.sh --port 0 --node only";
     assert!(script(&sandbox, start).succeeds().stdout.contains("spark+hearth://127.0.0.1:"));
     assert_eq!(script(&sandbox, start).succeeds().stdout.matches("running already").count(), 2);
+    assert!(script(&sandbox, "stop-all.sh --help").succeeds().stdout.starts_with("Stops all"));
+    script(&sandbox, "stop-worker.sh only").exits(2, "takes no arguments");
     assert_eq!(alive_nodes(&sandbox), ["only"]);
     for _ in 0..2 {
         script(&sandbox, "stop-worker.sh && stop-master.sh").succeeds();

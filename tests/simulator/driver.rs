@@ -260,7 +260,10 @@ impl World {
             let job = &mut world.jobs[world.drivers[&pid].job];
             let result = match folder {
                 Some(_) => job.folder.commit(epoch, attempt, value).map_err(DeliveryError::Failed),
-                None => Ok(job.printed.extend(value)),
+                None => {
+                    job.printed.extend(value);
+                    Ok(())
+                }
             };
             world.in_driver(pid, |driver, now| driver.handle_delivered(attempt, result, now));
         });
