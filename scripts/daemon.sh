@@ -88,7 +88,8 @@ start_daemon() {
     local log=$HEARTH_HOME/logs/$name.log
     [[ ! -s $log ]] || mv "$log" "$log.1"
     : >>"$log"
-    setsid "$binary" "$role" --log-file "$log" "$@" </dev/null >>"$log" 2>&1 9>&- &
+    local command=("$binary" "$role" --log-file "$log" "$@")
+    setsid "${command[@]}" </dev/null >>"$log" 2>&1 9>&- &
     pid=$!
     echo "$pid" >"$HEARTH_HOME/run/$name.pid"
     identify "$pid" >"$HEARTH_HOME/run/$name.identity" || true
