@@ -181,9 +181,12 @@ impl World {
                 && ledger.waits.of(key).is_none()
                 && ledger.allows(key.app, &ask.shape.times(needed.into()))
             {
-                let suited = ledger.workers.iter().filter(|(worker, _)| ledger.suits(key, *worker));
+                let ripe = ledger.ripe_claims(key);
+                let has_its_one = |worker| ask.elastic && ripe.contains(&worker);
+                let suited =
+                    ledger.workers.iter().filter(|(worker, _)| ledger.suits(key, *worker) && !has_its_one(*worker));
                 let room: u32 = suited.map(|(_, worker)| ask.fitting(&worker.unclaimed())).sum();
-                assert!(room + (ledger.ripe_claims(key).len() as u32) < needed, "{ask:?} has room");
+                assert!(room + (ripe.len() as u32) < needed, "{ask:?} has room");
             }
         }
     }
@@ -261,7 +264,7 @@ fn preemption_settles_and_does_not_swing_back() {
         }
         assert_eq!((world.rig.preempted.len(), world.rig.grants), settled);
     }
-    assert!(victims > 40, "only {victims} were preempted");
+    assert!(victims > seeds(40).count(), "only {victims} were preempted");
 }
 
 #[test]
