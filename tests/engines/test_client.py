@@ -28,12 +28,36 @@ def test_a_job_file_is_read_from_its_own_folder(cluster: Daemons, tmp_path: Path
     assert cluster.client.logs(app) == b"2\n"
 
 
+def test_a_file_name_is_not_taken_for_a_job(master: Daemons) -> None:
+    with pytest.raises(ValueError, match=r"pass Path\('job.toml'\)"):
+        master.client.submit("job.toml")
+
+
+def test_items_may_be_paths_and_the_folder_is_the_one_given(cluster: Daemons, tmp_path: Path) -> None:
+    client = cluster.client
+    (tmp_path / "a.txt").write_text("a\n")
+    app = client.submit_command(["cat", "{}", Path("a.txt")], items=tmp_path.glob("*.txt"), folder=tmp_path)
+    assert client.logs(client.wait(app)["id"]) == b"a\na\n"
+    app = client.submit_command(["pwd"])
+    assert app in client.logs(client.wait(app)["id"]).decode()
+
+
+def test_a_failure_names_the_task_that_no_retry_saved(cluster: Daemons) -> None:
+    job = '[steps.a]\neach = "0-1"\nretries = 1\nrun = "test $HEARTH_ITEM.$HEARTH_ATTEMPT = 0.1"'
+    with pytest.raises(ApplicationFailed) as failure:
+        cluster.client.wait(cluster.client.submit(job))
+    task = failure.value.task
+    assert task is not None
+    assert (task["index"], task["attempt"]) == (1, 1)
+
+
 def test_wait_raises_unless_the_application_finished(cluster: Daemons) -> None:
     client = cluster.client
     failing = client.submit_command(["sh", "-c", "echo oops >&2; exit 3"])
     with pytest.raises(ApplicationFailed) as failure:
         client.wait(failing)
     assert failure.value.application["state"] == "failed"
+    assert str(failure.value).endswith("exit status 3\noops")
     assert [task["exit_code"] for task in client.tasks(failing, state="failed")] == [3]
     assert client.logs(failing, task=0, stderr=True) == b"oops\n"
 

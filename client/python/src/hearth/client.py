@@ -5,11 +5,12 @@ import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import cast, overload
 
 from hearth._api import Api, StrPath, persist
-from hearth.errors import ApplicationFailed
+from hearth.errors import ApplicationFailed, HearthError
 from hearth.views import Application, Cluster, Task, Waiting, is_over
 
 POLL_SECONDS = 10.0
@@ -46,23 +47,28 @@ class Client:
         if not isinstance(job, str):
             file = Path(job).absolute()
             job, folder = file.read_text(encoding="utf-8-sig"), folder or file.parent
+        elif "\n" not in job and (job.endswith(".toml") or os.path.isfile(job)):
+            raise ValueError(f"a string is a job's text: to submit the file, pass Path({job!r})")
         body = {"kind": "tasks", "job": job, "folder": None if folder is None else os.path.abspath(folder)}
         return str(self._api.call("POST", "applications", body=body)["id"])
 
     def submit_command(
         self,
-        command: Sequence[str],
+        command: Sequence[StrPath],
         *,
-        items: Iterable[str] | None = None,
+        items: Iterable[StrPath] | None = None,
         name: str | None = None,
         queue: str | None = None,
         folder: StrPath | None = None,
     ) -> str:
-        """Runs `command` with no shell: once, or once for each item, which takes the place of `{}`."""
+        """Runs `command` with no shell: once, or once for each item, which takes the place of `{}`.
+
+        It runs in `folder`. With none it runs in its executor's own folder, so pass `folder="."` for relative paths.
+        """
         if isinstance(command, str) or isinstance(items, str):
             raise TypeError('command and items are lists, such as ["gzip", "{}"] and ["a.txt", "b.txt"]')
         top = _toml(name=name or os.path.basename(next(iter(command), "")), queue=queue)
-        step = _toml(run=list(command), each=None if items is None else list(items))
+        step = _toml(run=_strings(command), each=None if items is None else _strings(items))
         return self.submit(f"{top}[steps.main]\n{step}", folder=folder)
 
     def wait(self, app: str, *, timeout: float | None = None) -> Application:
@@ -83,8 +89,20 @@ class Client:
         # An event holds only the executors that changed.
         application = persist(lambda: self.status(application["id"]), self.patience)
         if application["state"] != "finished":
-            raise ApplicationFailed(application)
+            raise ApplicationFailed(application, self._first_failure(application))
         return application
+
+    def _first_failure(self, application: Application) -> Task | None:
+        """The last attempt of the first task that failed for good. Failing to fetch it must not hide the failure."""
+        first = None
+        if application["tasks"]["failed"]:
+            with suppress(HearthError):
+                for attempt in self.tasks(application["id"]):
+                    is_retry = first and (first["step"], first["index"]) == (attempt["step"], attempt["index"])
+                    if first and not is_retry:
+                        break
+                    first = attempt if attempt["state"] == "failed" else None
+        return first
 
     @overload
     def status(self) -> Cluster: ...
@@ -125,6 +143,10 @@ class Client:
         """Kills the application, or just one executor, which is replaced."""
         path = () if executor is None else ("executors", str(executor))
         return cast(Application, self._api.call("POST", "applications", app, *path, "kill"))
+
+
+def _strings(values: Iterable[StrPath]) -> list[str]:
+    return [os.fspath(value) for value in values]
 
 
 def _toml(**values: str | list[str] | None) -> str:

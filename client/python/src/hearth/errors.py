@@ -1,6 +1,6 @@
 """What can go wrong. Each message gives the cause and, where there is one, the fix."""
 
-from hearth.views import Application
+from hearth.views import Application, Task
 
 
 class HearthError(Exception):
@@ -23,11 +23,15 @@ class Refused(HearthError):
 
 
 class ApplicationFailed(HearthError):
-    """The application failed, was killed or timed out."""
+    """The application failed, was killed or timed out. `task` is the first task that failed, if any did."""
 
-    def __init__(self, application: Application) -> None:
-        super().__init__(application)
+    def __init__(self, application: Application, task: Task | None = None) -> None:
+        super().__init__(application, task)
         self.application = application
+        self.task = task
 
     def __str__(self) -> str:
-        return f"{self.application['id']} is over: {self.application['error'] or self.application['state']}"
+        lines = [f"{self.application['id']} is over: {self.application['error'] or self.application['state']}"]
+        if task := self.task:
+            lines += [f"task {task['step']}:{task['index']} on {task['node']}: {task['error']}", task["stderr_tail"]]
+        return "\n".join(lines).rstrip()
