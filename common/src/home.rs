@@ -26,11 +26,11 @@ impl Home {
         &self.0
     }
 
-    pub fn config_file(&self) -> PathBuf {
+    pub(crate) fn config_file(&self) -> PathBuf {
         self.0.join("hearth.toml")
     }
 
-    pub fn secret_file(&self) -> PathBuf {
+    pub(crate) fn secret_file(&self) -> PathBuf {
         self.0.join("secret")
     }
 

@@ -44,7 +44,7 @@ impl Secret {
     }
 
     /// Of several processes that start at once, one writes the secret and all read it.
-    pub fn load_or_create(path: &Path) -> Result<Self, SecretError> {
+    pub(crate) fn load_or_create(path: &Path) -> Result<Self, SecretError> {
         match Self::load(path) {
             Err(SecretError::Missing(_)) => match private_file(path, &Self::generate().0)
                 .and_then(|file| file.persist_noclobber(path).map_err(|failure| failure.error))
@@ -67,7 +67,7 @@ impl Secret {
     }
 
     /// Writes the token to `path`, unless it is there already.
-    pub fn save_token(&self, path: &Path) -> Result<(), SecretError> {
+    pub(crate) fn save_token(&self, path: &Path) -> Result<(), SecretError> {
         if fs::read_to_string(path).is_ok_and(|saved| self.is_token(saved.trim())) {
             return Ok(());
         }
