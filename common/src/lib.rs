@@ -7,6 +7,7 @@ pub mod application;
 pub mod config;
 pub mod discovery;
 pub mod executor;
+pub mod explanation;
 pub mod fair_order;
 pub mod history;
 pub mod home;

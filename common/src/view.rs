@@ -12,7 +12,7 @@ use crate::history::{AttemptState, Locality, StageState};
 use crate::ids::{AppId, ExecutorId, ProfileId, StageId, WorkerId};
 use crate::named_variants;
 use crate::time::Timestamp;
-use crate::waiting::Waiting;
+use crate::waiting::{DriverWait, Waiting};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ClusterView {
@@ -194,13 +194,12 @@ pub struct TimelineBar {
     pub attempts: u32,
 }
 
-/// Why an application waits.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+/// Why an application waits, in figures. Its JSON is that of [`crate::explanation::Explanation`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WhyView {
     pub id: AppId,
     pub state: ApplicationState,
-    /// A detached application for whose driver no live worker qualifies.
-    pub lacks_driver: bool,
+    pub lacks_driver: Option<DriverWait>,
     pub waiting: Vec<Waiting>,
 }
 
@@ -211,11 +210,13 @@ pub struct QueueView {
     pub weight: f64,
     pub policy: Policy,
     pub min: Amount,
-    /// With percentages worked out, and the cluster's size where there is no limit.
+    /// The least of its own and those above it, with percentages worked out. With no limit, the cluster's size.
     pub max: Amount,
     pub used: Amount,
     pub demand: Amount,
     pub fair_share: Amount,
+    /// The named resources, such as `gpu`, that it has a limit on, holds or wants.
+    pub resources: BTreeMap<String, QueueResource>,
     pub max_running_apps: Option<u32>,
     pub running_apps: u32,
     pub waiting_apps: u32,
@@ -228,6 +229,16 @@ pub struct QueueView {
 pub struct Amount {
     pub cores: u32,
     pub memory: u64,
+}
+
+/// A queue's counts of one named resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct QueueResource {
+    pub min: u32,
+    /// The least of its own and those above it, if there is any.
+    pub max: Option<u32>,
+    pub used: u32,
+    pub demand: u32,
 }
 
 /// How a queue orders what is inside it.

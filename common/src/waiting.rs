@@ -111,6 +111,44 @@ pub enum WaitReason {
     },
 }
 
+/// Why a job has no driver that asks for executors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DriverWait {
+    /// It is on its way, and has not asked yet.
+    Starting,
+    NoWorkers,
+    /// A worker could run it, but for a drain.
+    Draining,
+    /// The workers that could run it are out of touch, or still clearing up.
+    WorkersNotReady,
+    /// No worker is on a node that saw the job's inputs and outputs.
+    NoSuitableNode,
+}
+
+impl DriverWait {
+    pub fn remedy(self) -> Option<&'static str> {
+        match self {
+            Self::Starting | Self::WorkersNotReady => None,
+            Self::NoWorkers => Some("start a worker"),
+            Self::Draining => Some("bring a worker back with `hearth undrain`"),
+            Self::NoSuitableNode => Some("start a worker on such a node, or kill it and resume it"),
+        }
+    }
+}
+
+impl fmt::Display for DriverWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Starting => "is starting: its driver has not asked for executors yet",
+            Self::NoWorkers => "has no driver: the cluster has no workers",
+            Self::Draining => "has no driver: the workers that could run it are draining",
+            Self::WorkersNotReady => "has no driver: the workers that could run it are not ready yet",
+            Self::NoSuitableNode => "has no driver: no live worker is on a node that saw its inputs and outputs",
+        })
+    }
+}
+
 impl Waiting {
     /// Whether only a change to the cluster or its limits can end the wait.
     pub fn is_hopeless(&self) -> bool {

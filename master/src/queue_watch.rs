@@ -32,6 +32,10 @@ impl QueueWatch {
                 continue;
             }
             match &changed {
+                Ok(file) if file.is_blank => log::error!(
+                    "the queues stay as they were: {} is blank; to remove them all, write `[queues.default]` in it",
+                    self.path.display()
+                ),
                 Ok(file) => {
                     log::info!("reloaded the queues from {}", self.path.display());
                     log_warnings(&self.path, file);

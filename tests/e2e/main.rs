@@ -18,4 +18,5 @@ mod scripts;
 mod shuffle;
 mod submit;
 mod web;
+mod why;
 mod worker;

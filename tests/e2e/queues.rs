@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Process, Sandbox};
 
@@ -125,14 +125,31 @@ fn limits_bind_and_why_gives_the_figures() {
 }
 
 #[test]
+fn queues_shows_named_resources() {
+    let mut cluster = start("[queues.ml]\nmax.gpu = 2\n", 0, 0);
+    cluster.add_worker(&words("--cores 4 --resource gpu=[0,1,2]"));
+    service(&cluster, "training", "--queue ml --executor-cores 1 --executors 3 --resource gpu=1");
+    let queues = wait_for_cores(&cluster, &[("ml", 2)]);
+    assert_eq!(queue(&queues, "ml")["resources"], json!({"gpu": {"min": 0, "max": 2, "used": 2, "demand": 2}}));
+    for (command, cells) in [("queues", 3), ("queues --file queues", 1)] {
+        let table = cluster.run(&words(command)).succeeds().stdout;
+        assert_eq!(table.matches(",gpu=2").count(), cells, "{table}");
+    }
+}
+
+#[test]
 fn a_bad_file_leaves_the_old_queues_and_a_removed_queue_empties_first() {
     let cluster = start("[queues.old]\n[queues.default]\nclosed = true\n", 1, 2);
-    cluster.run(&words("submit -- true")).exits(2, "queue default is closed; give --queue one of: old");
+    cluster.run(&words("submit -- true")).exits(2, "queue default is closed; use one of: old");
     service(&cluster, "stays", "--queue old --executor-cores 1 --executors 1");
+
+    rewrite(&cluster, " \r\n");
+    cluster.master.wait_for_line("is blank");
+    assert_eq!(queue(&cluster.json(&["queues"]), "old")["open"], true);
 
     rewrite(&cluster, "[queues.new]\nwieght = 2\n");
     cluster.master.wait_for_line("line 2: unknown key `wieght`: did you mean `weight`?");
-    cluster.run(&words("submit --queue new -- true")).exits(2, "there is no queue \"new\"; give --queue one of: old");
+    cluster.run(&words("submit --queue new -- true")).exits(2, "there is no queue \"new\"; use one of: old");
 
     rewrite(&cluster, "[queues.new]\nweight = 2\n");
     let queues = cluster.wait_for_json(&["queues"], |queues| queue(queues, "new")["weight"] == 2.0);

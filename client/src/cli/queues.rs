@@ -1,11 +1,13 @@
 //! `hearth queues`
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hearth_common::protocol::{Answer, Request};
+use hearth_common::resources::Resources;
 use hearth_common::text::count;
 use hearth_common::units::{Size, Span};
-use hearth_common::view::{Amount, QueueView};
+use hearth_common::view::{Amount, QueueResource, QueueView};
 
 use super::context::{Context, MasterFlag};
 use super::exit::Exit;
@@ -14,10 +16,10 @@ use crate::finding::Master;
 use crate::link::ask;
 
 /// Reads a queue file as it would apply to an idle cluster of this size. Gives the queues, and any warnings.
-pub type QueueReader = fn(&Path, cluster: Amount) -> anyhow::Result<(Vec<QueueView>, Vec<String>)>;
+pub type QueueReader = fn(&Path, cluster: &Resources) -> anyhow::Result<(Vec<QueueView>, Vec<String>)>;
 
 /// Percentages read as themselves against it.
-const NOTIONAL_CLUSTER: Amount = Amount { cores: 100, memory: 100 << 30 };
+const NOTIONAL_CLUSTER: Resources = Resources { cores: 100, memory: 100 << 30, named: BTreeMap::new() };
 
 #[derive(clap::Args)]
 pub struct Queues {
@@ -37,10 +39,10 @@ impl Queues {
             None => ask!(context.cluster(&self.master)?.link, Request::Queues, Answer::Queues(queues) => queues)?,
             Some(file) => {
                 let live = self.live_size(context).await.filter(|size| size.cores > 0);
-                let size = live.unwrap_or(NOTIONAL_CLUSTER);
-                let (queues, warnings) = read(file, size)?;
-                warnings.iter().for_each(|warning| output::notice(&format!("warning: {warning}")));
                 let which = if live.is_some() { "this cluster's" } else { "a cluster of" };
+                let size = live.unwrap_or(NOTIONAL_CLUSTER);
+                let (queues, warnings) = read(file, &size)?;
+                warnings.iter().for_each(|warning| output::notice(&format!("warning: {warning}")));
                 output::notice(&format!(
                     "worked out for {which} {} and {}",
                     count(size.cores, "core"),
@@ -72,30 +74,32 @@ impl Queues {
     }
 
     /// A file can be read without a cluster, so any trouble in reaching one only means that there is no size.
-    async fn live_size(&self, context: &Context) -> Option<Amount> {
+    async fn live_size(&self, context: &Context) -> Option<Resources> {
         let Master::At(master) = context.find_master(self.master.master.as_deref()).ok()?? else { return None };
         let members =
             ask!(context.connect(master).ok()?.link, Request::Workers, Answer::Workers(members) => members).ok()?;
-        Some(members.iter().map(|member| &member.worker.resources).fold(Amount::default(), |sum, offered| Amount {
-            cores: sum.cores.saturating_add(offered.cores),
-            memory: sum.memory.saturating_add(offered.memory),
-        }))
+        let mut size = Resources::default();
+        members.iter().for_each(|member| size += &member.worker.resources);
+        Some(size)
     }
 }
 
 fn row(queue: &QueueView) -> [String; 12] {
-    let amount = |Amount { cores, memory }| format!("{cores}c/{}", Size(memory));
+    let amount = |Amount { cores, memory }, of: fn(&QueueResource) -> Option<u32>| {
+        let named = queue.resources.iter().filter_map(|(name, counts)| Some(format!(",{name}={}", of(counts)?)));
+        format!("{cores}c/{}{}", Size(memory), named.collect::<String>())
+    };
     let preempt_after =
         queue.preempt_after_seconds.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
     [
         queue.name.clone(),
         queue.weight.to_string(),
         queue.policy.to_string(),
-        amount(queue.min),
-        amount(queue.max),
-        amount(queue.used),
-        amount(queue.demand),
-        amount(queue.fair_share),
+        amount(queue.min, |counts| (counts.min > 0).then_some(counts.min)),
+        amount(queue.max, |counts| counts.max),
+        amount(queue.used, |counts| Some(counts.used)),
+        amount(queue.demand, |counts| Some(counts.demand)),
+        amount(queue.fair_share, |_| None),
         format!("{}{}", queue.running_apps, optional(queue.max_running_apps.map(|most| format!("/{most}")))),
         queue.waiting_apps.to_string(),
         optional(preempt_after.map(Span)),

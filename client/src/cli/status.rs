@@ -2,6 +2,7 @@
 
 use anyhow::Context as _;
 use hearth_common::application::ApplicationKind;
+use hearth_common::explanation::Explanation;
 use hearth_common::protocol::{Answer, Request};
 use hearth_common::resources::Resources;
 use hearth_common::text::{count, printable};
@@ -162,15 +163,16 @@ impl Why {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
         let why = ask!(session.link, Request::Why { app: view.id.to_string() }, Answer::Why(why) => why)?;
-        if self.json { output::print_json(&why) } else { output::print(&explain(&why, &view)) }.map(|()| Exit::Success)
+        if self.json { output::print_json(&Explanation::from(why)) } else { output::print(&explain(&why, &view)) }?;
+        Ok(Exit::Success)
     }
 }
 
 fn explain(WhyView { id, state, lacks_driver, waiting }: &WhyView, view: &ApplicationView) -> String {
     let mut lines = Vec::new();
-    if *lacks_driver {
-        lines.push(format!("{id} has no driver: no live worker is on a node that saw its inputs and outputs"));
-        lines.push("  to let it run: start a worker on such a node, or kill it and resume it".to_owned());
+    if let Some(reason) = lacks_driver {
+        lines.push(format!("{id} {reason}"));
+        lines.extend(reason.remedy().map(|remedy| format!("  to let it run: {remedy}")));
     }
     for why in waiting {
         lines.push(format!("{id} {why}"));
@@ -180,6 +182,7 @@ fn explain(WhyView { id, state, lacks_driver, waiting }: &WhyView, view: &Applic
         lines.push(match &view.error {
             Some(error) => format!("{id} waits for nothing: it failed: {error}"),
             None if state.is_over() => format!("{id} waits for nothing: it is {state}"),
+            None if view.held_executors == 0 => format!("{id} asks for no executors at the moment"),
             None => format!(
                 "{id} waits for nothing: it holds {}, all that it asks for",
                 count(view.held_executors, "executor")

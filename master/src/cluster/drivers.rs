@@ -25,7 +25,7 @@ impl Cluster {
         let Owner::Detached { driver_nodes } = &app.record.description.owner else { return };
         let previous = app.record.drivers.last().map(|driver| &driver.worker);
         let chosen = (self.workers.values_mut())
-            .filter(|worker| worker.is_open() && (driver_nodes.is_empty() || driver_nodes.contains(&worker.info.node)))
+            .filter(|worker| worker.is_open() && worker.is_on_any(driver_nodes))
             .min_by_key(|worker| (Some(&worker.info.id) == previous, worker.drivers.len()));
         let Some(worker) = chosen else {
             self.driverless.insert(app_id.clone());

@@ -1,10 +1,11 @@
 //! Why an application waits, and when its client is told.
 
+use hearth_common::application::{ApplicationKind, ApplicationState, Owner};
 use hearth_common::ids::AppId;
 use hearth_common::protocol::MasterToClient;
 use hearth_common::time::Timestamp;
 use hearth_common::view::WhyView;
-use hearth_common::waiting::{WaitReason, Waiting};
+use hearth_common::waiting::{DriverWait, WaitReason, Waiting};
 
 use super::Cluster;
 use super::application::Application;
@@ -13,8 +14,33 @@ use super::timers::Timer;
 impl Cluster {
     pub(super) fn why(&self, id: &AppId) -> WhyView {
         let app = &self.applications[id];
-        let lacks_driver = self.driverless.contains(id);
+        let lacks_driver = self.driver_wait(app);
         WhyView { id: id.clone(), state: app.record.state(), lacks_driver, waiting: self.waiting(app) }
+    }
+
+    fn driver_wait(&self, app: &Application) -> Option<DriverWait> {
+        match &app.record.description.owner {
+            Owner::Detached { driver_nodes } if self.driverless.contains(&app.record.id) => {
+                let suitable: Vec<_> = self.workers.values().filter(|worker| worker.is_on_any(driver_nodes)).collect();
+                Some(if self.workers.is_empty() {
+                    DriverWait::NoWorkers
+                } else if suitable.is_empty() {
+                    DriverWait::NoSuitableNode
+                } else if suitable.iter().all(|worker| worker.drain.is_some()) {
+                    DriverWait::Draining
+                } else {
+                    DriverWait::WorkersNotReady
+                })
+            }
+            _ if app.kind() != ApplicationKind::Tasks || app.is_over() => None,
+            _ => {
+                let record = &app.record;
+                let has_never_asked = record.state() == ApplicationState::Waiting
+                    && record.scaled != Some(0)
+                    && record.demand.iter().all(|demand| demand.total == 0);
+                (has_never_asked || record.demand.is_empty()).then_some(DriverWait::Starting)
+            }
+        }
     }
 
     /// The scheduler's reasons, and the decider's own. This looks at every worker.
@@ -36,8 +62,9 @@ impl Cluster {
         let Some(executors) = app.record.scaled else { return waiting };
         for (profile, demand) in app.profiles().zip(app.record.demand.iter()) {
             let held = app.active[profile.index()];
-            if demand.total > held && held >= executors {
-                let missing = (demand.total != u32::MAX).then(|| demand.total - held);
+            // Scaling lowers the demand too, but with no executors it stands still whatever it asks for.
+            if executors == 0 || (demand.total > held && held >= executors) {
+                let missing = (demand.total > held && demand.total != u32::MAX).then(|| demand.total - held);
                 let (resources, reasons) = (demand.profile.resources.clone(), vec![WaitReason::ScaledTo { executors }]);
                 waiting.push(Waiting { profile, held, missing, resources, reasons });
             }

@@ -51,6 +51,11 @@ impl Worker {
         self.peer.is_some() && !self.silence.is_suspected() && self.drain.is_none() && self.strays.is_empty()
     }
 
+    /// An empty set stands for all nodes.
+    pub(super) fn is_on_any(&self, nodes: &BTreeSet<String>) -> bool {
+        nodes.is_empty() || nodes.contains(&self.info.node)
+    }
+
     pub(super) fn answers_to(&self, target: &str) -> bool {
         self.info.node == target || self.info.id.as_str() == target
     }

@@ -131,7 +131,8 @@ impl Draft {
                     self.warn(at, format!("queue {path} has a minimum of {kind} above its maximum, which wins"));
                 }
             }
-            self.rules(&path).closed |= rules.max.0.get(&ResourceKind::Cores).is_some_and(|max| max.is_zero());
+            let has_no_cores = rules.max.0.get(&ResourceKind::Cores).is_some_and(|max| max.is_zero());
+            self.rules(&path).closed |= has_no_cores || rules.max_running_apps == Some(0);
         }
         let mut warnings: Vec<_> =
             self.warnings.into_iter().map(|(message, (at, times))| (at, message, times)).collect();

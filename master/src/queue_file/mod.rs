@@ -10,8 +10,9 @@ mod yarn_file;
 
 use std::path::{Path, PathBuf};
 
+use hearth_common::resources::Resources;
 use hearth_common::text::{printable, read_document};
-use hearth_common::view::{Amount, QueueView};
+use hearth_common::view::QueueView;
 
 use self::draft::{Draft, Lines};
 use crate::scheduler::{QueueConfig, steady_queues};
@@ -23,6 +24,8 @@ pub struct QueueFile {
     pub config: QueueConfig,
     /// What the file says that Hearth does not apply, each on one line.
     pub warnings: Vec<String>,
+    /// It holds only white space, as when an editor has truncated it.
+    pub is_blank: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,12 +48,12 @@ pub fn parse(text: &str) -> Result<QueueFile, String> {
     let lines = Lines::new(text);
     outcome.map_err(|problem| format!("line {}: {}", lines.at(problem.at), printable(&problem.message)))?;
     let (config, warnings) = draft.finish(&lines);
-    Ok(QueueFile { config, warnings })
+    Ok(QueueFile { config, warnings, is_blank: text.trim().is_empty() })
 }
 
 /// The queues that the file at `path` would make on an idle cluster of that size, and the warnings about it.
 /// Each fair share is what the queue gets when every open queue wants all that it may have.
-pub fn describe_queue_file(path: &Path, cluster: Amount) -> anyhow::Result<(Vec<QueueView>, Vec<String>)> {
+pub fn describe_queue_file(path: &Path, cluster: &Resources) -> anyhow::Result<(Vec<QueueView>, Vec<String>)> {
     let file = read(path)?;
     Ok((steady_queues(&file.config, cluster), file.warnings))
 }

@@ -1,15 +1,17 @@
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
 
 use hearth_common::resources::ResourceKind::{self, Cores, Memory};
 use hearth_common::units::{Size, Span};
+use hearth_common::view::{Amount, QueueResource};
 
 use super::*;
 use crate::scheduler::Limit::{self, Amount as Exactly, Percent};
 
 const TOML: &str = include_str!("samples/teams.toml");
 const XML: &str = include_str!("samples/teams.xml");
-const CLUSTER: Amount = Amount { cores: 100, memory: 1000 << 30 };
+const CLUSTER: &Resources = &Resources { cores: 100, memory: 1000 << 30, named: BTreeMap::new() };
 
 /// One line for each queue: weight, policy, minimum, maximum, steady share of cores, and the rest.
 fn describe(text: &str) -> Vec<String> {
@@ -35,8 +37,8 @@ fn the_toml_sample() {
         "default 1 fair 0/0 100/1000g 0",
         "etl 3 fair 8/0 100/1000g 75 preempt=30 open",
         "research 1 drf 0/0 50/256g 25 apps=10",
-        "research.staff 2.5 fair 0/0 100/1000g 17 open",
-        "research.students 1 fifo 0/0 100/1000g 7 open",
+        "research.staff 2.5 fair 0/0 50/256g 17 open",
+        "research.students 1 fifo 0/0 50/256g 7 open",
         "spare 0 fair 0/0 100/1000g 0 open",
     ];
     assert_eq!(describe(TOML), expected);
@@ -50,8 +52,8 @@ fn the_yarn_sample() {
         "etl 3 fifo 8/8g 100/87.9g 75 apps=20 preempt=30 open",
         "guests 1 fifo 0/0 100/1000g 0 apps=20",
         "research 1 drf 0/0 50/400g 25 apps=20",
-        "research.etl 1 fifo 0/0 100/1000g 12 apps=20 open",
-        "research.students 1 fifo 0/0 100/1000g 12 apps=2 open",
+        "research.etl 1 fifo 0/0 50/400g 12 apps=20 open",
+        "research.students 1 fifo 0/0 50/400g 12 apps=2 open",
     ];
     assert_eq!(describe(XML), expected);
     let warnings = [
@@ -79,6 +81,27 @@ fn the_top_of_a_toml_file_holds_for_every_queue() {
     ];
     assert_eq!(describe(text), expected);
     assert_eq!(describe(""), ["default 1 fair 0/0 100/1000g 100 open"]);
+}
+
+#[test]
+fn a_queue_that_may_run_no_applications_is_closed() {
+    let expected = ["a 1 fair 0/0 100/1000g 0 apps=0", "a.b 1 fair 0/0 100/1000g 0"];
+    assert_eq!(describe("[queues.a]\nmax_running_apps = 0\n[queues.a.queues.b]")[..2], expected);
+    assert_eq!(describe(&in_queue("<maxRunningApps>0</maxRunningApps>"))[0], expected[0]);
+}
+
+#[test]
+fn limits_on_named_resources_are_shown_with_the_least_maximum_above() {
+    let config = parse("[queues.a]\nmax.gpu = '50%'\n[queues.a.queues.b]\nmin.gpu = 1\nmax.gpu = 6").unwrap().config;
+    let gpus = |min, max| Some(QueueResource { min, max: Some(max), used: 0, demand: 0 });
+    let shown = |cluster: &Resources| -> Vec<_> {
+        steady_queues(&config, cluster).iter().map(|queue| queue.resources.get("gpu").copied()).collect()
+    };
+    assert_eq!(
+        shown(&Resources { named: [("gpu".to_owned(), 8)].into(), ..CLUSTER.clone() }),
+        [gpus(0, 4), gpus(1, 4), None]
+    );
+    assert_eq!(shown(CLUSTER), [gpus(0, 50), gpus(1, 6), None]);
 }
 
 #[test]

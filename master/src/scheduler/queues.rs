@@ -154,7 +154,7 @@ impl Queues {
         if open.len() > MAX_QUEUES_NAMED {
             names += ", and more that `hearth queues` lists";
         }
-        let fix = if open.is_empty() { "no queue is open".to_owned() } else { format!("give --queue one of: {names}") };
+        let fix = if open.is_empty() { "no queue is open".to_owned() } else { format!("use one of: {names}") };
         Err(RefusalKind::Invalid.because(format!("{problem}; {fix}")))
     }
 

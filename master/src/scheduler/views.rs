@@ -1,9 +1,11 @@
 //! The queues, as `hearth queues` shows them.
 
-use hearth_common::resources::ResourceKind;
-use hearth_common::view::{Amount, Policy, QueueView};
+use std::collections::BTreeMap;
 
-use super::amounts::{Amounts, Bounds, narrow_u32, narrow_u64};
+use hearth_common::resources::{ResourceKind, Resources};
+use hearth_common::view::{Amount, Policy, QueueResource, QueueView};
+
+use super::amounts::{Amounts, narrow_u32, narrow_u64};
 use super::app::Phase;
 use super::config::QueueConfig;
 use super::keys::{Member, QueueKey};
@@ -12,6 +14,8 @@ use super::queues::{Queue, Queues};
 use super::shares::{SLACK, Sharer, Shares, divide};
 
 const SHOWN: [ResourceKind; 2] = [ResourceKind::Cores, ResourceKind::Memory];
+/// Stands in for a named resource that the cluster lacks, so that percentages of it read as themselves.
+const NOTIONAL_COUNT: u128 = 100;
 
 pub(super) fn live(ledger: &Ledger) -> Vec<QueueView> {
     let shares = Shares::new(ledger);
@@ -28,17 +32,27 @@ pub(super) fn live(ledger: &Ledger) -> Vec<QueueView> {
         }
     }
     let shown = ledger.queues.iter().skip(1).filter(|(key, queue)| !queue.retired || present[key.0] > 0);
-    let view = |(key, queue): (QueueKey, &Queue)| QueueView {
+    let view = |(key, _): (QueueKey, &Queue)| QueueView {
         running_apps: running[key.0],
         waiting_apps: waiting[key.0],
-        ..view(queue, ledger.workers.total(), SHOWN.each_ref().map(|kind| shares.of(Member::Queue(key), kind)))
+        ..view(
+            &ledger.queues,
+            key,
+            ledger.workers.total(),
+            SHOWN.each_ref().map(|kind| shares.of(Member::Queue(key), kind)),
+        )
     };
     shown.map(view).collect()
 }
 
 /// The queues on an idle cluster, with the shares that they would have if every open one wanted all it may have.
-pub(crate) fn steady(config: &QueueConfig, cluster: Amount) -> Vec<QueueView> {
-    let cluster = Amounts { memory: cluster.memory.into(), ..Amounts::of_cores(cluster.cores.into()) };
+pub(crate) fn steady(config: &QueueConfig, cluster: &Resources) -> Vec<QueueView> {
+    let mut cluster = Amounts::from(cluster);
+    for kind in config.queues().values().flat_map(|rules| rules.min.0.keys().chain(rules.max.0.keys())) {
+        if let ResourceKind::Named(name) = kind {
+            cluster.named.entry(name.clone()).or_insert(NOTIONAL_COUNT);
+        }
+    }
     let mut queues = Queues::new(config, Default::default(), Policy::default(), cluster.clone());
     for key in queues.iter().filter(|(_, queue)| queue.open).map(|(key, _)| key).collect::<Vec<_>>() {
         queues.replace_demand(key, Amounts::NOTHING, cluster.clone());
@@ -56,32 +70,49 @@ pub(crate) fn steady(config: &QueueConfig, cluster: Amount) -> Vec<QueueView> {
         }
         shares
     });
-    let view = |(key, queue): (QueueKey, &Queue)| QueueView {
+    let view = |(key, _): (QueueKey, &Queue)| QueueView {
         demand: Amount::default(),
-        ..view(queue, &cluster, shares.each_ref().map(|kind| kind[key.0]))
+        resources: named_resources(&queues, key, &Amounts::NOTHING),
+        ..view(&queues, key, &cluster, shares.each_ref().map(|kind| kind[key.0]))
     };
     queues.iter().skip(1).map(view).collect()
 }
 
-fn view(queue: &Queue, cluster: &Amounts, share: [f64; 2]) -> QueueView {
+fn view(queues: &Queues, key: QueueKey, cluster: &Amounts, share: [f64; 2]) -> QueueView {
+    let queue = &queues[key];
     let amount = |[cores, memory]: [u128; 2]| Amount { cores: narrow_u32(cores), memory: narrow_u64(memory) };
-    let bound = |bounds: &Bounds, otherwise: &Amounts| {
-        amount(SHOWN.each_ref().map(|kind| bounds.get(kind).unwrap_or(otherwise.get(kind))))
-    };
     QueueView {
         name: queue.path.clone(),
         weight: queue.rules.weight,
         policy: queue.policy,
-        min: bound(&queue.min, &Amounts::NOTHING),
-        max: bound(&queue.max, cluster),
+        min: amount(SHOWN.each_ref().map(|kind| queue.min.get(kind).unwrap_or(0))),
+        max: amount(SHOWN.each_ref().map(|kind| least_max(queues, key, kind).unwrap_or(cluster.get(kind)))),
         used: queue.used.to_view(),
         demand: queue.demand.to_view(),
         // Rounded down, so that the shares never add up to more than there is.
         fair_share: amount(share.map(|share| (share + SLACK) as u128)),
+        resources: named_resources(queues, key, &queue.demand),
         max_running_apps: queue.rules.max_running_apps,
         running_apps: 0,
         waiting_apps: 0,
         preempt_after_seconds: queue.preempt_after.map(|after| after.as_secs_f64()),
         open: queue.open,
     }
+}
+
+fn least_max(queues: &Queues, key: QueueKey, kind: &ResourceKind) -> Option<u128> {
+    queues.lineage(key).filter_map(|key| queues[key].max.get(kind)).min()
+}
+
+fn named_resources(queues: &Queues, key: QueueKey, demand: &Amounts) -> BTreeMap<String, QueueResource> {
+    let queue = &queues[key];
+    let bounds = queues.lineage(key).flat_map(|key| queues[key].max.iter()).chain(queue.min.iter());
+    let kinds = bounds.map(|(kind, _)| kind.clone()).chain(queue.used.kinds()).chain(demand.kinds());
+    let counts = |kind: ResourceKind| QueueResource {
+        min: narrow_u32(queue.min.get(&kind).unwrap_or(0)),
+        max: least_max(queues, key, &kind).map(narrow_u32),
+        used: narrow_u32(queue.used.get(&kind)),
+        demand: narrow_u32(demand.get(&kind)),
+    };
+    kinds.filter(|kind| !SHOWN.contains(kind)).map(|kind| (kind.to_string(), counts(kind))).collect()
 }

@@ -31,6 +31,7 @@ fn errors_are_json_with_the_right_status() {
     let refused = [
         (json!({"kind": "service", "name": "s"}), "needs a profile"),
         (json!({"kind": "service", "name": "s", "profiles": [{"command": ["true"], "core": 1}]}), "`core`"),
+        (json!({"kind": "service", "name": "s", "profiles": [{"command": ["true"], "memory": "1g"}]}), "`memory`"),
         (json!({"kind": "service", "name": "s", "profiles": [{"command": []}]}), "command"),
         (json!({"kind": "service", "name": "s", "profiles": profiles, "queue": "nope"}), "default"),
         (json!({"kind": "service", "name": "s", "profiles": profiles, "link": "javascript:1"}), "http://"),

@@ -1,4 +1,11 @@
+use hearth_common::waiting::DriverWait;
+
 use super::rig::*;
+
+fn driver_wait(rig: &mut Rig, app: &AppId) -> Option<DriverWait> {
+    let Ok(Answer::Why(why)) = rig.ask(Request::Why { app: app.to_string() }) else { panic!() };
+    why.lacks_driver
+}
 
 fn report_driver(rig: &mut Rig, worker: PeerId, app: &AppId, epoch: u32, state: ProcessState) {
     rig.worker_says(worker, WorkerToMaster::DriverStateChanged { app: app.clone(), epoch: Epoch(epoch), state });
@@ -20,9 +27,21 @@ fn a_driver_waits_for_a_node_that_qualifies() {
     let owner = Owner::Detached { driver_nodes: ["b".to_owned()].into() };
     let (app, _) = rig.submit(ApplicationDescription { owner, ..tasks() }, 0);
     rig.pass(60 * SECOND);
-    assert!(matches!(rig.ask(Request::Why { app: app.to_string() }), Ok(Answer::Why(why)) if why.lacks_driver));
+    assert_eq!(driver_wait(&mut rig, &app), Some(DriverWait::NoSuitableNode));
     let b = rig.add_worker("b", 1);
     assert_eq!((rig.orders(a), rig.orders(b)), (vec![], vec!["+driver 0".to_owned()]));
+}
+
+#[test]
+fn a_job_waits_for_its_driver_until_that_asks_for_executors() {
+    let mut rig = Rig::new();
+    let (app, _) = rig.submit(detached_tasks(), 0);
+    assert_eq!(driver_wait(&mut rig, &app), Some(DriverWait::NoWorkers));
+    rig.add_worker("a", 1);
+    let driver = rig.attach(&app, 0);
+    assert_eq!(driver_wait(&mut rig, &app), Some(DriverWait::Starting));
+    rig.client_says(driver, ClientToMaster::RequestExecutors(demand(ApplicationKind::Tasks, 1)));
+    assert_eq!(driver_wait(&mut rig, &app), None);
 }
 
 #[test]

@@ -139,7 +139,7 @@ fn a_refusal_names_the_open_queues() {
         (Some("et\nl"), "there is no queue \"et\\nl\""),
     ] {
         let refusal = rig.scheduler.choose_queue(requested).unwrap_err();
-        assert_eq!(refusal.message, format!("{problem}; give --queue one of: etl, lab.x"));
+        assert_eq!(refusal.message, format!("{problem}; use one of: etl, lab.x"));
     }
 }
 

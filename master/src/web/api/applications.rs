@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use actix_web::web::{Data, Json, Path, Query};
 use hearth_common::application::{ApplicationKind, ApplicationState, Outcome};
-use hearth_common::ids::{AppId, ExecutorId};
+use hearth_common::explanation::Explanation;
+use hearth_common::ids::ExecutorId;
 use hearth_common::protocol::{RefusalKind, Request};
 use hearth_common::units::Span;
-use hearth_common::view::{ApplicationView, ExecutorView, WhyView};
-use hearth_common::waiting::Waiting;
-use serde::{Deserialize, Serialize};
+use hearth_common::view::{ApplicationView, ExecutorView};
+use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::fields::{AppPath, page_size};
@@ -135,40 +135,11 @@ pub(super) async fn end_application(context: Data<WebContext>, path: Path<AppPat
     answer(&context, Request::End { app: id.to_string(), outcome }).await
 }
 
-#[derive(Serialize, ToSchema)]
-pub(super) struct Why {
-    id: AppId,
-    state: ApplicationState,
-    /// A detached application for whose driver no live worker qualifies.
-    lacks_driver: bool,
-    /// One for each profile whose demand is unmet.
-    waiting: Vec<ExplainedWaiting>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct ExplainedWaiting {
-    #[serde(flatten)]
-    figures: Waiting,
-    /// Whether only a change to the cluster or its limits can end the wait.
-    hopeless: bool,
-    /// The figures in words.
-    message: String,
-    /// What would let it run.
-    remedies: Vec<String>,
-}
-
 /// Why an application lacks executors that it wants.
 #[utoipa::path(get, path = "/api/v1/applications/{app}/why", tag = "applications", params(AppPath),
-    responses((status = OK, body = Why)))]
-pub(super) async fn explain_waiting(context: Data<WebContext>, path: Path<AppPath>) -> HttpResult<Json<Why>> {
-    let WhyView { id, state, lacks_driver, waiting } = context.why(&path.app).await?;
-    let explain = |figures: Waiting| ExplainedWaiting {
-        hopeless: figures.is_hopeless(),
-        message: figures.to_string(),
-        remedies: figures.remedies(),
-        figures,
-    };
-    Ok(Json(Why { id, state, lacks_driver, waiting: waiting.into_iter().map(explain).collect() }))
+    responses((status = OK, body = Explanation)))]
+pub(super) async fn explain_waiting(context: Data<WebContext>, path: Path<AppPath>) -> HttpResult<Json<Explanation>> {
+    Ok(Json(context.why(&path.app).await?.into()))
 }
 
 /// An application's live executors and the latest ended ones.

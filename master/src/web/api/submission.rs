@@ -15,7 +15,7 @@ use hearth_common::protocol::Request;
 use hearth_common::resources::Resources;
 use hearth_common::units::Span;
 use hearth_common::view::ApplicationView;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use utoipa::ToSchema;
 
 use super::fields::AppPath;
@@ -60,7 +60,8 @@ pub(super) enum Submission {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ProfileDemand {
-    /// Run with no shell. `{app_id}`, `{executor_id}`, `{node}`, `{host}`, `{cores}` and `{work_dir}` are filled in.
+    /// Run with no shell. `{app_id}`, `{executor_id}`, `{node}`, `{host}`, `{cores}`, `{work_dir}` and
+    /// `{scratch_dir}` are filled in.
     #[schema(min_items = 1)]
     command: Vec<String>,
     /// Counts those that it holds. By default it takes all that it can get.
@@ -69,7 +70,7 @@ pub(super) struct ProfileDemand {
     #[schema(minimum = 1)]
     cores: Option<u32>,
     /// In bytes. 0 reserves and enforces nothing.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "memory_in_bytes")]
     memory: u64,
     /// Counts of named resources, such as `gpu`.
     #[serde(default)]
@@ -86,6 +87,12 @@ pub(super) struct ProfileDemand {
     /// While it holds fewer than this many, the missing ones are granted all at once or not at all.
     #[serde(default)]
     together: u32,
+}
+
+/// Flags and files take sizes such as `1g`, so callers try them here too.
+fn memory_in_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    u64::deserialize(deserializer)
+        .map_err(|_| de::Error::custom("a profile's `memory` is a number of bytes, such as 1073741824 for 1g"))
 }
 
 /// Where its pending tasks would like to run.
