@@ -68,7 +68,7 @@ fn logs_pick_the_job_a_task_an_item_an_attempt_or_an_executor() {
     let executor = cluster.json(&["tasks", &app])[0]["executor"].to_string();
     assert!(logs(&["--executor", &executor]).succeeds().stdout.contains("out 5.0\n"));
     logs(&["--task", "3"]).exits(2, "no such task");
-    logs(&["--task", "other:0"]).exits(2, "no step `other`");
+    logs(&["--task", "other:0"]).exits(2, "no step `other`: `hearth status app-");
     logs(&["--executor", "99"]).exits(2, "99");
 
     cluster.workers.iter_mut().for_each(Process::kill);

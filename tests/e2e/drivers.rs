@@ -1,5 +1,7 @@
 //! Detached drivers, resuming, and the lease between a driver and its executors.
 
+mod reruns;
+
 use crate::harness::{Cluster, Proxy, Sandbox, Signal, free_port, is_alive, send_signal, wait_for, wait_until};
 
 #[test]

@@ -46,7 +46,8 @@ fn a_run_whose_client_was_killed_resumes_at_once() {
     wait_until("the task", || sandbox.path("ran").exists());
     run.kill();
     sandbox.wait_for_no_process_but(&[]);
-    sandbox.run(&["resume", "sh"]).succeeds();
+    let resumed = sandbox.run(&["resume", "sh"]).succeeds();
+    assert!(!resumed.stderr.contains("lost worker"), "{}", resumed.stderr);
 }
 
 #[test]
@@ -76,4 +77,12 @@ fn old_runs_are_deleted_and_the_rest_are_found_beside_a_master() {
     cluster.run(&["status", "c"]).exits(2, "c");
     cluster.run(&["submit", "--master", "local", "--keep-runs-for", "0", "--", "true"]).succeeds();
     assert_eq!(runs(&cluster), 1);
+}
+
+#[test]
+fn a_queue_in_the_settings_is_ignored() {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.home().join("hearth.toml"), "[submit]\nqueue = 'etl'").unwrap();
+    sandbox.run(&["submit", "--", "true"]).succeeds();
+    assert_eq!(sandbox.json(&["status", "true"])["queue"], "default");
 }

@@ -25,7 +25,7 @@ pub struct Logs {
     /// Of the tasks that had this item or input file
     #[arg(long, allow_hyphen_values = true)]
     item: Option<String>,
-    /// Of a detached application's running driver
+    /// Of a detached application's latest driver
     #[arg(long)]
     driver: bool,
     /// With --task or --item: of this attempt [default: the one that counts, or else the latest]

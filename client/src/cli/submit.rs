@@ -98,7 +98,9 @@ fn embed(context: &Context, job: &Configured, cores: Option<u32>) -> anyhow::Res
     if let Some(glob) = job.data_globs().first() {
         bail!("an embedded cluster has no data folders for `data:{glob}`: start workers with --data, and a master");
     }
-    let resolved = job::resolve(job, &DataListing::new())?;
+    let mut resolved = job::resolve(job, &DataListing::new())?;
+    // It has only the default queue, and a queue in the settings is meant for a real cluster.
+    resolved.description.queue = None;
     let mut session = context.embed(RunFolder::create(&context.home)?, cores)?;
     session.embedded.iter_mut().for_each(|run| run.prune_others(context.home.clone(), job.settings.retention.clone()));
     Ok((session, resolved))
@@ -140,9 +142,12 @@ impl Resume {
         session.link.cluster.patience = context.patience(&self.patience)?;
         let mut start = submission::prepare_resumption(&mut session.link, &view.id, self.detach).await?;
         let (Start::New { description, .. } | Start::Resume { description, .. }) = &mut start;
-        description.queue = self.queue.or(description.queue.take());
+        description.queue = self.queue.or(description.queue.take()).filter(|_| session.embedded.is_none());
         description.time_limit =
             self.time_limit.map(|limit| limit.0).or(description.time_limit).filter(|limit| !limit.is_zero());
+        if description.ships_files {
+            output::notice("resuming with the --file files as they were shipped: to use changed ones, submit it again");
+        }
         if self.detach { detach(&session, start).await } else { attend(context, session, start, false).await }
     }
 }

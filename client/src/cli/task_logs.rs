@@ -38,7 +38,12 @@ impl Selection {
     }
 
     /// What to ask for, and whether that is a single task.
-    fn filters(&self, stages: &[StageView], stream: OutputStream) -> anyhow::Result<Vec<(TaskFilter, bool)>> {
+    fn filters(
+        &self,
+        app: &AppId,
+        stages: &[StageView],
+        stream: OutputStream,
+    ) -> anyhow::Result<Vec<(TaskFilter, bool)>> {
         let whole = |stage: &StageView| TaskFilter { stage: Some(stage.id), ..TaskFilter::default() };
         Ok(match self {
             Self::All => {
@@ -52,8 +57,9 @@ impl Selection {
                     Some(step) => stages.iter().find(|stage| stage.steps.contains(step)),
                     None => stages.iter().rfind(|stage| stage.prints).or(stages.last()),
                 };
-                let unknown =
-                    || format!("it has no step `{}`: `hearth status` lists them", output::optional(step.as_ref()));
+                let unknown = || {
+                    format!("{app} has no step `{}`: `hearth status {app}` lists them", output::optional(step.as_ref()))
+                };
                 vec![(TaskFilter { index: Some(*index), ..whole(stage.with_context(unknown)?) }, true)]
             }
         })
@@ -100,7 +106,7 @@ impl<'a> TaskLogs<'a> {
         loop {
             let (began, is_last_pass) = (Instant::now(), !follow || view.state.is_over());
             let stages = self.link.progress(&view.id).await?.stages;
-            let filters = self.selection.filters(&stages, self.stream)?;
+            let filters = self.selection.filters(&view.id, &stages, self.stream)?;
             if filters.is_empty() && !stages.is_empty() {
                 output::notice("this job prints nothing: its output goes to folders");
                 return Ok(Exit::Success);

@@ -110,14 +110,14 @@ impl OutputFolder {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FolderStep {
     /// Makes the staging folder and removes those of earlier epochs, which fences off their drivers.
-    /// With `refuse_finished`, it fails on a `_SUCCESS` that another application wrote.
-    Open { refuse_finished: bool },
-    /// Takes `_SUCCESS` away before the first commit.
+    /// It fails if the `committed` parts are gone or replaced or, without `overwrite`, on another's output.
+    Open { overwrite: bool, committed: Vec<u32> },
+    /// Marks the folder as this application's and takes `_SUCCESS` away, before the first commit.
     Unseal { remove_parts: bool },
-    /// Checks that this many parts are there, publishes `_SUCCESS`, and closes.
+    /// Checks that this many parts are there, and publishes `_SUCCESS`. It closes even if that fails.
     Seal { parts: u32 },
     /// Removes the staging folder.
     Close,

@@ -1,4 +1,5 @@
-//! The output of the one task that is printed as it runs. A rerun must repeat what is printed already.
+//! The output of the one task that is printed as it runs. The rerun of a lost attempt must repeat what is printed
+//! already, and the retry of a failed one starts afresh.
 
 use bytes::Bytes;
 
@@ -19,6 +20,11 @@ impl Stream {
     pub(super) fn start_attempt(&mut self) {
         self.repeated.reset();
         self.taken = 0;
+    }
+
+    /// Returns whether anything had been printed.
+    pub(super) fn start_afresh(&mut self) -> bool {
+        std::mem::take(self).printed.count() > 0
     }
 
     /// What is new in this piece of standard output.

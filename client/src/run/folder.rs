@@ -6,14 +6,15 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use hearth_common::ids::{AppId, AttemptId, Epoch};
-use rustix::fs::{XattrFlags, fsetxattr, getxattr};
-use rustix::io::Errno;
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 
 use crate::driver::{FolderStep, OutputFolder};
 
 const SUCCESS: &str = "_SUCCESS";
-/// On `_SUCCESS`, which stays empty: the application that wrote it.
+/// On the folder: the application that last committed to it.
 const AUTHOR_ATTRIBUTE: &str = "user.hearth.application";
+/// Holds the same, where the folder takes no extended attributes.
+const AUTHOR_FILE: &str = ".application";
 const PART_PREFIX: &str = "part-";
 /// A killed attempt can still create its file while the staging folder is being removed.
 const REMOVAL_TRIES: u32 = 5;
@@ -21,9 +22,9 @@ const REMOVAL_TRIES: u32 = 5;
 pub(super) fn take_step(folder: &OutputFolder, step: FolderStep) -> Result<(), String> {
     let (path, staging) = (folder.path.as_path(), folder.staging.as_path());
     let result = match step {
-        FolderStep::Open { refuse_finished } => open(path, staging, refuse_finished),
+        FolderStep::Open { overwrite, committed } => open(path, staging, overwrite, committed),
         FolderStep::Unseal { remove_parts } => unseal(path, staging, remove_parts),
-        FolderStep::Seal { parts } => seal(path, staging, parts),
+        FolderStep::Seal { parts } => seal(path, staging, parts).inspect_err(|_| _ = remove_staging(staging)),
         FolderStep::Close => remove_staging(staging),
     };
     result.map_err(|error| explain(folder, &error))
@@ -56,10 +57,15 @@ fn part_name(index: u32) -> String {
     format!("{PART_PREFIX}{index:05}")
 }
 
-fn open(path: &Path, staging: &Path, refuse_finished: bool) -> io::Result<()> {
+fn open(path: &Path, staging: &Path, overwrite: bool, committed: Vec<u32>) -> io::Result<()> {
     let (app, epoch) = owner(staging)?;
-    if refuse_finished && is_anothers(&path.join(SUCCESS), &app, epoch) {
-        return Err(io::Error::other("it holds another job's finished output; move that away, or use --overwrite"));
+    let (is_own, has_committed) = (is_author(path, &app), !committed.is_empty());
+    check_parts(path, committed)?;
+    if !is_own && has_committed {
+        return Err(io::Error::other("another job has replaced what this one had committed; submit the job again"));
+    }
+    if !is_own && !overwrite && path.is_dir() && (path.join(SUCCESS).exists() || !part_files(path)?.is_empty()) {
+        return Err(io::Error::other("it holds another job's output; move that away, or submit with --overwrite"));
     }
     // Made before the others are looked at, so that of two drivers at least one sees the other.
     fs::create_dir_all(staging)?;
@@ -82,19 +88,47 @@ fn owner(staging: &Path) -> io::Result<(AppId, Epoch)> {
     OutputFolder::owner(staging).ok_or_else(|| io::Error::other("its staging folder names no application"))
 }
 
-/// An earlier driver may have sealed the folder and died before the history knew. Where the file system has no
-/// extended attributes, a later driver assumes so.
-fn is_anothers(success: &Path, app: &AppId, epoch: Epoch) -> bool {
-    let mut author = [0; 256];
-    match getxattr(success, AUTHOR_ATTRIBUTE, &mut author[..]) {
-        Ok(length) => author[..length] != *app.as_str().as_bytes(),
-        Err(Errno::NODATA) => true,
-        Err(_) => epoch == Epoch(0) && success.exists(),
+fn is_author(path: &Path, app: &AppId) -> bool {
+    let (app, mut attribute) = (app.as_str().as_bytes(), [0; 256]);
+    match fs::read(path.join(AUTHOR_FILE)) {
+        Ok(author) => author == app,
+        Err(_) => getxattr(path, AUTHOR_ATTRIBUTE, &mut attribute[..]).is_ok_and(|length| attribute[..length] == *app),
     }
+}
+
+fn set_author(path: &Path, staging: &Path) -> io::Result<()> {
+    let (app, _) = owner(staging)?;
+    let (staged, file) = (staging.join(AUTHOR_FILE), path.join(AUTHOR_FILE));
+    // Written first in any case, since it fails for a driver that has been fenced off.
+    fs::write(&staged, app.as_str())?;
+    if file.exists() || setxattr(path, AUTHOR_ATTRIBUTE, app.as_str().as_bytes(), XattrFlags::empty()).is_err() {
+        fs::rename(staged, file)?;
+    }
+    Ok(())
+}
+
+fn part_files(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut parts = Vec::new();
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        let number = entry.file_name().to_str().and_then(|name| name.strip_prefix(PART_PREFIX)?.parse::<u32>().ok());
+        if number.is_some() && entry.file_type()?.is_file() {
+            parts.push(entry.path());
+        }
+    }
+    Ok(parts)
+}
+
+fn check_parts(path: &Path, committed: impl IntoIterator<Item = u32>) -> io::Result<()> {
+    let Some(missing) = committed.into_iter().map(part_name).find(|part| !path.join(part).exists()) else {
+        return Ok(());
+    };
+    Err(io::Error::other(format!("{missing} was removed after it was committed; submit the job again")))
 }
 
 /// Only what Hearth writes is removed, so that `--overwrite` on the wrong folder loses nothing else.
 fn unseal(path: &Path, staging: &Path, remove_parts: bool) -> io::Result<()> {
+    set_author(path, staging)?;
     // Moving a file into the staging folder fails for a driver that has been fenced off.
     let remove = |file: &Path| {
         let discarded = staging.join("discarded");
@@ -103,25 +137,18 @@ fn unseal(path: &Path, staging: &Path, remove_parts: bool) -> io::Result<()> {
     if path.join(SUCCESS).exists() {
         remove(&path.join(SUCCESS))?;
     }
-    for entry in fs::read_dir(path)?.filter(|_| remove_parts) {
-        let entry = entry?;
-        let number = entry.file_name().to_str().and_then(|name| name.strip_prefix(PART_PREFIX)?.parse::<u32>().ok());
-        if number.is_some() && entry.file_type()?.is_file() {
-            remove(&entry.path())?;
-        }
+    if remove_parts {
+        part_files(path)?.iter().try_for_each(|part| remove(part))?;
     }
     Ok(())
 }
 
 fn seal(path: &Path, staging: &Path, parts: u32) -> io::Result<()> {
-    if let Some(missing) = (0..parts).map(part_name).find(|part| !path.join(part).exists()) {
-        return Err(io::Error::other(format!("{missing} was removed after it was committed; submit the job again")));
-    }
+    check_parts(path, 0..parts)?;
     // The parts must be on disk before the file that vouches for them.
     let folder = File::open(path)?;
     folder.sync_all()?;
-    let success = File::create(staging.join(SUCCESS))?;
-    _ = fsetxattr(success, AUTHOR_ATTRIBUTE, owner(staging)?.0.as_str().as_bytes(), XattrFlags::empty());
+    File::create(staging.join(SUCCESS))?;
     fs::rename(staging.join(SUCCESS), path.join(SUCCESS))?;
     remove_staging(staging)?;
     folder.sync_all()
@@ -146,7 +173,8 @@ mod tests {
 
     use super::*;
 
-    const OPEN: FolderStep = FolderStep::Open { refuse_finished: false };
+    const OPEN: FolderStep = FolderStep::Open { overwrite: true, committed: Vec::new() };
+    const OPEN_UNUSED: FolderStep = FolderStep::Open { overwrite: false, committed: Vec::new() };
 
     fn folder(path: &Path, epoch: u32) -> OutputFolder {
         OutputFolder::new(path.to_owned().into(), &"app-1".parse().unwrap(), Epoch(epoch))
@@ -183,13 +211,23 @@ mod tests {
     #[test]
     fn a_later_driver_accepts_its_own_applications_success_and_another_application_does_not() {
         let path = tempfile::tempdir().unwrap();
-        let open = FolderStep::Open { refuse_finished: true };
         for epoch in 0..2 {
-            take_step(&folder(path.path(), epoch), open).unwrap();
+            take_step(&folder(path.path(), epoch), OPEN_UNUSED).unwrap();
+            take_step(&folder(path.path(), epoch), FolderStep::Unseal { remove_parts: false }).unwrap();
             take_step(&folder(path.path(), epoch), FolderStep::Seal { parts: 0 }).unwrap();
         }
         let other = OutputFolder::new(path.path().to_owned().into(), &"app-2".parse().unwrap(), Epoch(0));
-        assert!(take_step(&other, open).unwrap_err().contains("another job's finished output"));
+        assert!(take_step(&other, OPEN_UNUSED).unwrap_err().contains("another job's output"));
+    }
+
+    #[test]
+    fn a_folder_that_names_its_author_in_a_file_goes_on_doing_so() {
+        let path = tempfile::tempdir().unwrap();
+        fs::write(path.path().join(AUTHOR_FILE), "app-2").unwrap();
+        take_step(&folder(path.path(), 0), OPEN).unwrap();
+        take_step(&folder(path.path(), 0), FolderStep::Unseal { remove_parts: true }).unwrap();
+        assert!(is_author(path.path(), &"app-1".parse().unwrap()));
+        assert!(!is_author(path.path(), &"app-2".parse().unwrap()));
     }
 
     #[test]
@@ -199,11 +237,10 @@ mod tests {
             fs::write(path.path().join(name), "").unwrap();
         }
         let folder = folder(path.path(), 0);
-        assert!(take_step(&folder, FolderStep::Open { refuse_finished: true }).unwrap_err().contains("--overwrite"));
+        assert!(take_step(&folder, OPEN_UNUSED).unwrap_err().contains("--overwrite"));
         take_step(&folder, OPEN).unwrap();
         take_step(&folder, FolderStep::Unseal { remove_parts: true }).unwrap();
         assert!(take_step(&folder, FolderStep::Seal { parts: 1 }).unwrap_err().contains("part-00000"));
-        take_step(&folder, FolderStep::Close).unwrap();
         assert_eq!(names(path.path()), ["part-time.txt"]);
     }
 }

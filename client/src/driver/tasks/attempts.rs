@@ -243,6 +243,7 @@ impl Scheduler {
     /// An attempt did not finish. Its task runs again, unless another attempt is on it or it has used up its chances.
     pub(super) fn discard(&mut self, mut ended: Ended, charge: Charge, now: Timestamp) {
         let (id, attempt) = (ended.record.id, ended.attempt);
+        let has_failed = matches!(charge, Charge::Failure);
         if self.is_last_contender(id, &attempt) && self.charge(&mut ended, charge) {
             let outcome = self.plan.scheduling.fail_fast.then(|| self.failed_tasks_outcome(1));
             self.begin_delivery(ended, now);
@@ -251,6 +252,9 @@ impl Scheduler {
         }
         self.drop_blocks(&ended);
         self.out.record(Event::Attempt(ended.record), now);
+        if has_failed && self.streamed == Some(id.stage) && self.stream.start_afresh() {
+            self.out.notice(format!("attempt {} failed after it had printed; the next prints afresh", id.attempt), now);
+        }
         self.withdraw(id, &attempt, now);
     }
 

@@ -17,15 +17,20 @@ impl Scheduler {
     /// At the start, even for a stage that has finished, so that no earlier driver can touch it any more.
     pub(super) fn claim_folder(&mut self, id: StageId) {
         let stage = &self.stages[id];
-        let is_finished = stage.finished() > 0 && stage.finished() == stage.plan.wanted();
-        let refuse_finished = !self.plan.overwrite && !is_finished;
-        self.take_folder_step(id, FolderStep::Open { refuse_finished }, FolderState::Open);
+        if stage.plan.folder().is_some() {
+            let committed = (0..stage.plan.partitions).filter(|index| stage.task(*index).is_finished()).collect();
+            self.take_folder_step(
+                id,
+                FolderStep::Open { overwrite: self.plan.overwrite, committed },
+                FolderState::Open,
+            );
+        }
     }
 
     /// What it holds has been invalidated, so it is no success until that is replaced.
     pub(super) fn reopen_folder(&mut self, id: StageId) {
         if matches!(self.stages[id].folder, FolderState::Closed | FolderState::Closing) {
-            self.take_folder_step(id, FolderStep::Open { refuse_finished: false }, FolderState::Open);
+            self.claim_folder(id);
         }
         self.unseal_folder(id);
     }
