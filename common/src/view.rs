@@ -65,7 +65,7 @@ pub struct ApplicationView {
     pub started: Option<Timestamp>,
     pub finished: Option<Timestamp>,
     pub link: Option<String>,
-    /// A detached application's current driver.
+    /// A detached application's current driver or, once it has ended, its last.
     pub driver: Option<DriverView>,
     pub tasks: TaskCounts,
     /// The live executors and the latest ended ones, by id.

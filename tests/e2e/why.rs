@@ -13,6 +13,7 @@ fn a_job_on_drained_nodes_is_told_to_undrain() {
     assert!(why.contains("are draining") && why.contains("hearth undrain"), "{why}");
     cluster.run(&["undrain", "n0"]).succeeds();
     cluster.run(&["wait", "job"]).succeeds();
+    cluster.run(&["logs", "job", "--driver"]).succeeds();
 }
 
 #[test]

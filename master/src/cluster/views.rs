@@ -97,11 +97,11 @@ impl Application {
             started: record.started,
             finished: record.end.as_ref().map(|(at, _)| *at),
             link: record.description.link.clone(),
-            driver: self.driver().map(|driver| DriverView {
+            driver: self.driver().or(record.drivers.last().filter(|_| self.is_over())).map(|driver| DriverView {
                 epoch: driver.epoch.0,
                 worker: driver.worker.clone(),
                 node: driver.node.clone(),
-                pid: driver.pid,
+                pid: driver.pid.filter(|_| !self.is_over()),
             }),
             tasks: self.task_counts(),
             executors: self.executor_views(detail),

@@ -62,7 +62,7 @@ fn a_submitted_job_runs_and_can_be_read_page_by_page() {
     let app = web.submit(&json!({"kind": "tasks", "job": job, "folder": cluster.path("")}));
     web.post(&format!("{app}/end"), &json!({"state": "finished"})).fails(409, "conflict", "ends by itself");
     cluster.run(&["wait", "letters"]).succeeds();
-    web.wait_for(&app, |app| app["driver"].is_null() && app["cores"] == 0);
+    web.wait_for(&app, |app| app["driver"]["pid"].is_null() && app["cores"] == 0);
     assert_eq!(web.get("/cluster").json(), cluster.json(&["status"]));
     assert_eq!(web.get("/queues").json(), cluster.json(&["queues"]));
     assert_eq!(web.get(&app).json(), cluster.json(&["status", "letters"]));
