@@ -46,7 +46,7 @@ impl Amounts {
     }
 
     pub(super) fn covers_named(&self, need: &Self) -> bool {
-        need.named.iter().all(|(name, count)| self.named_count(name) >= *count)
+        need.named.is_empty() || need.named.iter().all(|(name, count)| self.named_count(name) >= *count)
     }
 
     /// How many of `unit`, which has at least one core, fit in this.
@@ -56,8 +56,11 @@ impl Amounts {
     }
 
     pub(super) fn times(&self, factor: u128) -> Self {
-        let named = self.named.iter().filter(|_| factor > 0).map(|(name, count)| (name.clone(), count * factor));
-        Self { cores: self.cores * factor, memory: self.memory * factor, named: named.collect() }
+        let mut product = Self { cores: self.cores * factor, memory: self.memory * factor, ..Self::NOTHING };
+        if factor > 0 && !self.named.is_empty() {
+            product.named = self.named.iter().map(|(name, count)| (name.clone(), count * factor)).collect();
+        }
+        product
     }
 
     /// Stops at zero in each resource.
@@ -65,6 +68,12 @@ impl Amounts {
         let mut rest = self.clone();
         rest -= other;
         rest
+    }
+
+    fn add_named(&mut self, more: &Self) {
+        for (name, count) in &more.named {
+            *self.named.entry(name.clone()).or_default() += count;
+        }
     }
 
     pub(super) fn take_named(&mut self, less: &Self) {
@@ -107,8 +116,8 @@ impl AddAssign<&Self> for Amounts {
     fn add_assign(&mut self, more: &Self) {
         self.cores += more.cores;
         self.memory += more.memory;
-        for (name, count) in &more.named {
-            *self.named.entry(name.clone()).or_default() += count;
+        if !more.named.is_empty() {
+            self.add_named(more);
         }
     }
 }

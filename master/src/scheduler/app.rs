@@ -39,12 +39,19 @@ pub(super) struct App {
     pub used: Amounts,
     /// What is used, less the executors that are leaving.
     pub kept: Amounts,
-    /// The cores that it keeps on each worker.
-    pub cores_on: FxHashMap<WorkerKey, u64>,
+    /// What it keeps on each worker where it keeps anything.
+    pub kept_on: FxHashMap<WorkerKey, Presence>,
     /// What it keeps and what it asks for.
     pub demand: Amounts,
     /// Set while it stands in its queue's line.
     pub rank: Option<Rank>,
+}
+
+/// An application's executors on one worker, apart from those that are leaving.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Presence {
+    pub executors: u32,
+    pub cores: u64,
 }
 
 /// One profile's demand.
@@ -108,7 +115,7 @@ impl App {
             executors: FxHashMap::default(),
             used: Amounts::default(),
             kept: Amounts::default(),
-            cores_on: FxHashMap::default(),
+            kept_on: FxHashMap::default(),
             demand: Amounts::default(),
             rank: None,
         }

@@ -191,7 +191,7 @@ impl Scheduler {
     /// One pass. Call it after each burst of changes, and at [`Self::next_deadline`]. With nothing to do it is cheap.
     pub fn schedule(&mut self, now: Timestamp) -> Vec<Decision> {
         let ledger = &mut self.ledger;
-        if ledger.news.resized {
+        if !ledger.news.turnover.is_empty() {
             ledger.rebuild_queues(None);
         }
         let mut tally = Tally::default();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hearth_common::time::Timestamp;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::amounts::Amounts;
 use super::app::Executor;
@@ -135,12 +136,14 @@ impl<'a> Pass<'a> {
         if worker.offered.cores == 0 || waits.next_deadline().is_none() {
             return 0;
         }
-        let of_rack = worker.rack.into_iter().flat_map(|rack| waits.for_site(Site::Rack(rack)));
-        let mut of_rack: Vec<_> = of_rack.map(|(ask, wait)| (wait.until, ask)).collect();
+        let mut of_rack: SmallVec<[_; 16]> = SmallVec::new();
+        if let Some(rack) = worker.rack {
+            waits.for_site(Site::Rack(rack)).for_each(|(ask, wait)| of_rack.push((wait.until, ask)));
+        }
         of_rack.sort_unstable();
         let fits = |ask: &AskKey| worker.offered.covers(&self.ledger[*ask].shape);
         let of_rack = of_rack.into_iter().map(|(_, ask)| ask).filter(fits).take(most_of_rack);
-        let asks: Vec<AskKey> =
+        let asks: SmallVec<[AskKey; 4]> =
             waits.for_site(Site::Worker(key)).map(|(ask, _)| ask).filter(fits).chain(of_rack).collect();
         asks.iter().for_each(|ask| self.wake(*ask));
         asks.len()
@@ -201,7 +204,7 @@ impl<'a> Pass<'a> {
 
     /// The profile that holds least goes first, so that none starves beside another.
     fn serve_app(&mut self, app: AppKey) -> bool {
-        let mut asks: Vec<AskKey> = self.ledger.apps[app].ask_keys(app).collect();
+        let mut asks: SmallVec<[AskKey; 4]> = self.ledger.apps[app].ask_keys(app).collect();
         asks.sort_by_key(|ask| self.ledger[*ask].held);
         asks.into_iter().any(|ask| self.serve_ask(ask))
     }

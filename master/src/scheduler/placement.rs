@@ -103,13 +103,13 @@ impl<'a> Placer<'a> {
     }
 
     fn preference(&self, worker: WorkerKey) -> Preference {
-        let held = self.app.cores_on.get(&worker).map_or(0, |cores| i128::from(*cores));
+        let held = self.app.kept_on.get(&worker).map_or(0, |presence| i128::from(presence.cores));
         let room = Room::new(worker, &self.ledger.workers[worker].offered);
         (if self.app.assign == Assign::Pack { -held } else { held }, room)
     }
 
     fn has_room(&self, key: WorkerKey) -> bool {
-        self.ledger.workers[key].offered.covers(&self.ask.shape) && self.ledger.suits(self.key, key)
+        self.ledger.workers.offers(key, &self.ask.shape) && self.ledger.suits(self.key, key)
     }
 
     fn can_start_on(&self, worker: WorkerKey) -> bool {
@@ -191,7 +191,7 @@ impl<'a> Placer<'a> {
     /// At least those of the application's workers that have room, in no order. On a full cluster it is quicker to
     /// start from the workers that have room.
     fn own_workers(&self) -> Vec<WorkerKey> {
-        let own = &self.app.cores_on;
+        let own = &self.app.kept_on;
         let mut with_room = self.ledger.workers.offering(&self.ask.shape, None).map(|room| room.worker);
         let found = with_room.by_ref().take(own.len()).filter(|worker| own.contains_key(worker)).collect();
         if with_room.next().is_none() { found } else { own.keys().copied().collect() }
@@ -204,7 +204,7 @@ impl<'a> Placer<'a> {
             if !self.can_start_on(room.worker) {
                 continue;
             }
-            if !self.app.cores_on.contains_key(&room.worker) {
+            if !self.app.kept_on.contains_key(&room.worker) {
                 return Some(room.worker);
             }
             self.revisit(search, room.worker);

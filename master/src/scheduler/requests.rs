@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hearth_common::application::LocalityHints;
 use hearth_common::time::Timestamp;
+use smallvec::{SmallVec, smallvec};
 
 use super::keys::{RackKey, WorkerKey};
 use super::waits::Site;
@@ -40,11 +41,11 @@ pub(super) struct Node {
     pub location: Location,
 }
 
-/// What a node's name means in the cluster, worked out again whenever workers come or go.
-#[derive(Clone, Debug, Default)]
+/// What a node's name means in the cluster, worked out again whenever workers come or go there.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Location {
-    pub workers: Vec<WorkerKey>,
-    pub racks: Vec<RackKey>,
+    pub workers: SmallVec<[WorkerKey; 2]>,
+    pub racks: SmallVec<[RackKey; 2]>,
     /// One of the workers could host the executor, so it is worth a wait.
     pub can_host: bool,
     pub rack_can_host: bool,
@@ -54,9 +55,9 @@ pub(super) struct Location {
 #[derive(Clone, Debug)]
 pub(super) struct Batch {
     /// Positions in [`Requests::nodes`], most wanted first. The last is named by some request.
-    pub nodes: Vec<usize>,
+    pub nodes: SmallVec<[usize; 8]>,
     /// Narrowest first, and none is empty.
-    pub tiers: Vec<Tier>,
+    pub tiers: SmallVec<[Tier; 2]>,
     pub since: Moment,
 }
 
@@ -147,7 +148,7 @@ impl Requests {
         let all_tasks: f64 = self.nodes.iter().map(|node| f64::from(node.tasks)).sum();
         let all_mentions: f64 = self.tiers().map(|tier| f64::from(tier.requests) * tier.width as f64).sum();
         let pending = f64::from(self.count());
-        let mut naming = vec![0; self.nodes.len()];
+        let mut naming: SmallVec<[u32; 32]> = smallvec![0; self.nodes.len()];
         for batch in &self.batches {
             for tier in &batch.tiers {
                 batch.nodes[..tier.width].iter().for_each(|node| naming[*node] += tier.requests);

@@ -56,6 +56,7 @@ impl RoomIndex {
     /// The workers with the cores and memory of `need` and some of its first named resource, starting behind `after`.
     pub(super) fn fitting(&self, need: &Amounts, after: Option<Room>) -> impl Iterator<Item = Room> {
         let rooms = need.named.keys().next().map_or(Some(&self.all), |name| self.by_resource.get(name));
+        let rooms = rooms.filter(|rooms| !rooms.is_empty());
         let behind = move |after: Bound<Room>| rooms.map(|rooms| rooms.range((after, Bound::Unbounded)));
         let mut rest = behind(after.map_or(Bound::Unbounded, Bound::Excluded));
         iter::from_fn(move || {

@@ -9,7 +9,7 @@ use hearth_common::executor::WorkerInfo;
 use hearth_common::ids::WorkerId;
 use slab::Slab;
 
-use super::amounts::Amounts;
+use super::amounts::{Amounts, narrow_u32};
 use super::keys::{RackKey, WorkerKey};
 use super::room_index::{Room, RoomIndex};
 use super::worker::Worker;
@@ -24,6 +24,8 @@ pub(super) struct Workers {
     /// How many workers there are of each capacity.
     sizes: BTreeMap<Amounts, u32>,
     rooms: RoomIndex,
+    /// By key, and small enough to stay in the processor's cache: on a busy cluster it rules out most workers.
+    cores_offered: Vec<u32>,
     total: Amounts,
     /// The part of the total that is not draining.
     active: Amounts,
@@ -60,6 +62,7 @@ impl Workers {
         *self.sizes.entry(worker.capacity.clone()).or_default() += 1;
         self.total += &worker.capacity;
         self.active += &worker.capacity;
+        self.cores_offered.resize(self.cores_offered.len().max(key.0 + 1), 0);
         self.change(key, |_| {});
         key
     }
@@ -111,6 +114,7 @@ impl Workers {
             rooms.remove(key, &worker.offered);
             rooms.insert(key, &offered);
         }
+        self.cores_offered[key.0] = narrow_u32(offered.cores);
         worker.offered = offered;
         result
     }
@@ -156,6 +160,10 @@ impl Workers {
         self.racks[rack].rooms.fitting(need, None).filter(|room| self.offers_named(room.worker, need))
     }
 
+    pub(super) fn offers(&self, worker: WorkerKey, need: &Amounts) -> bool {
+        u128::from(self.cores_offered[worker.0]) >= need.cores && self.table[worker].offered.covers(need)
+    }
+
     fn offers_named(&self, worker: WorkerKey, need: &Amounts) -> bool {
         need.named.is_empty() || self.table[worker].offered.covers_named(need)
     }
@@ -192,6 +200,7 @@ impl Workers {
         for (key, worker) in self.iter() {
             assert_eq!(self.key(&worker.id), Some(key));
             assert_eq!(worker.offered, worker.room_to_offer());
+            assert_eq!(worker.offered.cores, self.cores_offered[key.0].into());
             assert!(worker.names().all(|name| self.named(name).contains(&key)));
             assert!(!worker.sated && (worker.claims.is_empty() || !worker.draining));
             rooms.insert(key, &worker.offered);

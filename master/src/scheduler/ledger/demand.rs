@@ -7,8 +7,7 @@ use hearth_common::application::{ExecutorDemand, LocalityHints};
 use super::Ledger;
 use crate::scheduler::amounts::{Amounts, narrow_u32};
 use crate::scheduler::app::Ask;
-use crate::scheduler::keys::{AppKey, AskKey, RackKey, WorkerKey};
-use crate::scheduler::requests::Location;
+use crate::scheduler::keys::{AppKey, AskKey};
 use crate::scheduler::workers::Hosting;
 
 impl Ledger {
@@ -47,24 +46,6 @@ impl Ledger {
         ask.requests.set_hints(hints);
         self.locate_nodes(key);
         self.news.to_plan.insert(key);
-    }
-
-    /// Works out what the nodes that the ask prefers mean, and has it watch them.
-    pub(super) fn locate_nodes(&mut self, key: AskKey) {
-        let ask = &self[key];
-        let can_host = |worker: WorkerKey| ask.could_run_on(&self.workers[worker]);
-        let locate = |name: &str| {
-            let workers = self.workers.named(name).to_vec();
-            let racks: Vec<RackKey> = workers.iter().filter_map(|worker| self.workers[*worker].rack).collect();
-            let hosts = || workers.iter().copied().filter(|worker| can_host(*worker));
-            let rack_can_host = hosts().any(|worker| self.workers[worker].rack.is_some())
-                || racks.iter().flat_map(|rack| self.workers.in_rack(*rack)).any(can_host);
-            let can_host = hosts().next().is_some();
-            Location { workers, racks, can_host, rack_can_host }
-        };
-        let locations: Vec<Location> = ask.requests.nodes.iter().map(|node| locate(&node.name)).collect();
-        self[key].requests.nodes.iter_mut().zip(locations).for_each(|(node, location)| node.location = location);
-        self.waits.watch(key, self[key].requests.sites());
     }
 
     /// Gives the application at least this many asks. New ones want nothing.

@@ -11,8 +11,10 @@ use crate::scheduler::worker::Claim;
 impl Ledger {
     /// The ask's executors on the worker, apart from those that are leaving.
     pub(in crate::scheduler) fn held_on(&self, ask: AskKey, worker: WorkerKey) -> u32 {
-        if !self.apps[ask.app].cores_on.contains_key(&worker) {
-            return 0;
+        let app = &self.apps[ask.app];
+        let Some(presence) = app.kept_on.get(&worker) else { return 0 };
+        if app.asks.len() == 1 {
+            return presence.executors;
         }
         let executors = self.workers[worker].executors.iter().map(|key| &self.executors[*key]);
         narrow_u32(executors.filter(|executor| executor.ask == ask && !executor.leaving).count())
@@ -34,6 +36,7 @@ impl Ledger {
         if leaving {
             self.leaving.insert(key);
         } else {
+            app.kept_on.entry(worker).or_default().executors += 1;
             self[ask].held += 1;
             self[ask].latest_worker = Some(worker);
         }
@@ -49,7 +52,7 @@ impl Ledger {
         app.used += more;
         if !executor.leaving {
             app.kept += more;
-            *app.cores_on.entry(executor.worker).or_default() += narrow_u64(more.cores);
+            app.kept_on.entry(executor.worker).or_default().cores += narrow_u64(more.cores);
         }
         self.workers.change(executor.worker, |worker| worker.used += more);
         self.queues.edit_lineage(app.queue, |queue| queue.used += more);
@@ -69,10 +72,11 @@ impl Ledger {
         let app = &mut self.apps[executor.ask.app];
         app.kept -= &executor.amounts;
         app.asks[executor.ask.profile].held -= 1;
-        let cores = app.cores_on.get_mut(&executor.worker).expect("a kept executor is counted on its worker");
-        *cores -= narrow_u64(executor.amounts.cores);
-        if *cores == 0 {
-            app.cores_on.remove(&executor.worker);
+        let presence = app.kept_on.get_mut(&executor.worker).expect("a kept executor is counted on its worker");
+        presence.cores -= narrow_u64(executor.amounts.cores);
+        presence.executors -= 1;
+        if presence.executors == 0 {
+            app.kept_on.remove(&executor.worker);
         }
     }
 

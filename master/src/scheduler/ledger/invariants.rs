@@ -35,7 +35,8 @@ impl Ledger {
         assert_eq!(app.phase == Phase::HeldBack, self.held_back.get(&app.arrival) == Some(&key));
         assert_eq!(app.used, sum(executors.iter().map(|executor| &executor.amounts)));
         assert_eq!(app.kept, sum(kept().map(|executor| &executor.amounts)));
-        assert_eq!(u128::from(app.cores_on.values().sum::<u64>()), app.kept.cores);
+        assert_eq!(app.kept_on.values().map(|presence| u128::from(presence.cores)).sum::<u128>(), app.kept.cores);
+        assert_eq!(app.kept_on.values().map(|presence| presence.executors as usize).sum::<usize>(), kept().count());
         assert_eq!(app.demand, app.due_demand());
         assert_eq!(app.rank.is_some(), app.asks.iter().any(|ask| ask.in_line_for.is_some()));
         let queue = &self.queues[app.queue];
@@ -47,6 +48,9 @@ impl Ledger {
             assert_eq!(ask.missing, app.due_missing(ask));
             assert_eq!(ask.in_line_for, self.due_in_line_for(ask_key));
             assert!(ask.growing.is_empty());
+            for node in ask.requests.nodes.iter().filter(|node| !self.news.turnover.touches(node)) {
+                assert_eq!(node.location, self.locate(ask, &node.name));
+            }
             assert!(ask.requests.count() <= ask.missing && ask.claims.len() <= ask.missing as usize);
             for worker in &ask.claims {
                 let there = self.workers[*worker].claims.iter().filter(|claim| claim.ask == ask_key);

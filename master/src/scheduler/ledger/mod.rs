@@ -5,6 +5,7 @@ mod admission;
 mod demand;
 mod holdings;
 mod invariants;
+mod locations;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -15,6 +16,7 @@ use hearth_common::ids::AppId;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use self::locations::Turnover;
 use super::amounts::Amounts;
 use super::app::{App, Ask, Executor};
 use super::config::{QueueConfig, lineage};
@@ -50,8 +52,7 @@ pub(super) struct Ledger {
 pub(super) struct News {
     /// Something changed that may allow a grant.
     pub any: bool,
-    /// Workers came, went or drained.
-    pub resized: bool,
+    pub turnover: Turnover,
     /// Workers that gained room or a claim. Some may be gone.
     pub stirred: Vec<WorkerKey>,
     /// Asks whose requests no longer match their hints.
@@ -87,8 +88,8 @@ impl Ledger {
     }
 
     pub(super) fn add_worker(&mut self, info: &WorkerInfo) {
-        self.workers.add(info);
-        self.news.resized = true;
+        let worker = self.workers.add(info);
+        self.news.turnover.note(&self.workers[worker]);
     }
 
     pub(super) fn set_draining(&mut self, worker: WorkerKey, draining: bool) {
@@ -97,7 +98,7 @@ impl Ledger {
                 self.drop_claim(claim.ask, worker);
             }
             self.workers.set_draining(worker, draining);
-            self.news.resized = true;
+            self.news.turnover.note(&self.workers[worker]);
         }
     }
 
@@ -106,8 +107,8 @@ impl Ledger {
         while let Some(executor) = self.workers[worker].executors.last() {
             self.release(*executor);
         }
+        self.news.turnover.note(&self.workers[worker]);
         self.workers.remove(worker);
-        self.news.resized = true;
     }
 
     /// Builds the queues afresh, for a new configuration or a cluster of another size. The queue `also` is there
@@ -120,7 +121,8 @@ impl Ledger {
         let retired = retired.map(|path| (path.to_owned(), old_rules(path))).collect();
         let queues = Queues::new(&self.config, retired, self.options.policy, self.workers.total().clone());
         let old = mem::replace(&mut self.queues, queues);
-        self.waits = Waits::default();
+        let turnover = mem::take(&mut self.news.turnover);
+        self.waits.end_all();
         let mut hostings = BTreeMap::new();
         for key in self.apps().map(|(key, _)| key).collect::<Vec<_>>() {
             let app = &mut self.apps[key];
@@ -132,12 +134,12 @@ impl Ledger {
                 let shape = &self[ask].shape;
                 let hosting = *hostings.entry(shape.clone()).or_insert_with(|| self.workers.hosting(shape));
                 self.size_up(ask, hosting);
-                self.locate_nodes(ask);
+                self.follow_turnover(ask, &turnover);
             }
             self.refresh(key);
         }
         self.start_held_back();
-        (self.news.any, self.news.resized) = (true, false);
+        self.news.any = true;
     }
 }
 

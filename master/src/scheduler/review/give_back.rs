@@ -2,11 +2,11 @@
 //! is told how many to keep, and returns those whose tasks end first.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 
 use super::outlook::{Outlook, Taker};
 use crate::scheduler::amounts::Amounts;
-use crate::scheduler::keys::{AskKey, Member, WorkerKey};
+use crate::scheduler::keys::{AskKey, ExecutorKey, Member, WorkerKey};
 
 /// A larger imbalance is worked off over several reviews.
 const MAX_TRANSFERS: usize = 4096;
@@ -28,7 +28,9 @@ struct Exchange<'a, 'b> {
     /// Furthest over their share first.
     givers: BTreeSet<Giver>,
     /// Room that is about to come free, each piece on one worker.
-    pieces: Vec<Amounts>,
+    pieces: VecDeque<Amounts>,
+    /// The executors that are leaving. They become pieces only as those run low, since there may be very many.
+    leaving: Vec<ExecutorKey>,
     returns: BTreeMap<AskKey, u32>,
 }
 
@@ -50,12 +52,7 @@ pub(super) fn plan(outlook: &mut Outlook, takers: &mut [Taker]) -> BTreeMap<AskK
 impl<'a, 'b> Exchange<'a, 'b> {
     fn new(outlook: &'a mut Outlook<'b>) -> Self {
         let ledger = &*outlook.ledger;
-        let leaving = ledger.leaving.iter().map(|key| &ledger.executors[*key]);
-        let unclaimed = leaving.filter(|executor| {
-            let worker = &ledger.workers[executor.worker];
-            !worker.draining && worker.claims.is_empty()
-        });
-        let pieces = unclaimed.map(|executor| executor.amounts.clone()).collect();
+        let leaving = ledger.leaving.iter().copied().collect();
         let mut givers = BTreeSet::new();
         for (key, app) in ledger.apps().filter(|(key, app)| app.gives_back && outlook.is_over_share(*key)) {
             for ask in app.ask_keys(key).filter(|ask| ledger[*ask].held > 0) {
@@ -64,7 +61,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
                 givers.insert(Giver { level, ask, worker });
             }
         }
-        Self { outlook, givers, pieces, returns: BTreeMap::new() }
+        Self { outlook, givers, pieces: VecDeque::new(), leaving, returns: BTreeMap::new() }
     }
 
     /// Finds room for one of the taker's executors.
@@ -88,10 +85,26 @@ impl<'a, 'b> Exchange<'a, 'b> {
         if !taker.previous.is_empty() || !self.outlook.allows(taker.ask.app, need) {
             return false;
         }
+        self.top_up_pieces();
         let piece = self.pieces.iter_mut().rev().take(MAX_TRIES).find(|piece| piece.covers(need));
         let is_found = piece.map(|piece| *piece -= need).is_some();
-        while self.pieces.pop_if(|piece| piece.cores == 0).is_some() {}
+        while self.pieces.back().is_some_and(|piece| piece.cores == 0) {
+            self.pieces.pop_back();
+        }
         is_found
+    }
+
+    fn top_up_pieces(&mut self) {
+        let ledger = &*self.outlook.ledger;
+        while self.pieces.len() < MAX_TRIES
+            && let Some(key) = self.leaving.pop()
+        {
+            let executor = &ledger.executors[key];
+            let worker = &ledger.workers[executor.worker];
+            if !worker.draining && worker.claims.is_empty() {
+                self.pieces.push_front(executor.amounts.clone());
+            }
+        }
     }
 
     fn find_giver(&self, taker: &Taker, need: &Amounts) -> Option<Giver> {
