@@ -6,6 +6,7 @@ use hearth_common::application::{Assign, LocalityHints};
 use hearth_common::ids::{AppId, ExecutorId, WorkerId};
 use hearth_common::time::Timestamp;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::amounts::{Amounts, narrow_u32};
 use super::keys::{AppKey, AskKey, ExecutorKey, QueueKey, ROOT, WorkerKey};
@@ -34,7 +35,7 @@ pub(super) struct App {
     pub total_cores: Option<u32>,
     pub next_executor: ExecutorId,
     /// By profile.
-    pub asks: Vec<Ask>,
+    pub asks: SmallVec<[Ask; 1]>,
     pub executors: FxHashMap<ExecutorId, ExecutorKey>,
     pub used: Amounts,
     /// What is used, less the executors that are leaving.
@@ -111,7 +112,7 @@ impl App {
             assign: Assign::default(),
             total_cores: None,
             next_executor: ExecutorId(0),
-            asks: Vec::new(),
+            asks: SmallVec::new(),
             executors: FxHashMap::default(),
             used: Amounts::default(),
             kept: Amounts::default(),

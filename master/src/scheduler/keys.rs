@@ -11,7 +11,18 @@ pub(super) struct WorkerKey(pub usize);
 pub(super) struct AppKey(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct ExecutorKey(pub usize);
+pub(super) struct ExecutorKey(u32);
+
+impl ExecutorKey {
+    /// Narrow, since there is one in two tables for every executor.
+    pub(super) fn new(position: usize) -> Self {
+        Self(position.try_into().expect("memory runs out before keys do"))
+    }
+
+    pub(super) fn position(self) -> usize {
+        self.0 as usize
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct RackKey(pub usize);
@@ -42,13 +53,13 @@ macro_rules! index_slabs_by {
             type Output = T;
 
             fn index(&self, key: $key) -> &T {
-                &self[key.0]
+                &self[key.0 as usize]
             }
         }
 
         impl<T> IndexMut<$key> for Slab<T> {
             fn index_mut(&mut self, key: $key) -> &mut T {
-                &mut self[key.0]
+                &mut self[key.0 as usize]
             }
         }
     )+};

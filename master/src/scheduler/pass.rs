@@ -6,7 +6,7 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use hearth_common::time::Timestamp;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::amounts::Amounts;
@@ -65,8 +65,9 @@ impl Tally {
 
 impl<'a> Pass<'a> {
     pub(super) fn run(ledger: &'a mut Ledger, tally: &'a mut Tally, now: Timestamp) {
-        let mut pass =
-            Self { ledger, now, tally, searches: FxHashMap::default(), gangs_tried: None, growing: Vec::new() };
+        let searches =
+            FxHashMap::with_capacity_and_hasher(ledger.news.stirred.len().min(ledger.apps.len()), FxBuildHasher);
+        let mut pass = Self { ledger, now, tally, searches, gangs_tried: None, growing: Vec::new() };
         loop {
             let stirred = pass.round();
             // An ask that could still grow was not left to wait for its nodes, so it needs another look.

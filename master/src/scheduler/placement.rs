@@ -2,10 +2,11 @@
 //! Spread or pack chooses among equals.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use hearth_common::application::Assign;
+use smallvec::SmallVec;
 
 use super::app::{App, Ask};
 use super::keys::{AskKey, RackKey, WorkerKey};
@@ -39,7 +40,7 @@ pub(super) struct Search {
 /// What an ask's requests settle for by now, when their nodes have no room.
 struct Patience {
     /// The racks that will do, each with the request that it meets.
-    racks: BTreeMap<RackKey, Mention>,
+    racks: SmallVec<[(RackKey, Mention); 16]>,
     /// A request for which any worker will do.
     impatient: Option<Mention>,
     /// When the next of them gives up a level.
@@ -126,7 +127,7 @@ impl<'a> Placer<'a> {
         named.filter(|(worker, _)| self.can_start_on(*worker)).min_by_key(|(worker, _)| self.preference(*worker))
     }
 
-    fn in_racks(&self, racks: &BTreeMap<RackKey, Mention>) -> Option<(WorkerKey, Mention)> {
+    fn in_racks(&self, racks: &[(RackKey, Mention)]) -> Option<(WorkerKey, Mention)> {
         let nearby = racks.iter().flat_map(|(rack, mention)| {
             self.ledger.workers.offering_in_rack(*rack, &self.ask.shape).map(|room| (room.worker, *mention))
         });
@@ -135,7 +136,7 @@ impl<'a> Placer<'a> {
 
     fn patience(&self, now: Moment) -> Patience {
         let wait = Wait { until: now.time + Duration::MAX, until_grants: u64::MAX, takes_racks: false };
-        let mut patience = Patience { racks: BTreeMap::new(), impatient: None, wait };
+        let mut patience = Patience { racks: SmallVec::new(), impatient: None, wait };
         for (index, batch) in self.ask.requests.batches().iter().enumerate() {
             let mentions = || self.ask.requests.mentions_in(index);
             let mut holds_out = |levels: u32| {
@@ -155,9 +156,11 @@ impl<'a> Placer<'a> {
             }
             patience.wait.takes_racks = true;
             for (mention, node) in mentions() {
-                node.location.racks.iter().for_each(|rack| _ = patience.racks.entry(*rack).or_insert(mention));
+                node.location.racks.iter().for_each(|rack| patience.racks.push((*rack, mention)));
             }
         }
+        patience.racks.sort_unstable();
+        patience.racks.dedup_by_key(|(rack, _)| *rack);
         patience
     }
 

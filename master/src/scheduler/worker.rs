@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hearth_common::executor::WorkerInfo;
 use hearth_common::ids::WorkerId;
+use smallvec::SmallVec;
 
 use super::amounts::Amounts;
 use super::keys::{AskKey, ExecutorKey, RackKey};
@@ -22,7 +23,7 @@ pub(super) struct Worker {
     /// It has had all the grants that one pass allows.
     pub sated: bool,
     /// Oldest first.
-    pub executors: Vec<ExecutorKey>,
+    pub executors: SmallVec<[ExecutorKey; 24]>,
     /// Served in this order, so that no two of them each hold half of what both need.
     pub claims: Vec<Claim>,
 }
@@ -74,7 +75,7 @@ impl Worker {
             offered: Amounts::default(),
             draining: false,
             sated: false,
-            executors: Vec::new(),
+            executors: SmallVec::new(),
             claims: Vec::new(),
         }
     }

@@ -28,7 +28,7 @@ impl Ledger {
     pub(in crate::scheduler) fn add_executor(&mut self, mut executor: Executor) -> ExecutorKey {
         let amounts = mem::take(&mut executor.amounts);
         let (id, ask, worker, leaving) = (executor.id, executor.ask, executor.worker, executor.leaving);
-        let key = ExecutorKey(self.executors.insert(executor));
+        let key = ExecutorKey::new(self.executors.insert(executor));
         let app = &mut self.apps[ask.app];
         app.executors.insert(id, key);
         app.next_executor.0 = app.next_executor.0.max(id.0.saturating_add(1));
@@ -86,7 +86,7 @@ impl Ledger {
         } else {
             self.stop_keeping(key);
         }
-        let executor = self.executors.remove(key.0);
+        let executor = self.executors.remove(key.position());
         let app = &mut self.apps[executor.ask.app];
         app.executors.remove(&executor.id);
         app.used -= &executor.amounts;
