@@ -73,7 +73,7 @@ class Hearth:
         return seconds(self.binary, *arguments, env=self.env)
 
     def output(self, *arguments: str | Path) -> bytes:
-        return subprocess.check_output([self.binary, *arguments], env=self.env)
+        return subprocess.check_output([self.binary, *arguments], env=self.env, stderr=subprocess.DEVNULL)
 
     def json(self, *arguments: str) -> Any:
         return json.loads(self.output(*arguments, "--json"))
