@@ -1,4 +1,4 @@
-"""How long the web pages take to open in Chromium when they are large. See docs/web.md.
+"""How long the web pages take to open in Chromium when they are large. See docs/performance.md.
 
 Usage: `python3 -m benches.pages HEARTH LIGHT_WORKERS`, with the paths of the two programs.
 """
