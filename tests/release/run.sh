@@ -14,7 +14,7 @@ release=$(echo "$outside"/hearth-*)
 # word_count BINARY
 word_count() {
     "$1" submit "$release/examples/wordcount/job.toml" >counted
-    grep -qw the counted
+    grep -qE '^[a-z]+ +[0-9]+ #+$' counted
     [[ -e expected ]] || cp counted expected
     cmp counted expected
 }
