@@ -36,7 +36,12 @@ done
 "$release/bin/hearth" queues --file "$release/conf/queues.toml"
 
 rm "$release/bin/hearth"
-cargo install --locked --git "file://$repository" --rev "$(git -C "$repository" rev-parse HEAD)" \
+# A repository of its own, so that it does not matter how this checkout was cloned.
+git init --quiet --initial-branch main source
+git -C "$repository" archive HEAD | tar -x -C source
+git -C source add --all --force
+git -C source -c user.name=test -c user.email=test@localhost commit --quiet --message "A copy of HEAD"
+cargo install --locked --git "file://$outside/source" \
     --root "$outside/cargo" --target-dir "${CARGO_TARGET_DIR:-$repository/target}" hearth
 export PATH=$outside/cargo/bin:$PATH
 word_count hearth
