@@ -124,6 +124,8 @@ impl JobError {
             let Some(Excerpt { file, number, line, marked }) = self.excerpt(mistake) else {
                 return format!("error: {mistake}");
             };
+            // The renderer defuses only ASCII's control characters. The others have two bytes, as their stand-in has.
+            let line = line.replace(|c: char| c.is_control() && !c.is_ascii(), "¿");
             let snippet = Snippet::source(line).line_start(number).path(file);
             let title = Level::ERROR.primary_title(&mistake.problem);
             let group = title.element(snippet.annotation(AnnotationKind::Primary.span(marked)));

@@ -150,4 +150,5 @@ fn control_characters_in_a_file_do_not_reach_the_terminal() {
     for job in ["\"\\u001b[2J\" = 1", "a = '\x1b[2J'", "[steps.s]\nrun = 'x'\nfrom = \"\\u001b[2J\""] {
         assert!(!check_text(job).unwrap_err().contains('\x1b'), "{job:?}");
     }
+    assert!(check_text("a = '\u{9b}2J'").unwrap_err().contains("a = '¿2J'"));
 }
