@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -15,6 +16,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
 use crate::keeper::protocol::{Instruction, Order, Report};
+use crate::process::status::exit_status;
 use crate::process::strays;
 use crate::process::table::Process;
 use crate::work_folder::remove_tree;
@@ -98,7 +100,7 @@ impl Keeper {
             return cause;
         }
         clear_up_after(&process, order).await;
-        let status = status.map_or(ExitStatus::Code(1), to_exit_status);
+        let status = status.map_or(ExitStatus::Code(1), |status| exit_status(status.into_raw()));
         ExitCause::Crashed { status, stderr_tail: "its keeper process ended".to_owned() }
     }
 }
@@ -135,9 +137,4 @@ async fn clear_up_after(keeper: &Process, order: Order) {
         remove_tree(&order.folders.scratch);
     });
     _ = removing.await;
-}
-
-fn to_exit_status(status: std::process::ExitStatus) -> ExitStatus {
-    let signal = std::os::unix::process::ExitStatusExt::signal(&status);
-    signal.map_or(ExitStatus::Code(status.code().unwrap_or(1)), ExitStatus::Signal)
 }

@@ -10,6 +10,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, sleep};
 
 use super::spawn;
+use crate::process::status::exit_status;
 
 /// Nothing tells when a group has become empty, so that is asked this often.
 const PROBE_INTERVAL: Duration = Duration::from_millis(2);
@@ -80,8 +81,5 @@ impl ProcessGroup {
 fn reap(pid: Pid) -> ExitStatus {
     let waited = rustix::io::retry_on_intr(|| process::waitpid(Some(pid), WaitOptions::empty()));
     let (_, status) = waited.ok().flatten().expect("nothing else waits for the executor's children");
-    match status.terminating_signal() {
-        Some(signal) => ExitStatus::Signal(signal),
-        None => ExitStatus::Code(status.exit_status().unwrap_or(-1)),
-    }
+    exit_status(status.as_raw())
 }

@@ -4,6 +4,7 @@ use hearth_common::executor::ExitStatus;
 use rustix::io::Errno;
 use rustix::process::{Signal, WaitOptions};
 
+use crate::process::status::exit_status;
 use crate::process::table::{self, Process, to_pid};
 
 pub(super) struct Tree {
@@ -56,8 +57,7 @@ impl Tree {
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if Some(pid) == to_pid(self.leader) && self.status.is_none() => {
-                    let signal = status.terminating_signal().map(ExitStatus::Signal);
-                    self.status = signal.or(status.exit_status().map(ExitStatus::Code));
+                    self.status = Some(exit_status(status.as_raw()));
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 Ok(None) => break,
