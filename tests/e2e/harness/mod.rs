@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use cluster::Cluster;
 pub(crate) use network::{Proxy, free_port};
-pub(crate) use process::{Process, Run, Signal, is_alive, send_signal};
+pub(crate) use process::{Process, Run, Signal, is_alive, send_signal, session_of};
 pub(crate) use sandbox::Sandbox;
 
 /// Long enough for a busy machine. Only a failing test waits this long.

@@ -123,8 +123,18 @@ pub(crate) fn send_signal(pid: u32, signal: Signal) {
 
 /// A zombie is not alive.
 pub(crate) fn is_alive(pid: u32) -> bool {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"));
-    stat.is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X'])))
+    stat_field(pid, 3).is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
+/// It is 0 under some inits and in containers, on which rustix's `getsid` panics.
+pub(crate) fn session_of(pid: u32) -> u32 {
+    stat_field(pid, 6).unwrap().parse().unwrap()
+}
+
+/// Numbered as in proc_pid_stat(5), from the third on.
+fn stat_field(pid: u32, number: usize) -> Option<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(number - 3).map(str::to_owned)
 }
 
 pub(super) fn read_text(path: &Path) -> String {

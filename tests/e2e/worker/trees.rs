@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rustix::process::{Pid, kill_process_group};
 
 use super::{cgroups_of, cluster_with, line_in, pid_in, start_service};
-use crate::harness::{Cluster, Sandbox, Signal, is_alive, send_signal, wait_until};
+use crate::harness::{Cluster, Sandbox, Signal, is_alive, send_signal, session_of, wait_until};
 
 /// Starts four children that each write their pid to a file of their name. Only the first run does so.
 const FAMILY: &str = r#"
@@ -130,8 +130,7 @@ fn ctrl_c_reaches_the_client_and_not_its_embedded_tasks() {
     let sandbox = Sandbox::new();
     let script = "trap 'touch interrupted' INT; echo $$ >task; sleep 600 & wait";
     let mut client = sandbox.spawn_command(sandbox.hearth(&["submit", "--", "sh", "-c", script]).process_group(0));
-    let task = Pid::from_raw(pid_in(&sandbox, "task") as i32);
-    assert_ne!(rustix::process::getsid(task), rustix::process::getsid(None));
+    assert_ne!(session_of(pid_in(&sandbox, "task")), session_of(client.pid()));
     kill_process_group(Pid::from_raw(client.pid() as i32).unwrap(), Signal::INT).unwrap();
     assert_eq!(client.wait().code, 130);
     sandbox.wait_for_no_process_but(&[]);
