@@ -58,6 +58,24 @@ pub struct ApplicationDescription {
     pub link: Option<String>,
 }
 
+impl ApplicationDescription {
+    /// An attached application in the default queue, with no limits.
+    pub fn new(name: impl Into<String>, kind: ApplicationKind) -> Self {
+        let (name, owner) = (name.into(), Owner::Client);
+        Self {
+            name,
+            queue: None,
+            kind,
+            owner,
+            assign: None,
+            total_cores: None,
+            time_limit: None,
+            ships_files: false,
+            link: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ApplicationKind {

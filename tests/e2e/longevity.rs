@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Instant;
 
 use hearth_common::address::Address;
-use hearth_common::application::{ApplicationDescription, ApplicationKind, Outcome, Owner};
+use hearth_common::application::{ApplicationDescription, ApplicationKind, Outcome};
 use hearth_common::history::{AttemptRecord, AttemptState, Event, Locality};
 use hearth_common::home::Home;
 use hearth_common::ids::{AttemptId, ExecutorId, StageId, random_hex};
@@ -36,17 +36,7 @@ fn finished(index: u32) -> Event {
 
 /// Sends all its events as fast as the master takes them, and waits until it has ended and they are all stored.
 async fn run_application(endpoint: &Endpoint, master: &Address, tasks: u32) {
-    let description = ApplicationDescription {
-        name: "job".to_owned(),
-        queue: None,
-        kind: ApplicationKind::Tasks,
-        owner: Owner::Client,
-        assign: None,
-        total_cores: None,
-        time_limit: None,
-        ships_files: false,
-        link: None,
-    };
+    let description = ApplicationDescription::new("job", ApplicationKind::Tasks);
     let mut connection = endpoint.dial(master).await.unwrap();
     let writer = &mut connection.writer;
     writer.queue(&MasterHello::Client { attachments: Vec::new() }).unwrap();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use hearth_common::application::{ApplicationDescription, ApplicationKind, Outcome, Owner};
+use hearth_common::application::{ApplicationDescription, ApplicationKind, Outcome};
 use hearth_common::executor::ExitCause;
 use hearth_common::history::{AttemptRecord, AttemptState, Event};
 use hearth_common::ids::{Epoch, ExecutorId};
@@ -52,17 +52,7 @@ pub(super) struct World {
 
 impl World {
     pub(super) fn new(plan: Plan, cores: &[u32], script: impl FnMut(&Run) -> Behaviour + 'static) -> Self {
-        let description = ApplicationDescription {
-            name: String::new(),
-            queue: None,
-            kind: ApplicationKind::Tasks,
-            owner: Owner::Client,
-            assign: None,
-            total_cores: None,
-            time_limit: None,
-            ships_files: false,
-            link: None,
-        };
+        let description = ApplicationDescription::new("job", ApplicationKind::Tasks);
         let role = Role::Submit { submission: String::new(), description, plan: Box::new(plan.clone()) };
         let mut world = Self {
             now: Timestamp::default(),

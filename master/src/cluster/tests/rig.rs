@@ -291,17 +291,7 @@ pub(super) fn worker_running(worker: WorkerInfo, executors: Vec<(&AppId, u32, Pr
 }
 
 pub(super) fn tasks() -> ApplicationDescription {
-    ApplicationDescription {
-        name: "job".to_owned(),
-        queue: None,
-        kind: ApplicationKind::Tasks,
-        owner: Owner::Client,
-        assign: None,
-        total_cores: None,
-        time_limit: None,
-        ships_files: false,
-        link: None,
-    }
+    ApplicationDescription::new("job", ApplicationKind::Tasks)
 }
 
 pub(super) fn detached_tasks() -> ApplicationDescription {
