@@ -12,8 +12,7 @@ use hearth_common::resources::Resources;
 use hearth_common::task::Command;
 
 use crate::folder::Folder;
-use crate::master::QUEUES;
-use crate::worker::node_name;
+use crate::names::{QUEUES, node_name};
 
 pub(crate) struct Job {
     pub description: ApplicationDescription,
@@ -68,15 +67,10 @@ impl Job {
             },
         };
         let description = ApplicationDescription {
-            name: name.to_string(),
             queue: rng.choice(QUEUES).map(str::to_owned),
-            kind: ApplicationKind::Tasks,
             owner: if is_detached { Owner::Detached { driver_nodes: BTreeSet::new() } } else { Owner::Client },
-            assign: None,
-            total_cores: None,
-            time_limit: None,
             ships_files: rng.u8(..4) == 0,
-            link: None,
+            ..ApplicationDescription::new(name.to_string(), ApplicationKind::Tasks)
         };
         let (folder, printed) = Default::default();
         Self { description, plan, folder, printed, is_acknowledged: false, was_resumed: false }

@@ -4,15 +4,10 @@
 //!
 //! `SEEDS=0..10000` runs more seeds. `SEEDS=17` replays one, and prints all that happens in it.
 
-mod driver;
-mod executor;
-mod faults;
 mod folder;
 mod job;
 mod kernel;
-mod master;
-mod user;
-mod worker;
+mod names;
 mod world;
 
 use std::ops::Range;

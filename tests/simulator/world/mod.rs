@@ -1,38 +1,45 @@
 //! One run: its machines, its processes, and the loop that steps them.
 
+mod driver;
+mod executor;
+mod faults;
+mod master;
+mod user;
+mod worker;
+
 use std::collections::BTreeMap;
 use std::fmt::Arguments;
 use std::time::Duration;
 
 use hearth_common::time::Timestamp;
 
-use crate::driver::DriverProcess;
-use crate::executor::ExecutorProcess;
+use self::driver::DriverProcess;
+use self::executor::ExecutorProcess;
+use self::master::{MasterProcess, Store};
+use self::worker::WorkerProcess;
 use crate::job::Job;
 use crate::kernel::{Host, Kernel, Pid};
-use crate::master::{MasterProcess, Store};
-use crate::worker::WorkerProcess;
 
 /// Faults begin within this time of the start, and each heals by itself.
-pub(crate) const STORM: Duration = Duration::from_secs(60);
+const STORM: Duration = Duration::from_secs(60);
 /// Far more than any job needs on a healthy cluster.
 const TIME_LIMIT: Duration = Duration::from_secs(1_800);
 /// So many steps at one instant mean that a decider spins.
 const MAX_STEPS_AT_ONCE: u32 = 10_000;
 
 pub(crate) struct World {
-    pub kernel: Kernel<Self>,
+    kernel: Kernel<Self>,
     /// The person who submits, steers and resumes, and the source of all faults. Never frozen or killed.
-    pub user: Pid,
+    user: Pid,
     /// By node.
-    pub cores: Vec<u32>,
-    pub store: Store,
-    pub master: Option<MasterProcess>,
-    pub workers: BTreeMap<Pid, WorkerProcess>,
-    pub executors: BTreeMap<Pid, ExecutorProcess>,
-    pub drivers: BTreeMap<Pid, DriverProcess>,
-    pub jobs: Vec<Job>,
-    pub is_settled: bool,
+    cores: Vec<u32>,
+    store: Store,
+    master: Option<MasterProcess>,
+    workers: BTreeMap<Pid, WorkerProcess>,
+    executors: BTreeMap<Pid, ExecutorProcess>,
+    drivers: BTreeMap<Pid, DriverProcess>,
+    jobs: Vec<Job>,
+    is_settled: bool,
     start: Timestamp,
     is_traced: bool,
 }
@@ -87,11 +94,11 @@ impl World {
         (steps, self.kernel.now)
     }
 
-    pub(crate) fn elapsed(&self) -> Duration {
+    fn elapsed(&self) -> Duration {
         self.kernel.now.since(self.start)
     }
 
-    pub(crate) fn trace(&self, what: Arguments<'_>) {
+    fn trace(&self, what: Arguments<'_>) {
         if self.is_traced {
             println!("{:9.4} {what}", self.elapsed().as_secs_f64());
         }

@@ -12,16 +12,16 @@ use hearth_common::task::{BlockId, BlockKind};
 use hearth_common::time::Timestamp;
 use hearth_worker::decider::{Effect, Launch, ProcessId, ResourceIds, Role, Settings, WorkerDecider};
 
+use super::World;
 use crate::kernel::{Host, Pid, Socket};
-use crate::master::peer_id;
-use crate::world::World;
+use crate::names::{node_name, peer_id};
 
-pub(crate) const KILL_GRACE: Duration = Duration::from_secs(5);
-pub(crate) const KILLED: ExitCause = ExitCause::Crashed { status: ExitStatus::Signal(9), stderr_tail: String::new() };
+pub(super) const KILL_GRACE: Duration = Duration::from_secs(5);
+pub(super) const KILLED: ExitCause = ExitCause::Crashed { status: ExitStatus::Signal(9), stderr_tail: String::new() };
 /// How long a worker that has exited may stay away.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(40);
 
-pub(crate) struct WorkerProcess {
+pub(super) struct WorkerProcess {
     pub id: WorkerId,
     pub node: usize,
     pub decider: WorkerDecider,
@@ -30,17 +30,8 @@ pub(crate) struct WorkerProcess {
     master: Option<Socket>,
 }
 
-pub(crate) fn node_name(node: usize) -> String {
-    format!("n{node}")
-}
-
-/// A worker's port is the number of its node, so its successor has the same address.
-pub(crate) fn host_at(address: &Address) -> Host {
-    Host::Node(address.port.into())
-}
-
 impl World {
-    pub(crate) fn start_worker(&mut self, node: usize) {
+    pub(super) fn start_worker(&mut self, node: usize) {
         let pid = self.kernel.spawn(Host::Node(node));
         self.kernel.listen(pid);
         let id: WorkerId = format!("n{node}-{}", pid.0).parse().unwrap();
@@ -64,7 +55,7 @@ impl World {
     }
 
     /// All beneath it die with it. Another starts in its place.
-    pub(crate) fn end_worker(&mut self, pid: Pid) {
+    pub(super) fn end_worker(&mut self, pid: Pid) {
         let worker = self.workers.remove(&pid).unwrap();
         self.kernel.kill(pid);
         worker.children.into_values().for_each(|(child, _)| self.remove_process(child));
@@ -73,7 +64,7 @@ impl World {
     }
 
     /// Ends an executor or a driver, and tells its worker if it has one.
-    pub(crate) fn end_process(&mut self, pid: Pid, cause: ExitCause) {
+    pub(super) fn end_process(&mut self, pid: Pid, cause: ExitCause) {
         self.remove_process(pid);
         for (&parent, worker) in &mut self.workers {
             if let Some((id, _)) = worker.children.extract_if(.., |_, (child, _)| *child == pid).next() {
@@ -90,11 +81,11 @@ impl World {
         self.drivers.remove(&pid);
     }
 
-    pub(crate) fn in_worker(&mut self, pid: Pid, handle: impl FnOnce(&mut WorkerDecider, Timestamp)) {
+    pub(super) fn in_worker(&mut self, pid: Pid, handle: impl FnOnce(&mut WorkerDecider, Timestamp)) {
         handle(&mut self.workers.get_mut(&pid).unwrap().decider, self.kernel.now);
     }
 
-    pub(crate) fn step_worker(&mut self, pid: Pid) {
+    pub(super) fn step_worker(&mut self, pid: Pid) {
         let Some(WorkerProcess { decider, .. }) = self.workers.get_mut(&pid) else { return };
         if decider.next_deadline().is_some_and(|deadline| deadline <= self.kernel.now) {
             decider.handle_timeout(self.kernel.now);

@@ -11,16 +11,15 @@ use hearth_master::records::{ApplicationRecord, Changes, ExecutorRecord};
 use hearth_master::scheduler::{Scheduler, SchedulerOptions};
 use hearth_master::store::Database;
 
+use super::World;
 use crate::kernel::{DialError, Host, Pid, Socket};
-use crate::worker::host_at;
-use crate::world::World;
+use crate::names::{host_at, peer_id};
 
-pub(crate) const QUEUES: [&str; 2] = ["default", "urgent"];
 const QUEUE_FILE: &str = "[queues.urgent]\nweight = 3\nmin = { cores = 2 }\npreempt_after = '3s'";
 
 type OnAnswer = Box<dyn FnOnce(&mut World, Result<Answer, Refusal>)>;
 
-pub(crate) struct MasterProcess {
+pub(super) struct MasterProcess {
     pub pid: Pid,
     cluster: Cluster,
     /// Who is at the other end of each connection.
@@ -28,7 +27,7 @@ pub(crate) struct MasterProcess {
     askers: BTreeMap<Ticket, OnAnswer>,
 }
 
-pub(crate) struct Store {
+pub(super) struct Store {
     database: Database,
     /// Copies of what is stored, to hold acknowledgements against.
     pub applications: BTreeMap<AppId, ApplicationRecord>,
@@ -36,7 +35,7 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { database: Database::in_memory().unwrap(), applications: BTreeMap::new(), executors: BTreeMap::new() }
     }
 
@@ -62,7 +61,7 @@ impl Store {
 }
 
 impl World {
-    pub(crate) fn start_master(&mut self) {
+    pub(super) fn start_master(&mut self) {
         let pid = self.kernel.spawn(Host::Master);
         self.kernel.listen(pid);
         let address = Address { host: "master".into(), port: 1 };
@@ -77,12 +76,12 @@ impl World {
     }
 
     /// For an action that runs in the master, which is therefore alive.
-    pub(crate) fn cluster(&mut self) -> &mut Cluster {
+    pub(super) fn cluster(&mut self) -> &mut Cluster {
         &mut self.master.as_mut().unwrap().cluster
     }
 
     /// Returns the dialler's socket.
-    pub(crate) fn connect_to_master(&mut self, pid: Pid) -> Socket {
+    pub(super) fn connect_to_master(&mut self, pid: Pid) -> Socket {
         let master = self.master.as_mut().unwrap();
         let socket = self.kernel.connect(pid, master.pid, None);
         master.peers.insert(peer_id(socket), pid);
@@ -91,7 +90,7 @@ impl World {
     }
 
     /// Call it in the master. `on_answer` runs there too.
-    pub(crate) fn ask(
+    pub(super) fn ask(
         &mut self,
         request: Request,
         on_answer: impl FnOnce(&mut World, Result<Answer, Refusal>) + 'static,
@@ -101,7 +100,7 @@ impl World {
         master.cluster.handle_request(ticket, request, self.kernel.now);
     }
 
-    pub(crate) fn step_master(&mut self, pid: Pid) {
+    pub(super) fn step_master(&mut self, pid: Pid) {
         let Some(master) = self.master.as_mut().filter(|master| master.pid == pid) else { return };
         master.cluster.advance(self.kernel.now);
         master.cluster.check_invariants();
@@ -178,9 +177,4 @@ impl World {
         };
         assert!(is_stored, "the master sent {message:?} before storing it");
     }
-}
-
-/// The master's name for the connection of this dialler's socket.
-pub(crate) fn peer_id(socket: Socket) -> PeerId {
-    PeerId(socket.peer().0)
 }

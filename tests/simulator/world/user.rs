@@ -7,14 +7,14 @@ use hearth_common::application::{Outcome, Owner};
 use hearth_common::ids::AppId;
 use hearth_common::protocol::{Answer, Request};
 
+use super::{STORM, World};
 use crate::job::Job;
 use crate::kernel::Host;
-use crate::world::{STORM, World};
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 impl World {
-    pub(crate) fn plan_submissions(&mut self) {
+    pub(super) fn plan_submissions(&mut self) {
         for job in 0..self.kernel.rng.usize(1..=3) {
             self.jobs.push(Job::random(job, &mut self.kernel.rng));
             let delay = self.kernel.some_time(STORM);
@@ -23,18 +23,18 @@ impl World {
         self.kernel.after(LOOK_EVERY, self.user, Self::look);
     }
 
-    pub(crate) fn job_of(&self, app: &AppId) -> usize {
+    pub(super) fn job_of(&self, app: &AppId) -> usize {
         self.store.applications[app].description.name.parse().unwrap()
     }
 
     /// Asks the master, if that is up, and does not wait for the answer.
-    pub(crate) fn request(&mut self, request: Request) {
+    pub(super) fn request(&mut self, request: Request) {
         if let Some(master) = &self.master {
             self.kernel.soon(master.pid, |world| world.ask(request, |_, _| {}));
         }
     }
 
-    pub(crate) fn submit(&mut self, job: usize) {
+    pub(super) fn submit(&mut self, job: usize) {
         let (description, plan) = (self.jobs[job].description.clone(), Box::new(self.jobs[job].plan.clone()));
         let client = self.kernel.spawn(Host::Laptop);
         self.start_driver(client, job, Role::Submit { submission: job.to_string(), description, plan });
@@ -72,7 +72,7 @@ impl World {
     }
 
     /// The first reason why the run is not over.
-    pub(crate) fn unsettled(&self) -> Option<String> {
+    pub(super) fn unsettled(&self) -> Option<String> {
         let stored = Vec::from_iter(self.store.applications.keys().map(|app| self.job_of(app)));
         let lost = (0..self.jobs.len()).find(|job| self.jobs[*job].is_acknowledged && !stored.contains(job));
         assert_eq!(lost, None, "an acknowledged job is not in the store");

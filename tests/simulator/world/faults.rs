@@ -6,9 +6,10 @@ use hearth_common::application::Outcome;
 use hearth_common::protocol::Request;
 use hearth_worker::decider::WorkerDecider;
 
+use super::worker::KILLED;
+use super::{STORM, World};
 use crate::kernel::{Host, Pid};
-use crate::worker::{KILLED, node_name};
-use crate::world::{STORM, World};
+use crate::names::node_name;
 
 const LONGEST_FAULT: Duration = Duration::from_secs(90);
 const MAX_FAULTS: u32 = 16;
@@ -35,7 +36,7 @@ const FAULTS: [Fault; 14] = [
 
 impl World {
     /// Each run draws from a few kinds of fault, since many of one kind reach states that a mixture does not.
-    pub(crate) fn plan_faults(&mut self) {
+    pub(super) fn plan_faults(&mut self) {
         let kinds = self.kernel.rng.usize(1..=FAULTS.len());
         let kinds = self.kernel.rng.choose_multiple(FAULTS, kinds);
         for _ in 0..self.kernel.rng.u32(1..=MAX_FAULTS) {

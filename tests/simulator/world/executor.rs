@@ -13,14 +13,15 @@ use hearth_common::time::Timestamp;
 use hearth_worker::decider::{self as worker, ProcessId};
 use hearth_worker::executor::decider::{Effect, Ending, Executor, Launch, Settings, StopSignal, TaskEvent};
 
+use super::World;
+use super::worker::KILL_GRACE;
 use crate::job::{compute, line};
 use crate::kernel::{Pid, Socket};
-use crate::worker::{KILL_GRACE, host_at};
-use crate::world::World;
+use crate::names::host_at;
 
 const LONGEST_TASK: Duration = Duration::from_secs(45);
 
-pub(crate) struct ExecutorProcess {
+pub(super) struct ExecutorProcess {
     pub executor: Executor,
     /// The driver's process, and this end of the connection to it.
     pub driver: Option<(Pid, Socket)>,
@@ -39,7 +40,7 @@ struct Task {
 }
 
 impl World {
-    pub(crate) fn start_executor(&mut self, pid: Pid, worker: Pid, id: ExecutorId, launch: &worker::Launch) {
+    pub(super) fn start_executor(&mut self, pid: Pid, worker: Pid, id: ExecutorId, launch: &worker::Launch) {
         let settings = Settings {
             epoch: launch.epoch,
             lease: self.workers[&worker].decider.timers().lease,
@@ -53,7 +54,7 @@ impl World {
         self.executors.insert(pid, process);
     }
 
-    pub(crate) fn step_executor(&mut self, pid: Pid) {
+    pub(super) fn step_executor(&mut self, pid: Pid) {
         let now = self.kernel.now;
         let Some(ExecutorProcess { executor, .. }) = self.executors.get_mut(&pid) else { return };
         if executor.next_deadline().is_some_and(|deadline| deadline <= now) {

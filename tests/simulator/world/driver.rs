@@ -14,18 +14,17 @@ use hearth_common::time::Timestamp;
 use hearth_master::records::Content;
 use hearth_worker::decider::{Presence, ProcessId};
 
+use super::World;
 use crate::job::parse_line;
 use crate::kernel::{DialError, Host, Pid, Socket};
-use crate::master::peer_id;
-use crate::worker::host_at;
-use crate::world::World;
+use crate::names::{host_at, peer_id};
 
 const MASTER_PATIENCE: Duration = Duration::from_secs(300);
 /// How long a worker lets a dial wait for an executor of which it has not heard.
 const UNKNOWN_PATIENCE: Duration = Duration::from_secs(60);
 const LAUNCH_POLL: Duration = Duration::from_millis(100);
 
-pub(crate) struct DriverProcess {
+pub(super) struct DriverProcess {
     pub driver: Driver,
     pub job: usize,
     links: BTreeMap<Peer, Link>,
@@ -47,22 +46,22 @@ enum Link {
 }
 
 impl World {
-    pub(crate) fn start_driver(&mut self, pid: Pid, job: usize, role: Role) {
+    pub(super) fn start_driver(&mut self, pid: Pid, job: usize, role: Role) {
         let (driver, now) = (Driver::new(role, MASTER_PATIENCE, self.kernel.now), self.kernel.now);
         self.drivers.insert(pid, DriverProcess { driver, job, links: BTreeMap::new(), disk_busy_until: now });
     }
 
-    pub(crate) fn start_detached_driver(&mut self, pid: Pid, app: &AppId, epoch: Epoch) {
+    pub(super) fn start_detached_driver(&mut self, pid: Pid, app: &AppId, epoch: Epoch) {
         let job = self.job_of(app);
         let plan = Box::new(Plan { printing: Printing::Logged, ..self.jobs[job].plan.clone() });
         self.start_driver(pid, job, Role::TakeOver { app: app.clone(), epoch, plan, is_detached: true });
     }
 
-    pub(crate) fn in_driver(&mut self, pid: Pid, handle: impl FnOnce(&mut Driver, Timestamp)) {
+    pub(super) fn in_driver(&mut self, pid: Pid, handle: impl FnOnce(&mut Driver, Timestamp)) {
         handle(&mut self.drivers.get_mut(&pid).unwrap().driver, self.kernel.now);
     }
 
-    pub(crate) fn step_driver(&mut self, pid: Pid) {
+    pub(super) fn step_driver(&mut self, pid: Pid) {
         let Some(DriverProcess { driver, .. }) = self.drivers.get_mut(&pid) else { return };
         driver.advance(self.kernel.now);
         driver.check_invariants();
