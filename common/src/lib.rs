@@ -1,6 +1,6 @@
 //! What Hearth's master, worker and client share: the vocabulary, the protocol and the transport.
 //!
-//! This crate is an implementation detail of the other three. Programs use `hearth-client`.
+//! This crate is an implementation detail of the other three, and can change in any release. Programs use `hearth-client`.
 
 pub mod address;
 pub mod application;
@@ -25,3 +25,4 @@ pub mod transport;
 pub mod units;
 pub mod view;
 pub mod waiting;
+pub mod wildcard;

@@ -10,17 +10,14 @@ use std::os::fd::AsRawFd;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use glob::{MatchOptions, Pattern};
 use hearth_common::protocol::DataFile;
+use hearth_common::wildcard;
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 /// Keeps a listing within one frame.
 const MAX_LISTING_BYTES: usize = 16 << 20;
 const MAX_GLOB_BYTES: usize = 4096;
-/// As in a shell, `*` matches neither a `/` nor the dot of a hidden file.
-const MATCHING: MatchOptions =
-    MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 
 /// Canonical paths. Where two hold the same relative path, the first counts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,40 +47,27 @@ impl DataFolders {
 
     /// The files that match, in order.
     pub(crate) fn list(&self, glob: &str) -> Result<Vec<DataFile>, String> {
-        let parts = parse_glob(glob)?;
+        if glob.len() > MAX_GLOB_BYTES {
+            return Err(format!("a glob may have at most {MAX_GLOB_BYTES} bytes"));
+        }
+        if !stays_inside(Path::new(glob)) {
+            return Err("it leaves the --data folders: write a relative path with no `..`".to_owned());
+        }
+        let is_inside = |path: &Path| path.canonicalize().is_ok_and(|place| self.contains(&place));
         let (mut files, mut listing_bytes) = (BTreeMap::new(), 0);
         for folder in &self.0 {
-            let mut pending = vec![(PathBuf::new(), parts.as_slice())];
-            while let Some((path, parts)) = pending.pop() {
-                if !parts.is_empty() {
-                    self.descend(folder, &path, parts, &mut pending);
-                } else if let Some((_, size)) = self.locate(&folder.join(&path)) {
-                    listing_bytes += path.as_os_str().len() + 2 * size_of::<u64>();
-                    files.entry(path.into()).or_insert(size);
+            wildcard::walk(folder, glob, is_inside, |path| {
+                if let (Ok(relative), Some((_, size))) = (path.strip_prefix(folder), self.locate(&path)) {
+                    listing_bytes += relative.as_os_str().len() + 2 * size_of::<u64>();
+                    files.entry(relative.to_owned().into()).or_insert(size);
                 }
                 if listing_bytes > MAX_LISTING_BYTES {
-                    return Err(format!("data:{glob} matches over {} files: use narrower patterns", files.len()));
+                    return Err(format!("it matches over {} files: use narrower globs", files.len()));
                 }
-            }
+                Ok(())
+            })?;
         }
         Ok(files.into_iter().map(|(path, size)| DataFile { path, size }).collect())
-    }
-
-    /// Adds what the first of `parts` matches under `path`, each with the parts that remain to be matched.
-    fn descend<'a>(&self, folder: &Path, path: &Path, parts: &'a [Pattern], found: &mut Vec<(PathBuf, &'a [Pattern])>) {
-        let [part, rest @ ..] = parts else { return };
-        let Some(place) = folder.join(path).canonicalize().ok().filter(|place| self.contains(place)) else { return };
-        let entries = fs::read_dir(place).into_iter().flatten().flatten();
-        if part.as_str() == "**" {
-            // Links to folders are not followed here, so a cycle of them cannot trap the walk.
-            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            let visible = folders.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-            found.extend(visible.map(|entry| (path.join(entry.file_name()), parts)));
-            found.push((path.to_owned(), rest));
-        } else {
-            let matching = entries.filter(|entry| part.matches_with(&entry.file_name().to_string_lossy(), MATCHING));
-            found.extend(matching.map(|entry| (path.join(entry.file_name()), rest)));
-        }
     }
 
     /// A handle on a regular file inside the folders, and its size. The check is made on the handle, so a link that
@@ -105,21 +89,4 @@ fn descriptor_path(file: &File) -> String {
 
 fn stays_inside(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-}
-
-/// One pattern for each level of folders.
-fn parse_glob(glob: &str) -> Result<Vec<Pattern>, String> {
-    if glob.len() > MAX_GLOB_BYTES {
-        return Err(format!("a data: pattern may have at most {MAX_GLOB_BYTES} bytes"));
-    }
-    if !stays_inside(Path::new(glob)) {
-        return Err(format!("data:{glob} leaves the --data folders: write a relative path with no `..`"));
-    }
-    let mut parts: Vec<&str> = glob.split('/').filter(|part| !["", "."].contains(part)).collect();
-    parts.dedup_by(|a, b| *a == "**" && *b == "**");
-    if parts.last() == Some(&"**") {
-        parts.push("*");
-    }
-    let patterns = parts.into_iter().map(Pattern::new).collect::<Result<_, _>>();
-    patterns.map_err(|error| format!("data:{glob} is not a valid pattern: {}", error.msg))
 }

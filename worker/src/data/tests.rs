@@ -25,8 +25,11 @@ fn folders() -> (tempfile::TempDir, DataFolders) {
 
 #[test]
 fn a_listing_holds_the_regular_files_inside_the_folders() {
-    let (_root, data) = folders();
-    let cases: [(&str, &[&str]); 7] = [
+    let (root, data) = folders();
+    fs::write(root.path().join("two/copy[1].csv"), "").unwrap();
+    let cases: [(&str, &[&str]); 9] = [
+        ("copy[1].csv", &["copy[1].csv"]),
+        ("door/private.txt", &[]),
         ("*.txt", &["a.txt", "c.txt", "inside.txt"]),
         ("./deep//*/b.txt", &["deep/er/b.txt"]),
         ("**/b.txt", &["deep/er/b.txt"]),
