@@ -174,3 +174,22 @@ fn a_slow_reader_stalls_the_task_and_grows_no_process() {
     cluster.write("go", "");
     assert!(client.wait().unwrap().success());
 }
+
+#[test]
+fn a_program_that_cannot_start_is_explained_alike_for_tasks_and_services() {
+    let cluster = Cluster::start(1, 1);
+    cluster.write("windows.sh", "#!/bin/sh\r\ntrue\r\n");
+    cluster.write("foreign.sh", "#! /no/such/shell -e\n");
+    cluster.shell("chmod +x *.sh").succeeds();
+    for (program, cause) in [
+        ("./windows.sh", "it has Windows line ends"),
+        ("./foreign.sh", "its interpreter /no/such/shell is missing"),
+        ("foreign.sh", "not found on the PATH: for the file in its folder, write ./foreign.sh"),
+        ("ls -l /", "no such program: no shell splits a command"),
+        ("./absent", "No such file"),
+    ] {
+        for kind in ["--service=false", "--service"] {
+            cluster.run(&["submit", kind, "--", program]).exits(1, &format!("cannot run {program}: {cause}"));
+        }
+    }
+}

@@ -1,7 +1,6 @@
 //! From a stage's description to programs, arguments and environments. What its tasks share is worked out once.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::fd::BorrowedFd;
 use std::os::fd::OwnedFd;
@@ -9,6 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{env, io};
 
 use hearth_common::application::{Environment, WorkingDirectory};
 use hearth_common::task::{Command, StageSpec, TaskFailure};
@@ -20,6 +20,7 @@ use super::barrier::{ATTEMPT_VARIABLE, SOCKET_VARIABLE};
 use super::decider::Launch;
 use super::spawn::{Spawn, SpawnError};
 use crate::assignment::{Assignment, resource_variables};
+use crate::process::program;
 
 const SHELL: &CStr = c"/bin/sh";
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -195,7 +196,7 @@ impl Step {
         started.map_err(|error| {
             TaskFailure::NotStarted(match error {
                 SpawnError::Folder(errno) => format!("cannot enter {}: {errno}", self.folder.to_string_lossy()),
-                SpawnError::Program(errno) => format!("cannot run {}: {errno}", name.to_string_lossy()),
+                SpawnError::Program(errno) => self.cannot_run(name, errno),
                 SpawnError::Other(error) => format!("cannot start {}: {error}", name.to_string_lossy()),
             })
         })
@@ -224,11 +225,16 @@ impl Step {
         }
         let is_program =
             |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-        let name = OsStr::from_bytes(name.to_bytes());
-        let found = self.search_path.iter().map(|folder| folder.join(name)).find(is_program);
+        let found =
+            self.search_path.iter().map(|folder| folder.join(OsStr::from_bytes(name.to_bytes()))).find(is_program);
         match found.and_then(|path| CString::new(path.into_os_string().into_vec()).ok()) {
-            None => Err(TaskFailure::NotStarted(format!("cannot run {}: not found on the PATH", name.display()))),
+            None => Err(TaskFailure::NotStarted(self.cannot_run(name, Errno::NOENT))),
             found => Ok(found),
         }
+    }
+
+    fn cannot_run(&self, name: &CStr, errno: Errno) -> String {
+        let [name, folder] = [name, &self.folder].map(|text| OsStr::from_bytes(text.to_bytes()));
+        program::cannot_run(name, Path::new(folder), &io::Error::from(errno))
     }
 }

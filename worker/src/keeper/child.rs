@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{self, Command};
 use std::{env, fs};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use hearth_common::application::{ServiceCommand, WorkingDirectory};
 use hearth_common::home::create_private_dir;
 use rustix::pipe::PipeFlags;
@@ -18,6 +18,7 @@ use super::protocol::{Order, Program};
 use crate::assignment::{Assignment, Ending, Folders, Lifeline};
 use crate::memory::MemoryLimit;
 use crate::process::birth;
+use crate::process::program::cannot_run;
 use crate::process::table::to_pid;
 use crate::{executor, socket};
 
@@ -74,11 +75,8 @@ fn spawn(
     if let Some(limit) = limit {
         limit.confine(&mut command);
     }
-    match command.spawn() {
-        Ok(child) => Ok(child.id()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => bail!("cannot run {program:?}: no such program"),
-        Err(error) => bail!("cannot run {program:?}: {error}"),
-    }
+    let child = command.spawn().map_err(|error| anyhow!(cannot_run(program.as_os_str(), folder, &error)))?;
+    Ok(child.id())
 }
 
 fn working_directory<'a>(
