@@ -68,12 +68,11 @@ impl Job {
     }
 
     pub(crate) fn from_file(path: &Path) -> Result<Self, JobError> {
-        let text = read_document(path, file::MAX_BYTES).map_err(|error| {
-            let mistake = Mistake::new(format!("cannot read the job file {}: {error}", path.display()));
-            let is_command = path.extension().is_none_or(|extension| extension != "toml");
-            if is_command { mistake.fix("to run a command, put -- before it") } else { mistake }
-        })?;
-        let job = Self::from_text(&printable(&path.to_string_lossy()), &text)?;
+        let unreadable = |error| Mistake::new(format!("cannot read the job file {}: {error}", path.display())).into();
+        let text = read_document(path, file::MAX_BYTES).map_err(unreadable);
+        let job = text.and_then(|text| Self::from_text(&printable(&path.to_string_lossy()), &text));
+        let is_toml = path.extension().is_some_and(|extension| extension == "toml");
+        let job = job.map_err(|error| if is_toml { error } else { error.fix("to run a command, put -- before it") })?;
         let name = path.file_stem().map_or(job.name.clone(), |stem| stem.to_string_lossy().into_owned());
         // A pipe, such as a shell's <(...), has no folder worth running in.
         let folder = path.parent().filter(|_| path.is_file() && path != "/dev/stdin").unwrap_or(Path::new(""));

@@ -117,6 +117,11 @@ struct Excerpt<'a> {
 }
 
 impl JobError {
+    /// Suggests this for each mistake that has no suggestion yet.
+    pub(super) fn fix(self, fix: &str) -> Self {
+        Self { mistakes: self.mistakes.into_iter().map(|mistake| mistake.fix(fix)).collect(), ..self }
+    }
+
     /// Each mistake under its line of the file, as a compiler shows it.
     pub(crate) fn render(&self, colour: bool) -> String {
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };

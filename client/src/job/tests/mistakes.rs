@@ -152,3 +152,12 @@ fn control_characters_in_a_file_do_not_reach_the_terminal() {
     }
     assert!(check_text("a = '\u{9b}2J'").unwrap_err().contains("a = '¿2J'"));
 }
+
+#[test]
+fn a_script_given_as_a_job_file_is_told_how_to_run() {
+    let folder = Folder::with(&[("train.sh", "#!/bin/sh\necho hello\n"), ("job.toml", "echo hello\n")]);
+    for (name, is_command) in [("train.sh", true), ("absent", true), ("job.toml", false)] {
+        let error = Job::load(folder.0.path().join(name)).unwrap_err().to_string();
+        assert_eq!(error.contains("put -- before it"), is_command, "{error}");
+    }
+}
