@@ -86,3 +86,14 @@ fn a_queue_in_the_settings_is_ignored() {
     sandbox.run(&["submit", "--", "true"]).succeeds();
     assert_eq!(sandbox.json(&["status", "true"])["queue"], "default");
 }
+
+#[test]
+fn what_its_worker_could_never_hold_ends_at_once_with_a_way_on() {
+    let sandbox = Sandbox::new();
+    let submit = |flags: &[&str]| sandbox.run(&[&["submit", "--master", "local:1"], flags, &["--", "true"]].concat());
+    submit(&["--task-cores", "3"])
+        .exits(1, "the largest worker has 1 core; ask for less, or offer more with --master local:3");
+    submit(&["--service", "--resource", "gpu=1"]).exits(1, "under [worker]");
+    fs::write(sandbox.home().join("hearth.toml"), "[worker]\nresource = ['gpu=[0]']").unwrap();
+    submit(&["--service", "--resource", "gpu=1"]).succeeds();
+}

@@ -33,7 +33,9 @@ pub(super) async fn attend(context: &Context, mut session: Session, start: Start
     session.embedded.iter_mut().try_for_each(|run| run.announce())?;
     let mut unlabelled = session.embedded.as_ref().map(|run| (run.folder.clone(), run.cores, name));
     let (screen, drawing) = Screen::open()?;
-    let narrator = Rc::new(RefCell::new(Narrator::new(screen.clone(), is_service)));
+    let interrupt = Interrupt::default();
+    let embedded = session.embedded.is_some().then(|| interrupt.clone());
+    let narrator = Rc::new(RefCell::new(Narrator::new(screen.clone(), is_service, embedded)));
     let (registered, registration) = oneshot::channel();
     let (mut registered, narrating) = (Some(registered), narrator.clone());
     let on_update = Box::new(move |update| {
@@ -48,7 +50,7 @@ pub(super) async fn attend(context: &Context, mut session: Session, start: Start
         narrating.borrow_mut().hear(update);
     });
 
-    let (cluster, interrupt) = (&session.link.cluster, Interrupt::default());
+    let cluster = &session.link.cluster;
     context.signals.end_run_with(interrupt.clone());
     let printing = (is_service && !quiet)
         .then(|| actix_rt::spawn(print_service(cluster.clone(), registration, interrupt.clone())));

@@ -4,14 +4,17 @@ use std::mem::{Discriminant, discriminant};
 
 use hearth_common::executor::{ExecutorStatus, ExitCause};
 use hearth_common::history::{Event, StageOutline};
+use hearth_common::resources::ResourceKind;
 use hearth_common::waiting::{WaitReason, Waiting};
 
 use super::progress::Screen;
-use crate::run::Update;
+use crate::run::{Interrupt, Update};
 
 pub(super) struct Narrator {
     screen: Screen,
     is_service: bool,
+    /// Ends a run on an embedded cluster, which no larger worker will ever join.
+    embedded: Option<Interrupt>,
     has_run: bool,
     stages: Vec<StageOutline>,
     /// The reasons for waiting that were told last. Their figures change all the time, so only kinds are compared.
@@ -19,8 +22,8 @@ pub(super) struct Narrator {
 }
 
 impl Narrator {
-    pub(super) fn new(screen: Screen, is_service: bool) -> Self {
-        Self { screen, is_service, has_run: false, stages: Vec::new(), told: Vec::new() }
+    pub(super) fn new(screen: Screen, is_service: bool, embedded: Option<Interrupt>) -> Self {
+        Self { screen, is_service, embedded, has_run: false, stages: Vec::new(), told: Vec::new() }
     }
 
     pub(super) fn stages(&self) -> &[StageOutline] {
@@ -44,7 +47,13 @@ impl Narrator {
             {
                 self.screen.notice(&format!("executor {executor} failed: {cause}"));
             }
-            Update::Waiting(waiting) => self.explain(&waiting),
+            Update::Waiting(waiting) => match self.embedded.as_ref().zip(beyond_embedded(&waiting)) {
+                Some((run, why)) => {
+                    self.screen.notice(&why);
+                    run.interrupt();
+                }
+                None => self.explain(&waiting),
+            },
             Update::MasterAway => self.screen.notice("lost the master; the work goes on while it is redialled"),
             Update::MasterBack => self.screen.notice("the master is back"),
             Update::Event(_) | Update::Executor { .. } => {}
@@ -64,4 +73,16 @@ impl Narrator {
             self.told = kinds;
         }
     }
+}
+
+/// What is wanted that an embedded cluster does not have, and how to give it that.
+fn beyond_embedded(waiting: &[Waiting]) -> Option<String> {
+    waiting.iter().flat_map(|why| &why.reasons).find_map(|reason| {
+        let WaitReason::TooLarge { resource, needed, .. } = reason else { return None };
+        let means = match resource {
+            ResourceKind::Cores => format!("with --master local:{needed}"),
+            _ => "under [worker] in $HEARTH_HOME/hearth.toml".to_owned(),
+        };
+        Some(format!("too large for the embedded cluster: {reason}; ask for less, or offer more {means}"))
+    })
 }
