@@ -99,6 +99,26 @@ fn the_summary_names_each_failure_and_nothing_steers_the_terminal() {
 }
 
 #[test]
+fn a_closed_terminal_ends_the_application_except_under_nohup() {
+    let cluster = Cluster::start(1, 1);
+    let hang_up = |launcher: &str| {
+        let task = "echo up; until test -e go; do sleep 0.01; done";
+        let script = format!("exec {launcher} $HEARTH_BIN submit -- sh -c '{task}'");
+        let run = cluster.spawn_command(cluster.command("sh").args(["-c", &script]));
+        run.wait_for_line("up");
+        run.signal(Signal::HUP);
+        run
+    };
+    // The tests themselves may run under nohup.
+    hang_up("env --default-signal=HUP").wait().exits(130, "killed");
+    assert_eq!(cluster.json(&["status", "sh"])["state"], "killed");
+
+    let mut run = hang_up("nohup");
+    cluster.write("go", "");
+    run.wait().succeeds();
+}
+
+#[test]
 fn ctrl_c_and_a_closed_pipe_end_the_application() {
     let cluster = Cluster::start(1, 1);
     for flags in [&["submit", "--name", "task"][..], &["submit", "--name", "service", "--service"]] {

@@ -1,7 +1,8 @@
-//! Ctrl-C and TERM. They are heard on a thread of their own, so that they work during a blocked read or write.
+//! Ctrl-C, TERM and a closed terminal. They are heard on a thread of their own, so that they work during a blocked
+//! read or write.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{io, process, thread};
+use std::{fs, io, process, thread};
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -23,9 +24,10 @@ enum Reaction {
 impl Signals {
     pub(super) fn listen() -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let (mut interrupt, mut terminate) = {
+        let (mut interrupt, mut terminate, mut hangup) = {
             let _inside = runtime.enter();
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+            let hangup = hears_hangups().then(|| signal(SignalKind::hangup())).transpose()?;
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hangup)
         };
         let this = Self::default();
         let signals = this.clone();
@@ -34,6 +36,8 @@ impl Signals {
                 tokio::select! {
                     _ = interrupt.recv() => {}
                     _ = terminate.recv() => {}
+                    // Only one counts, since both the terminal and its shell may send it.
+                    Some(()) = async { hangup.as_mut()?.recv().await } => hangup = None,
                 }
                 match std::mem::replace(&mut *signals.reaction(), Reaction::Ending) {
                     Reaction::EndRun(run) => run.interrupt(),
@@ -58,4 +62,11 @@ impl Signals {
     fn reaction(&self) -> std::sync::MutexGuard<'_, Reaction> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// False under `nohup`, which a handler would undo.
+fn hears_hangups() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & (1 << (SignalKind::hangup().as_raw_value() - 1)) == 0)
 }
