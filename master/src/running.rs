@@ -1,11 +1,10 @@
 //! Starting and stopping a master.
 
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 
 use actix::{Addr, AsyncContext, Context};
-use anyhow::{Context as _, anyhow};
+use anyhow::Context as _;
 use hearth_common::address::Address;
 use hearth_common::home::Home;
 use hearth_common::ids::random_hex;
@@ -44,7 +43,7 @@ pub async fn start(options: MasterOptions, home: &Home, submitter: JobSubmitter)
     _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));
     let (watch, queues) = options.queues.as_deref().map(QueueWatch::open).transpose()?.unzip();
     let endpoint = Endpoint::new(&secret);
-    let listener = listen(&endpoint, &options.host, options.port).await?;
+    let listener = endpoint.listen(&options.host, options.port).await?;
     let address = Address::advertised(options.advertise.as_deref(), listener.address())?;
     let state_dir = options.state_dir.unwrap_or_else(|| home.state_dir());
     let (folder, snapshot) = StateFolder::open(&state_dir, Durability::Always)?;
@@ -76,7 +75,7 @@ pub async fn start(options: MasterOptions, home: &Home, submitter: JobSubmitter)
 /// Whatever an earlier run in `state_dir` left unfinished fails as `client lost`, and can be resumed.
 pub async fn start_embedded(state_dir: &Path, secret: &Secret) -> anyhow::Result<RunningMaster> {
     let endpoint = Endpoint::new(secret);
-    let listener = listen(&endpoint, "127.0.0.1", 0).await?;
+    let listener = endpoint.listen("127.0.0.1", 0).await?;
     let address = Address::from(listener.address());
     let (folder, snapshot) = StateFolder::open(state_dir, Durability::After(EMBEDDED_SYNC_DELAY))?;
 
@@ -109,15 +108,6 @@ impl RunningMaster {
         };
         _ = tokio::join!(stopping_web, self.actor.send(Stop));
     }
-}
-
-async fn listen(endpoint: &Endpoint, host: &str, port: u16) -> anyhow::Result<Listener> {
-    endpoint.listen(host, port).await.map_err(|error| match error.kind() {
-        io::ErrorKind::AddrInUse => {
-            anyhow!("port {port} of {host} is in use: stop what has it, or choose another --port")
-        }
-        _ => anyhow!("cannot listen on port {port} of {host}: {error}"),
-    })
 }
 
 fn identity(address: &Address, web: Option<String>) -> Identity {

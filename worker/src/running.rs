@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, Addr};
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use hearth_common::address::{Address, host_name};
 use hearth_common::executor::WorkerInfo;
 use hearth_common::home::Home;
@@ -74,7 +74,7 @@ pub async fn start(master: Address, options: WorkerOptions, home: &Home) -> anyh
     let (resources, resource_ids) = offer(&options)?;
     let data = DataFolders::new(&options.data)?;
     let endpoint = Endpoint::new(&home.initialize()?);
-    let listener = listen(&endpoint, &options).await?;
+    let listener = endpoint.listen(&options.host, options.port).await?;
     let address = Address::advertised(options.advertise.as_deref(), listener.address())?;
 
     let node = options.node.unwrap_or_else(host_name);
@@ -151,16 +151,6 @@ fn offer(options: &WorkerOptions) -> anyhow::Result<(Resources, ResourceIds)> {
     }
     let cores = options.cores.unwrap_or_else(machine::cores);
     Ok((Resources { cores, memory: options.memory.map_or_else(machine::memory, |size| size.0), named }, ids))
-}
-
-async fn listen(endpoint: &Endpoint, WorkerOptions { host, port, .. }: &WorkerOptions) -> anyhow::Result<Listener> {
-    match endpoint.listen(host, *port).await {
-        Ok(listener) => Ok(listener),
-        Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
-            bail!("port {port} on {host} is taken: choose another with --port, or a free one with --port 0")
-        }
-        Err(error) => bail!("cannot listen on {host}, port {port}: {error}; check --host and --port"),
-    }
 }
 
 /// The node's name, as far as it fits an id, and a random part.

@@ -65,7 +65,18 @@ impl Endpoint {
         }
     }
 
+    /// An error names the daemons' flags that mend it.
     pub async fn listen(&self, host: &str, port: u16) -> io::Result<Listener> {
+        self.bind(host, port).await.map_err(|error| {
+            io::Error::other(if error.kind() == io::ErrorKind::AddrInUse {
+                format!("port {port} of {host} is in use: choose another with --port, or a free one with --port 0")
+            } else {
+                format!("cannot listen on port {port} of {host}: {error}; check --host and --port")
+            })
+        })
+    }
+
+    async fn bind(&self, host: &str, port: u16) -> io::Result<Listener> {
         let host = host.trim_start_matches('[').trim_end_matches(']');
         let address = tokio::net::lookup_host((host, port)).await?.min().ok_or(io::ErrorKind::AddrNotAvailable)?;
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
