@@ -134,6 +134,14 @@ def test_killing_the_application_closes_the_cluster(master: Daemons) -> None:
             dask.scale(1)
 
 
+def test_workers_exit_by_themselves_when_it_closes(cluster: Daemons, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr("hearth.dask.EXIT_SECONDS", PATIENCE_SECONDS)
+    with HearthCluster(cluster.client, n_workers=1) as dask:
+        wait_for_size(cluster, dask, 1)
+    status = cluster.client.status(dask.app_id)
+    assert (status["state"], [executor["state"] for executor in status["executors"]]) == ("finished", ["exited"])
+
+
 def test_a_program_that_never_closes_its_cluster_finishes(cluster: Daemons) -> None:
     program = "from hearth.dask import HearthCluster; HearthCluster(n_workers=1).wait_for_workers(1)"
     subprocess.run([sys.executable, "-c", program], env=cluster.env, check=True, timeout=PATIENCE_SECONDS)

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import logging
 import sys
+import time
 from collections.abc import Collection, Coroutine, Generator, Mapping, Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -26,6 +27,9 @@ __all__ = ["HearthCluster"]
 logger = logging.getLogger("hearth")
 
 EVACUATION_RETRY_SECONDS = 1.0
+# How long workers have to exit by themselves once the scheduler has closed.
+EXIT_SECONDS = 3.0
+EXIT_POLL_SECONDS = 0.02
 
 
 class _Adaptive(Adaptive):
@@ -95,8 +99,8 @@ class HearthCluster(Cluster):
 
     @property
     def app_id(self) -> str:
-        """The id under which `hearth status` shows it."""
-        return self._running()[1].id
+        """The id under which `hearth status` shows it, also once it has closed."""
+        return (self._service or self._running()[1]).id
 
     def scale(self, n: int) -> Any:
         """Asks for `n` workers, and returns at once. Those that go hand their data to those that stay."""
@@ -186,7 +190,9 @@ class HearthCluster(Cluster):
             for task in self._tasks:
                 task.cancel()
             if self.scheduler:
+                joined = {str(worker.name) for worker in self.scheduler.workers.values()}
                 await self.scheduler.close()
+                await self._let_exit(joined)
             if self._service:
                 error = str(self._failure) if self._failure else None
                 if self._owns_loop:
@@ -196,6 +202,12 @@ class HearthCluster(Cluster):
                     await asyncio.to_thread(self._service.end, error)
             await super()._close()
             self._silence.close()
+
+    async def _let_exit(self, names: set[str]) -> None:
+        """A worker that gets TERM while it is closing can hang, and hold its cores until KILL."""
+        deadline = time.monotonic() + EXIT_SECONDS
+        while not names.isdisjoint(self._executors) and not self._failure and time.monotonic() < deadline:
+            await asyncio.sleep(EXIT_POLL_SECONDS)
 
     async def _abort(self, error: HearthError) -> None:
         """Closing the scheduler fails the computations, which would otherwise wait for ever."""
@@ -211,11 +223,12 @@ class HearthCluster(Cluster):
         return self.scheduler, self._service
 
     def _executor_changed(self, executor: Executor) -> None:
-        if self.status != Status.running:
-            return
         number, name = executor["id"], worker_name(executor["id"])
         if has_ended(executor):
             self._executors.pop(name, None)
+        if self.status != Status.running:
+            return
+        if has_ended(executor):
             self._leaving.discard(number)
             if executor["state"] == "failed":
                 logger.warning("Dask worker %s failed on %s: %s", name, executor["node"], executor["cause"])
