@@ -1,4 +1,6 @@
 //! Hearth's master: it owns the cluster's resources and grants them to applications as executors.
+//!
+//! This crate serves the `hearth` binary, and can change in any release. Programs use `hearth-client`.
 
 mod actor;
 mod connections;
@@ -15,7 +17,7 @@ pub use queue_file::describe_queue_file;
 pub use running::{RunningMaster, start, start_embedded};
 pub use web::{JobSubmission, JobSubmitter};
 
-// For the simulator and the benchmarks, and no part of the stable interface.
+// For the simulator and the benchmarks.
 #[doc(hidden)]
 pub mod cluster;
 #[doc(hidden)]

@@ -35,9 +35,9 @@ pub struct Histogram {
 
 impl Histogram {
     /// Upper bounds, in seconds.
-    pub const BOUNDS: [f64; 10] = [0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 600.0];
+    pub(crate) const BOUNDS: [f64; 10] = [0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 600.0];
 
-    pub fn observe(&mut self, duration: Duration) {
+    pub(crate) fn observe(&mut self, duration: Duration) {
         self.counts[Self::BOUNDS.partition_point(|bound| *bound < duration.as_secs_f64())] += 1;
         self.sum = self.sum.saturating_add(duration);
     }

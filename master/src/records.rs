@@ -17,8 +17,8 @@ use hearth_common::view::TaskCounts;
 use serde::{Deserialize, Serialize};
 
 /// How many finished applications the master keeps in memory, and how many ended executors of each.
-pub const RECENT_APPLICATIONS: usize = 128;
-pub const RECENT_EXECUTORS: usize = 100;
+pub(crate) const RECENT_APPLICATIONS: usize = 128;
+pub(crate) const RECENT_EXECUTORS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ApplicationRecord {

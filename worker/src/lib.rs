@@ -4,6 +4,8 @@
 //! worker (actor, decider, port) -> keeper -> built-in executor -> tasks
 //!                               -> keeper -> a service's command, or a detached driver
 //! ```
+//!
+//! This crate serves the `hearth` binary, and can change in any release. Programs use `hearth-client`.
 
 mod actor;
 mod assignment;

@@ -199,7 +199,7 @@ impl Driver {
         self.with_tasks(|tasks| tasks.handle_folder_step(stage, result, now));
     }
 
-    pub fn handle_interrupt(&mut self, now: Timestamp) {
+    pub(crate) fn handle_interrupt(&mut self, now: Timestamp) {
         self.leave_at.get_or_insert(now + FAREWELL);
         match &mut self.tasks {
             _ if self.phase != Phase::Running => {}

@@ -21,6 +21,7 @@ mod tasks;
 mod tests;
 
 pub use application::{Driver, Role};
-pub use dag::{outline, output_folders};
+pub use dag::outline;
+pub(crate) use dag::output_folders;
 pub use effect::{Abort, Delivery, DeliveryError, Effect, FolderStep, LinkFailure, OutputFolder};
 pub use report::{Report, Summary, Update};

@@ -51,5 +51,5 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub const MAX_FAILURES: usize = 1_000;
+    pub(crate) const MAX_FAILURES: usize = 1_000;
 }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::TransportError;
 
-pub const MAX_FRAME_BYTES: usize = 32 << 20;
+pub(crate) const MAX_FRAME_BYTES: usize = 32 << 20;
 const HEADER_BYTES: usize = 4;
 
 /// The limit stops a claimed length from being allocated. bincode charges a one-byte number at its full width,

@@ -20,7 +20,7 @@ const MAX_CAUSE_BYTES: usize = 16 << 10;
 
 impl Cluster {
     /// Retention has picked these. Any that has come back to life meanwhile is spared.
-    pub fn handle_expired(&mut self, expired: Vec<AppId>) {
+    pub(crate) fn handle_expired(&mut self, expired: Vec<AppId>) {
         for id in expired {
             if self.applications.get(&id).is_none_or(|app| app.is_settled(&self.journal)) {
                 self.forget(&id);

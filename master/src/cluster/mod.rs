@@ -110,7 +110,7 @@ impl Cluster {
         }
     }
 
-    pub fn handle_queues(&mut self, queues: QueueConfig) {
+    pub(crate) fn handle_queues(&mut self, queues: QueueConfig) {
         self.scheduler.set_queues(queues);
     }
 
@@ -133,7 +133,7 @@ impl Cluster {
         self.evict_finished();
     }
 
-    pub fn handle_store_failed(&mut self, changes: Changes, cause: String, now: Timestamp) {
+    pub(crate) fn handle_store_failed(&mut self, changes: Changes, cause: String, now: Timestamp) {
         if self.journal.failure().is_none() {
             log::error!("{cause}: running applications go on, and new ones are refused until that is mended");
         }
@@ -179,7 +179,7 @@ impl Cluster {
     }
 
     /// For a master that stops: the changes that have not gone to the store.
-    pub fn take_remainder(&mut self) -> Changes {
+    pub(crate) fn take_remainder(&mut self) -> Changes {
         self.journal.take_remainder()
     }
 

@@ -66,7 +66,7 @@ impl Cluster {
     }
 
     /// For an embedded cluster, whose worker and client ended with its master.
-    pub fn write_off_everything(&mut self, now: Timestamp) {
+    pub(crate) fn write_off_everything(&mut self, now: Timestamp) {
         for app in self.applications.keys().cloned().collect::<Vec<_>>() {
             self.end_application(&app, Outcome::ClientLost, now);
         }

@@ -71,7 +71,7 @@ impl WorkerDecider {
     }
 
     /// Kills everything at once.
-    pub fn handle_stop(&mut self, now: Timestamp) {
+    pub(crate) fn handle_stop(&mut self, now: Timestamp) {
         self.kill(ExitCause::Killed(KillReason::Drained), |_| true);
         self.begin_ending(Ok(()), now);
         self.settle(now);

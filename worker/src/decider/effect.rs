@@ -94,7 +94,7 @@ impl Launch {
         }
     }
 
-    pub fn is_built_in_executor(&self) -> bool {
+    pub(crate) fn is_built_in_executor(&self) -> bool {
         matches!((self.id.role, &self.program), (Role::Executor(_), Program::BuiltIn))
     }
 }

@@ -109,7 +109,7 @@ impl WorkerDecider {
 
     /// Dialling reached a master with another secret or version. That is a mistake to report at the start. Later
     /// it may be an upgrade under way, and running work is worth more than a quick exit.
-    pub fn handle_mismatch(&mut self, reason: String, now: Timestamp) {
+    pub(crate) fn handle_mismatch(&mut self, reason: String, now: Timestamp) {
         if !self.link.has_ever_registered() {
             self.depart_refused(reason, now);
         }

@@ -79,7 +79,7 @@ impl WorkerDecider {
     }
 
     /// Known until the master has stored it.
-    pub fn cause_of_end(&self, id: &ProcessId) -> Option<&ExitCause> {
+    pub(crate) fn cause_of_end(&self, id: &ProcessId) -> Option<&ExitCause> {
         if let Process::Ended(cause) = self.processes.get(id)? { Some(cause) } else { None }
     }
 

@@ -81,7 +81,7 @@ pub fn outline(plan: &Plan) -> Vec<StageOutline> {
 }
 
 /// The folders that `plan` writes. Under `--only` that may be fewer than its steps name.
-pub fn output_folders(plan: &Plan) -> Vec<OsText> {
+pub(crate) fn output_folders(plan: &Plan) -> Vec<OsText> {
     Dag::new(plan).stages.iter().filter_map(|stage| stage.folder().cloned()).collect()
 }
 
