@@ -8,7 +8,7 @@ use std::{env, io};
 
 use hearth_client::{ErrorKind, Event, Job, Outcome, Step};
 
-use crate::harness::{Cluster, Sandbox, free_port};
+use crate::harness::{Cluster, Run, Sandbox, free_port};
 
 fn example(name: &str) -> String {
     format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -49,22 +49,32 @@ fn the_barrier_jobs_ranks_meet() {
     assert!(printed.ends_with("rank 1 knows that every rank is ready\n"), "{printed}");
 }
 
-/// The example finds its cluster through the environment, so this test runs itself again inside the sandbox.
+/// The Rust API reads the environment, so a test of it runs itself again in a sandbox, with this variable set.
+const INSIDE: &str = "E2E_IS_INSIDE";
+
+fn run_inside(sandbox: &Sandbox, test: &str) -> Run {
+    let mut itself = sandbox.command(env::current_exe().unwrap());
+    let run = sandbox.spawn_command(itself.env(INSIDE, "").args([test, "--nocapture"])).wait().succeeds();
+    assert!(run.stdout.contains(" 1 passed"), "{}", run.stdout);
+    run
+}
+
 #[test]
 fn the_rust_program_submits_and_follows_a_job() {
-    const INSIDE: &str = "E2E_IS_THE_EXAMPLE";
     if env::var_os(INSIDE).is_some() {
         return assert_eq!(submit_example::main(), ExitCode::SUCCESS);
     }
     let cluster = Cluster::start(1, 2);
-    let mut itself = cluster.command(env::current_exe().unwrap());
-    itself.env(INSIDE, "").args(["the_rust_program_submits_and_follows_a_job", "--nocapture"]);
-    let run = cluster.spawn_command(&mut itself).wait().exits(0, "sum:0 ended on n0");
+    let run = run_inside(&cluster, "the_rust_program_submits_and_follows_a_job").exits(0, "sum:0 ended on n0");
     assert!(run.stdout.contains("385\n"), "{}", run.stdout);
 }
 
 #[test]
 fn a_program_hears_of_failures_and_can_detach_kill_and_wait() {
+    if env::var_os(INSIDE).is_none() {
+        run_inside(&Sandbox::new(), "a_program_hears_of_failures_and_can_detach_kill_and_wait");
+        return;
+    }
     let daemons = Cluster::start(1, 1);
     let cluster = hearth_client::Cluster::new(&daemons.address, daemons.home()).unwrap();
     let job = Job::parse("[steps.s]\neach = ['a', 'b']\nrun = 'test $HEARTH_ITEM = a && echo ok'").unwrap();
