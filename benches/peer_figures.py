@@ -1,10 +1,13 @@
 """All the figures of the other cluster managers, measured once a run."""
 
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from benches.peers import dask, hyperqueue, spark
+from benches.cluster import resident_mib
+from benches.peers.dask import Dask
+from benches.peers.hyperqueue import HyperQueue
+from benches.peers.spark import Spark
 
 
 @dataclass
@@ -21,15 +24,15 @@ class PeerFigures:
     @classmethod
     def measure(cls, text: Path) -> "PeerFigures":
         figures = cls()
-        peers: dict[str, Any] = {"HyperQueue": hyperqueue} if hyperqueue.is_installed() else {}
-        for name, peer in (peers | {"Dask": dask, "Spark": spark}).items():
-            figures.cold_start[name] = peer.cold_start_seconds()
+        peers = [HyperQueue(), Dask(), Spark()] if shutil.which("hq") else [Dask(), Spark()]
+        for peer in peers:
+            figures.cold_start[peer.name] = peer.cold_start_seconds()
             with peer.cluster() as cluster:
-                figures.idle_master_mib[name] = cluster.memory_mib()[0]
-                figures.one_task[name] = peer.one_task_seconds(cluster)
-                figures.true_rate[name] = peer.true_rate(cluster)
-                if peer is not hyperqueue:
-                    figures.noop_rate[name] = peer.noop_rate(cluster)
-                if peer is spark:
-                    figures.word_count[name] = spark.word_count_seconds(cluster, text)
+                figures.idle_master_mib[peer.name] = resident_mib(cluster.processes[0].pid, "VmRSS")
+                figures.one_task[peer.name] = peer.one_task_seconds(cluster)
+                figures.true_rate[peer.name] = peer.true_rate(cluster)
+                if rate := peer.noop_rate(cluster):
+                    figures.noop_rate[peer.name] = rate
+                if seconds := peer.word_count_seconds(cluster, text):
+                    figures.word_count[peer.name] = seconds
         return figures

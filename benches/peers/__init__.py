@@ -1,5 +1,5 @@
 """The peers that Hearth is measured against, each with two workers of one core.
 
-Every module has `cluster()`, `cold_start_seconds()`, and functions of a running cluster. Times cover a whole
-submission, as they do for Hearth. Spark's and Dask's rates leave out their start-up, which flatters them.
+Times cover a whole submission, as they do for Hearth. Spark's and Dask's rates leave out their start-up, which
+flatters them.
 """

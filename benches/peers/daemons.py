@@ -52,24 +52,19 @@ class Daemons:
         self.output(*command)
         return time.perf_counter() - start
 
-    def memory_mib(self, key: str = "VmRSS") -> tuple[float, float]:
-        """Of the master and of one worker. `VmRSS` is the resident memory now, and `VmHWM` its peak."""
-
-        def mib(process: subprocess.Popen[bytes]) -> float:
-            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-            return next(int(line.split()[1]) for line in lines if line.startswith(key)) / 1024
-
-        return mib(self.processes[0]), mib(self.processes[1])
+    def rate(self, tasks: int, *command: str | Path) -> float:
+        """Tasks a second, of a program that is given their number and prints the seconds that they took."""
+        return tasks / float(self.output(*command, str(tasks)))
 
     def _log(self, number: int) -> Path:
         return self.folder / f"daemon-{number}.log"
 
 
 @contextmanager
-def no_daemons(**env: str) -> Iterator[Daemons]:
+def no_daemons() -> Iterator[Daemons]:
     """Whatever is spawned in it is killed at the end."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        daemons = Daemons(Path(folder), os.environ | {"TMPDIR": folder} | env)
+        daemons = Daemons(Path(folder), os.environ | {"TMPDIR": folder})
         try:
             yield daemons
         finally:

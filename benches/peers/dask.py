@@ -1,52 +1,37 @@
 """Dask's own scheduler and workers."""
 
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from benches.peers.daemons import LOOPBACK, WORKERS, Daemons, free_port, is_listening, no_daemons
+from benches.peers.daemons import LOOPBACK, WORKERS, Daemons, free_port, is_listening
+from benches.peers.peer import Peer
 
 PROGRAM = Path(__file__).with_name("dask_program.py")
 
 
-@contextmanager
-def cluster() -> Iterator[Daemons]:
-    with no_daemons() as daemons:
-        _start(daemons)
-        daemons.wait_until(lambda: daemons.logs().count("Registered to:") == WORKERS)
-        yield daemons
+class Dask(Peer):
+    name = "Dask"
 
+    def start(self, daemons: Daemons) -> None:
+        port = free_port()
+        daemons.address = f"tcp://{LOOPBACK}:{port}"
+        local = ("--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0")
+        daemons.spawn("dask", "scheduler", *local, "--port", str(port))
+        daemons.wait_until(lambda: is_listening(port))
+        for _ in range(WORKERS):
+            daemons.spawn("dask", "worker", daemons.address, *local, "--nthreads", "1", "--no-nanny")
 
-def cold_start_seconds() -> float:
-    with no_daemons() as daemons:
-        start = time.perf_counter()
-        _start(daemons)
-        one_task_seconds(daemons)
-        return time.perf_counter() - start
+    def has_all_workers(self, daemons: Daemons) -> bool:
+        return daemons.logs().count("Registered to:") == WORKERS
 
+    def one_task_seconds(self, daemons: Daemons) -> float:
+        return daemons.seconds(*_submit(daemons), "one")
 
-def one_task_seconds(daemons: Daemons) -> float:
-    return daemons.seconds(*_submit(daemons), "one")
+    def true_rate(self, daemons: Daemons) -> float:
+        return daemons.rate(4000, *_submit(daemons), "true")
 
-
-def true_rate(daemons: Daemons, tasks: int = 4000) -> float:
-    return tasks / float(daemons.output(*_submit(daemons), "true", str(tasks)))
-
-
-def noop_rate(daemons: Daemons, tasks: int = 7000) -> float:
-    return tasks / float(daemons.output(*_submit(daemons), "noop", str(tasks)))
-
-
-def _start(daemons: Daemons) -> None:
-    port = free_port()
-    daemons.address = f"tcp://{LOOPBACK}:{port}"
-    local = ("--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0")
-    daemons.spawn("dask", "scheduler", *local, "--port", str(port))
-    daemons.wait_until(lambda: is_listening(port))
-    for _ in range(WORKERS):
-        daemons.spawn("dask", "worker", daemons.address, *local, "--nthreads", "1", "--no-nanny")
+    def noop_rate(self, daemons: Daemons) -> float:
+        return daemons.rate(7000, *_submit(daemons), "noop")
 
 
 def _submit(daemons: Daemons) -> tuple[str | Path, ...]:
