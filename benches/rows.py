@@ -105,9 +105,9 @@ def one_task(bench: Bench) -> Iterator[Row]:
     yield latency_row("one task on a running cluster", ours, bench.peers.one_task, 1000)
 
 
-def race_word_count(bench: Bench, map_command: str, reduce_command: str, local: str, split: str = "64m") -> list[float]:
+def race_word_count(bench: Bench, map_command: str, reduce_command: str, local: str) -> list[float]:
     """The seconds of Hearth and of the local command, which must count alike."""
-    job, local = words.write_job(bench.text, map_command, reduce_command, split), f"({local}) < '{bench.text}'"
+    job, local = words.write_job(bench.text, map_command, reduce_command), f"({local}) < '{bench.text}'"
     with fresh_hearth(bench.binary) as hearth:
         hearth.start(workers=2)
         expected = subprocess.check_output(["sh", "-c", local])
@@ -117,18 +117,13 @@ def race_word_count(bench: Bench, map_command: str, reduce_command: str, local: 
 
 
 def word_count(bench: Bench) -> Iterator[Row]:
-    yield word_count_row(bench, "word count of 200 MB, awk in each map", "64m")
-    yield word_count_row(bench, 'the same with `split = "50m"`', "50m")
-
-
-def word_count_row(bench: Bench, work: str, split: str) -> Row:
     count = f"awk '{words.COUNT_WORDS}'"
-    ours, awk = race_word_count(bench, count, f"awk '{words.ADD_COUNTS}'", count, split)
+    ours, awk = race_word_count(bench, count, f"awk '{words.ADD_COUNTS}'", count)
     spark = bench.peers.word_count
     others = {"one awk": awk} | spark
     result = f"{ours:.2f} s: " + ", ".join(f"{taken / ours:.1f} x {name}" for name, taken in others.items())
     met = awk >= 1.5 * ours and spark["Spark"] >= 5 * ours if spark else None
-    return Row(work, result, listed(others, "{:.2f} s"), "1.5 x awk, 5 x Spark", met)
+    yield Row("word count of 200 MB, awk in each map", result, listed(others, "{:.2f} s"), "1.5 x awk, 5 x Spark", met)
 
 
 def word_shuffle(bench: Bench) -> Iterator[Row]:

@@ -24,12 +24,11 @@ def write_text(path: Path, size: int) -> None:
             text.writelines(" ".join(drawn[at : at + WORDS_A_LINE]) + "\n" for at in range(0, len(drawn), WORDS_A_LINE))
 
 
-def write_job(text: Path, map_command: str, reduce_command: str, split: str) -> Path:
+def write_job(text: Path, map_command: str, reduce_command: str) -> Path:
     job = text.with_suffix(".toml")
     job.write_text(f"""
         [steps.words]
         input = "{text.name}"
-        split = "{split}"
         run = '''{map_command} '''
 
         [steps.counts]

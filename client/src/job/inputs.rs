@@ -14,7 +14,7 @@ use super::values::too_many_tasks;
 use super::wildcard::matching_files;
 use crate::plan::{DataSplit, FileSplit, Source, Step};
 
-pub(super) const DEFAULT_SPLIT_BYTES: u64 = 64 << 20;
+const DEFAULT_SPLIT_BYTES: u64 = 64 << 20;
 pub(super) const DATA_PREFIX: &str = "data:";
 
 /// For each `data:` glob, what each node answered. A glob without an entry was not looked up, and gives no files.
@@ -32,7 +32,7 @@ pub(crate) fn input_files(step: &Step) -> impl Iterator<Item = &Fingerprint> {
 pub(super) struct Inputs<'a> {
     pub(super) origin: &'a Origin,
     pub(super) data: &'a DataListing,
-    pub(super) split_bytes: u64,
+    pub(super) split_bytes: Option<u64>,
     /// How many more tasks the job may have.
     pub(super) room: u64,
 }
@@ -129,10 +129,19 @@ impl Inputs<'_> {
 
     /// An empty file is still one partition.
     fn ranges(&mut self, path: &Path, size: u64) -> Result<impl Iterator<Item = Range<u64>> + use<>, Mistake> {
-        let length = if is_compressed(path) { size.max(1) } else { self.split_bytes };
+        let length = if is_compressed(path) { size.max(1) } else { self.split_bytes.unwrap_or(even_split(size)) };
         let count = size.div_ceil(length).max(1);
         let too_many = || Mistake::new(too_many_tasks()).fix("raise `split`, or read fewer files");
         self.room = self.room.checked_sub(count).ok_or_else(too_many)?;
         Ok((0..count).map(move |index| index * length..size.min((index + 1).saturating_mul(length))))
+    }
+}
+
+/// Cuts a large file into an even number of equal parts. Most clusters have an even number of cores, and would
+/// spend their last round on an odd part or a short remainder.
+fn even_split(size: u64) -> u64 {
+    match size.div_ceil(DEFAULT_SPLIT_BYTES) {
+        0 | 1 => DEFAULT_SPLIT_BYTES,
+        parts => size.div_ceil(parts.next_multiple_of(2)),
     }
 }

@@ -12,7 +12,7 @@ use hearth_common::text::{OsText, count};
 use hearth_common::units::{Size, Span};
 
 use super::configured::Configured;
-use super::inputs::{DEFAULT_SPLIT_BYTES, DataListing, Inputs};
+use super::inputs::{DataListing, Inputs};
 use super::mistake::{JobError, Mistake, Mistakes, Place, Placed};
 use super::settings::time_limit;
 use super::shipping::Shipment;
@@ -233,7 +233,7 @@ impl Planner<'_> {
             Source::Nothing => return Ok(plan::Source::Nothing),
             Source::From(parent) => return Ok(plan::Source::From(self.positions[&*parent.value])),
             Source::Input(globs) => {
-                let split_bytes = step.split.as_ref().map_or(DEFAULT_SPLIT_BYTES, |split| split.value);
+                let split_bytes = step.split.as_ref().map(|split| split.value);
                 return Inputs { origin, data: self.data, split_bytes, room: self.room }.source(globs);
             }
             Source::Shuffle(parents) => {

@@ -102,7 +102,7 @@ impl Step {
         Self { source: Source::Input(names(globs)), ..self }
     }
 
-    /// Cuts input files that are larger than this at line ends. The default is 64 MiB.
+    /// Cuts input files that are larger than this at line ends. By default those above 64 MiB are cut evenly.
     pub fn split(self, bytes: u64) -> Self {
         Self { split: Some(bytes.into()), ..self }
     }

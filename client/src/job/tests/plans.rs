@@ -182,6 +182,18 @@ fn large_plain_files_are_split_and_archives_are_not() {
 }
 
 #[test]
+fn by_default_a_file_above_64m_is_cut_into_an_even_number_of_equal_parts() {
+    let cases: [(u64, &[u64]); 5] = [(0, &[0]), (64, &[64]), (66, &[33, 33]), (192, &[48; 4]), (384, &[64; 6])];
+    for (mebibytes, parts) in cases {
+        let file = DataFile { path: "f".into(), size: mebibytes << 20 };
+        let listing = [("*".to_owned(), vec![("n0".to_owned(), Ok(vec![file]))])].into();
+        let resolved = Folder::with(&[]).resolve(&format!("{ONE_STEP}input = 'data:*'"), &[], &listing);
+        let Source::Data(splits) = plan_of(resolved.unwrap()).steps.remove(0).source else { panic!() };
+        assert_eq!(splits.iter().map(|split| (split.range.end - split.range.start) >> 20).collect::<Vec<_>>(), parts);
+    }
+}
+
+#[test]
 fn one_path_on_several_nodes_is_one_file_of_one_size() {
     let resolve = |sizes: &[(&str, u64)]| {
         let listed = |&(node, size): &(&str, u64)| (node.to_owned(), Ok(vec![DataFile { path: "f".into(), size }]));
