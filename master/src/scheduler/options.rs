@@ -48,7 +48,7 @@ pub struct SchedulerOptions {
     #[arg(long, value_name = "DURATION", default_value = "1s")]
     pub turn: Span,
 
-    /// The least time between two reviews of who is over or under their fair share
+    /// The least time between two reviews of who is over or under their fair share, for each 128 applications
     #[arg(long, value_name = "DURATION", default_value = "50ms")]
     pub review_interval: Span,
 }

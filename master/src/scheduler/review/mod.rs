@@ -1,7 +1,7 @@
 //! What the fair order cannot do alone: find room for those who are under their share and fit nowhere.
 //!
-//! A review follows a pass, at most once in each `--review-interval`, since it looks at every application. It plans
-//! afresh each time, so nothing that it asks for outlasts its reason. Only claims that preempt are kept.
+//! A review follows a pass, at most once in each `--review-interval`. It plans afresh each time, so nothing that it
+//! asks for outlasts its reason. Only claims that preempt are kept.
 
 mod give_back;
 mod outlook;
@@ -17,11 +17,14 @@ use hearth_common::time::Timestamp;
 use self::outlook::{Outlook, Taker};
 use self::preempt::Preemptor;
 use self::reserve::Reserver;
-use super::amounts::Amounts;
+use super::amounts::{Amounts, narrow_u32};
 use super::decision::Decision;
 use super::keys::{AppKey, AskKey, ExecutorKey, Member, ROOT, WorkerKey};
 use super::ledger::Ledger;
 use super::worker::{Basis, Claim};
+
+/// A review looks at every application, so the pause grows with their number, and reviews never crowd out grants.
+const APPS_PER_INTERVAL: usize = 128;
 
 #[derive(Debug, Default)]
 pub(super) struct Reviewer {
@@ -63,7 +66,8 @@ impl Reviewer {
 
     /// After a pass that a cap `is_cut_short`, some asks wait for nothing but the next pass.
     pub(super) fn review(&mut self, ledger: &mut Ledger, now: Timestamp, is_cut_short: bool) -> Vec<Decision> {
-        self.earliest = now + ledger.options.review_interval.0;
+        let intervals = narrow_u32(ledger.apps.len().div_ceil(APPS_PER_INTERVAL)).max(1);
+        self.earliest = now + ledger.options.review_interval.0.saturating_mul(intervals);
         self.reviews = self.reviews.wrapping_add(1);
         let kill_at = now + ledger.options.preemption_grace.0;
         let mut takers = gather_takers(ledger);
