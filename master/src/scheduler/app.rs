@@ -1,6 +1,7 @@
 //! An application as the scheduler sees it: what it holds, and what it asks for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use hearth_common::application::{Assign, LocalityHints};
 use hearth_common::ids::{AppId, ExecutorId, WorkerId};
@@ -59,7 +60,7 @@ pub(super) struct Presence {
 #[derive(Debug, Default)]
 pub(super) struct Ask {
     /// It has at least one core.
-    pub shape: Amounts,
+    pub shape: Arc<Amounts>,
     pub elastic: bool,
     pub total: u32,
     pub together: u32,
@@ -95,7 +96,8 @@ pub(super) struct Executor {
     pub id: ExecutorId,
     pub ask: AskKey,
     pub worker: WorkerKey,
-    pub amounts: Amounts,
+    /// Most share their ask's shape, which keeps the largest of the tables small.
+    pub amounts: Arc<Amounts>,
     pub started: Timestamp,
     pub leaving: bool,
 }

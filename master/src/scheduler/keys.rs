@@ -4,28 +4,42 @@ use std::ops::{Index, IndexMut};
 
 use slab::Slab;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct WorkerKey(pub usize);
+/// Narrow, since the indexes of a large cluster hold very many.
+macro_rules! slab_keys {
+    ($($key:ident),+) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub(super) struct $key(u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct AppKey(pub usize);
+        impl $key {
+            pub(super) fn new(position: usize) -> Self {
+                Self(position.try_into().expect("memory runs out before keys do"))
+            }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct ExecutorKey(u32);
+            pub(super) fn position(self) -> usize {
+                self.0 as usize
+            }
+        }
 
-impl ExecutorKey {
-    /// Narrow, since there is one in two tables for every executor.
-    pub(super) fn new(position: usize) -> Self {
-        Self(position.try_into().expect("memory runs out before keys do"))
-    }
+        impl<T> Index<$key> for Slab<T> {
+            type Output = T;
 
-    pub(super) fn position(self) -> usize {
-        self.0 as usize
-    }
+            fn index(&self, key: $key) -> &T {
+                &self[key.position()]
+            }
+        }
+
+        impl<T> IndexMut<$key> for Slab<T> {
+            fn index_mut(&mut self, key: $key) -> &mut T {
+                &mut self[key.position()]
+            }
+        }
+    )+};
 }
+slab_keys!(WorkerKey, RackKey, AppKey, ExecutorKey);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct RackKey(pub usize);
+impl WorkerKey {
+    pub(super) const LAST: Self = Self(u32::MAX);
+}
 
 /// Queues are numbered in the order of their paths, so a parent's key is below its children's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,22 +60,3 @@ pub(super) enum Member {
     Queue(QueueKey),
     App(AppKey),
 }
-
-macro_rules! index_slabs_by {
-    ($($key:ident),+) => {$(
-        impl<T> Index<$key> for Slab<T> {
-            type Output = T;
-
-            fn index(&self, key: $key) -> &T {
-                &self[key.0 as usize]
-            }
-        }
-
-        impl<T> IndexMut<$key> for Slab<T> {
-            fn index_mut(&mut self, key: $key) -> &mut T {
-                &mut self[key.0 as usize]
-            }
-        }
-    )+};
-}
-index_slabs_by!(WorkerKey, RackKey, AppKey, ExecutorKey);

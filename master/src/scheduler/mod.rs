@@ -171,7 +171,14 @@ impl Scheduler {
         let mut amounts = Amounts::from(&grant.resources);
         amounts.cores = amounts.cores.max(1);
         let started = Timestamp::default();
-        self.ledger.add_executor(Executor { id: grant.executor, ask, worker, amounts, started, leaving });
+        self.ledger.add_executor(Executor {
+            id: grant.executor,
+            ask,
+            worker,
+            amounts: amounts.into(),
+            started,
+            leaving,
+        });
     }
 
     /// It no longer counts towards its application's total, but holds its resources until it is released.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Bound;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hearth_common::time::Timestamp;
@@ -178,7 +179,7 @@ impl<'a> Pass<'a> {
         let Some(position) = ripe.and_then(|claim| worker.claims.element_offset(claim)) else { return };
         let claim = self.ledger.take_claim(key, position);
         if self.ledger.allows(ask.app, &claim.need) && self.ledger.suits(ask, key) {
-            self.start(ask, key, claim.need, None);
+            self.start(ask, key, claim.need.into(), None);
         } else {
             self.ledger.news.stirred.push(key);
         }
@@ -272,7 +273,7 @@ impl<'a> Pass<'a> {
         true
     }
 
-    fn start(&mut self, key: AskKey, worker: WorkerKey, amounts: Amounts, mention: Option<Mention>) {
+    fn start(&mut self, key: AskKey, worker: WorkerKey, amounts: Arc<Amounts>, mention: Option<Mention>) {
         let id = self.ledger.apps[key.app].next_executor;
         let ask = &mut self.ledger[key];
         let is_in_gang = ask.gang_missing() > 0;

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::app::{App, Ask};
 use super::keys::{AskKey, RackKey, WorkerKey};
 use super::ledger::Ledger;
-use super::requests::{Mention, Moment};
+use super::requests::{MAX_BATCHES, Mention, Moment};
 use super::room_index::Room;
 use super::waits::Wait;
 
@@ -39,8 +39,8 @@ pub(super) struct Search {
 
 /// What an ask's requests settle for by now, when their nodes have no room.
 struct Patience {
-    /// The racks that will do, each with the request that it meets.
-    racks: SmallVec<[(RackKey, Mention); 16]>,
+    /// The batches for which a named node's rack will do.
+    takers_of_racks: SmallVec<[usize; MAX_BATCHES]>,
     /// A request for which any worker will do.
     impatient: Option<Mention>,
     /// When the next of them gives up a level.
@@ -77,8 +77,8 @@ impl<'a> Placer<'a> {
         if let Some((worker, mention)) = self.on_named_node() {
             return Choice::Worker(worker, Some(mention));
         }
-        let Patience { racks, impatient, wait } = self.patience(now);
-        if let Some((worker, mention)) = self.in_racks(&racks) {
+        let Patience { takers_of_racks, impatient, wait } = self.patience(now);
+        if let Some((worker, mention)) = self.in_racks(&takers_of_racks) {
             return Choice::Worker(worker, Some(mention));
         }
         let has_unlocated = self.ask.missing > self.ask.requests.count();
@@ -105,8 +105,7 @@ impl<'a> Placer<'a> {
 
     fn preference(&self, worker: WorkerKey) -> Preference {
         let held = self.app.kept_on.get(&worker).map_or(0, |presence| i128::from(presence.cores));
-        let room = Room::new(worker, &self.ledger.workers[worker].offered);
-        (if self.app.assign == Assign::Pack { -held } else { held }, room)
+        (if self.app.assign == Assign::Pack { -held } else { held }, self.ledger.workers.room(worker))
     }
 
     fn has_room(&self, key: WorkerKey) -> bool {
@@ -118,7 +117,7 @@ impl<'a> Placer<'a> {
     }
 
     fn can_grow_on(&self, worker: WorkerKey) -> bool {
-        self.ask.growing.contains_key(&worker) && self.ledger.workers[worker].offered.cores > 0
+        self.ask.growing.contains_key(&worker) && self.ledger.workers.room(worker).has_cores()
     }
 
     fn on_named_node(&self) -> Option<(WorkerKey, Mention)> {
@@ -127,7 +126,13 @@ impl<'a> Placer<'a> {
         named.filter(|(worker, _)| self.can_start_on(*worker)).min_by_key(|(worker, _)| self.preference(*worker))
     }
 
-    fn in_racks(&self, racks: &[(RackKey, Mention)]) -> Option<(WorkerKey, Mention)> {
+    fn in_racks(&self, batches: &[usize]) -> Option<(WorkerKey, Mention)> {
+        let mut racks: SmallVec<[(RackKey, Mention); 16]> = SmallVec::new();
+        for (mention, node) in self.ask.requests.first_mentions(batches.iter().copied()) {
+            racks.extend(node.location.racks.iter().map(|rack| (*rack, mention)));
+        }
+        racks.sort_unstable();
+        racks.dedup_by_key(|(rack, _)| *rack);
         let nearby = racks.iter().flat_map(|(rack, mention)| {
             self.ledger.workers.offering_in_rack(*rack, &self.ask.shape).map(|room| (room.worker, *mention))
         });
@@ -136,7 +141,7 @@ impl<'a> Placer<'a> {
 
     fn patience(&self, now: Moment) -> Patience {
         let wait = Wait { until: now.time + Duration::MAX, until_grants: u64::MAX, takes_racks: false };
-        let mut patience = Patience { racks: SmallVec::new(), impatient: None, wait };
+        let mut patience = Patience { takers_of_racks: SmallVec::new(), impatient: None, wait };
         for (index, batch) in self.ask.requests.batches().iter().enumerate() {
             let mentions = || self.ask.requests.mentions_in(index);
             let mut holds_out = |levels: u32| {
@@ -155,12 +160,8 @@ impl<'a> Placer<'a> {
                 patience.impatient.get_or_insert(Mention { batch: index, position: 0 });
             }
             patience.wait.takes_racks = true;
-            for (mention, node) in mentions() {
-                node.location.racks.iter().for_each(|rack| patience.racks.push((*rack, mention)));
-            }
+            patience.takers_of_racks.push(index);
         }
-        patience.racks.sort_unstable();
-        patience.racks.dedup_by_key(|(rack, _)| *rack);
         patience
     }
 

@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 
 use hearth_common::application::LocalityHints;
 use hearth_common::time::Timestamp;
@@ -12,7 +13,7 @@ use super::keys::{RackKey, WorkerKey};
 use super::waits::Site;
 
 /// With more batches than this, the pending requests are cancelled and made again as one.
-const MAX_BATCHES: usize = 8;
+pub(super) const MAX_BATCHES: usize = 8;
 
 /// When a request was made, by both measures of waiting.
 #[derive(Clone, Copy, Debug, Default)]
@@ -93,8 +94,20 @@ impl Requests {
         nodes.map(move |(position, node)| (Mention { batch, position }, &self.nodes[*node]))
     }
 
+    /// Each node that these batches name, once, as the first of them names it.
+    pub(super) fn first_mentions(
+        &self,
+        batches: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = (Mention, &Node)> {
+        let mut seen: SmallVec<[bool; 32]> = smallvec![false; self.nodes.len()];
+        let mut is_first = move |mention: &Mention| {
+            !mem::replace(&mut seen[self.batches[mention.batch].nodes[mention.position]], true)
+        };
+        batches.flat_map(|batch| self.mentions_in(batch)).filter(move |(mention, _)| is_first(mention))
+    }
+
     pub(super) fn mentions(&self) -> impl Iterator<Item = (Mention, &Node)> {
-        (0..self.batches.len()).flat_map(|batch| self.mentions_in(batch))
+        self.first_mentions(0..self.batches.len())
     }
 
     pub(super) fn sites(&self) -> BTreeSet<Site> {
@@ -108,7 +121,7 @@ impl Requests {
         self.executors = hints.tasks.div_ceil(hints.tasks_per_executor.max(1));
         let mut tasks: BTreeMap<&str, u32> =
             hints.tasks_by_node.iter().map(|(name, tasks)| (&**name, *tasks)).collect();
-        let old = std::mem::take(&mut self.nodes);
+        let old = mem::take(&mut self.nodes);
         for batch in &mut self.batches {
             let is_wanted = |node: &usize| tasks.get(&*old[*node].name).is_some_and(|tasks| *tasks > 0);
             let first_wanted = batch.nodes.iter().position(is_wanted).unwrap_or(usize::MAX);

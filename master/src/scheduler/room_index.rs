@@ -20,6 +20,15 @@ impl Room {
     pub(super) fn new(worker: WorkerKey, offered: &Amounts) -> Self {
         Self { cores: Reverse(narrow_u32(offered.cores)), memory: Reverse(narrow_u64(offered.memory)), worker }
     }
+
+    /// In cores and memory. Named resources are left to the caller.
+    pub(super) fn covers(&self, need: &Amounts) -> bool {
+        u128::from(self.cores.0) >= need.cores && u128::from(self.memory.0) >= need.memory
+    }
+
+    pub(super) fn has_cores(&self) -> bool {
+        self.cores.0 > 0
+    }
 }
 
 /// Holds only workers that offer a core.
@@ -66,7 +75,7 @@ impl RoomIndex {
                     return Some(room);
                 }
                 // The others with this many cores have even less memory.
-                rest = behind(Bound::Excluded(Room { memory: Reverse(0), worker: WorkerKey(usize::MAX), ..room }));
+                rest = behind(Bound::Excluded(Room { memory: Reverse(0), worker: WorkerKey::LAST, ..room }));
             }
         })
     }

@@ -78,7 +78,7 @@ impl<T> Index<Member> for ByMember<T> {
     fn index(&self, member: Member) -> &T {
         match member {
             Member::Queue(queue) => &self.queues[queue.0],
-            Member::App(app) => &self.apps[app.0],
+            Member::App(app) => &self.apps[app.position()],
         }
     }
 }
@@ -87,7 +87,7 @@ impl<T> IndexMut<Member> for ByMember<T> {
     fn index_mut(&mut self, member: Member) -> &mut T {
         match member {
             Member::Queue(queue) => &mut self.queues[queue.0],
-            Member::App(app) => &mut self.apps[app.0],
+            Member::App(app) => &mut self.apps[app.position()],
         }
     }
 }

@@ -9,7 +9,7 @@ use hearth_common::executor::WorkerInfo;
 use hearth_common::ids::WorkerId;
 use slab::Slab;
 
-use super::amounts::{Amounts, narrow_u32};
+use super::amounts::Amounts;
 use super::keys::{RackKey, WorkerKey};
 use super::room_index::{Room, RoomIndex};
 use super::worker::Worker;
@@ -24,8 +24,8 @@ pub(super) struct Workers {
     /// How many workers there are of each capacity.
     sizes: BTreeMap<Amounts, u32>,
     rooms: RoomIndex,
-    /// By key, and small enough to stay in the processor's cache: on a busy cluster it rules out most workers.
-    cores_offered: Vec<u32>,
+    /// Small enough to stay in the processor's cache, so that a search need not touch the workers that it rules out.
+    room_by_key: Vec<Room>,
     total: Amounts,
     /// The part of the total that is not draining.
     active: Amounts,
@@ -48,9 +48,9 @@ pub(super) struct Hosting {
 
 impl Workers {
     pub(super) fn add(&mut self, info: &WorkerInfo) -> WorkerKey {
-        let new_rack = || RackKey(self.racks.insert(Rack::default()));
+        let new_rack = || RackKey::new(self.racks.insert(Rack::default()));
         let rack = info.rack.clone().map(|name| *self.rack_keys.entry(name).or_insert_with(new_rack));
-        let key = WorkerKey(self.table.insert(Worker::new(info, rack)));
+        let key = WorkerKey::new(self.table.insert(Worker::new(info, rack)));
         let worker = &self.table[key];
         self.by_id.insert(worker.id.clone(), key);
         for name in worker.names() {
@@ -62,14 +62,16 @@ impl Workers {
         *self.sizes.entry(worker.capacity.clone()).or_default() += 1;
         self.total += &worker.capacity;
         self.active += &worker.capacity;
-        self.cores_offered.resize(self.cores_offered.len().max(key.0 + 1), 0);
+        if key.position() == self.room_by_key.len() {
+            self.room_by_key.push(Room::new(key, &worker.offered));
+        }
         self.change(key, |_| {});
         key
     }
 
     pub(super) fn remove(&mut self, key: WorkerKey) {
         self.set_draining(key, true);
-        let worker = self.table.remove(key.0);
+        let worker = self.table.remove(key.position());
         self.by_id.remove(&worker.id);
         for name in worker.names() {
             let namesakes = self.by_name.get_mut(name).expect("a worker is indexed by its names");
@@ -82,7 +84,7 @@ impl Workers {
             && self.racks[rack].members.remove(&key)
             && self.racks[rack].members.is_empty()
         {
-            self.racks.remove(rack.0);
+            self.racks.remove(rack.position());
             self.rack_keys.retain(|_, other| *other != rack);
         }
         let alike = self.sizes.get_mut(&worker.capacity).expect("a worker is counted by its size");
@@ -114,7 +116,7 @@ impl Workers {
             rooms.remove(key, &worker.offered);
             rooms.insert(key, &offered);
         }
-        self.cores_offered[key.0] = narrow_u32(offered.cores);
+        self.room_by_key[key.position()] = Room::new(key, &offered);
         worker.offered = offered;
         result
     }
@@ -124,7 +126,7 @@ impl Workers {
     }
 
     pub(super) fn contains(&self, key: WorkerKey) -> bool {
-        self.table.contains(key.0)
+        self.table.contains(key.position())
     }
 
     pub(super) fn count(&self) -> usize {
@@ -132,14 +134,14 @@ impl Workers {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (WorkerKey, &Worker)> {
-        self.table.iter().map(|(key, worker)| (WorkerKey(key), worker))
+        self.table.iter().map(|(key, worker)| (WorkerKey::new(key), worker))
     }
 
     /// Every worker once, starting at a place that depends on `offset`.
     pub(super) fn rotated(&self, offset: usize) -> impl Iterator<Item = WorkerKey> {
         let end = self.table.iter().next_back().map_or(0, |(last, _)| last + 1);
         let start = offset.checked_rem(end).unwrap_or(0);
-        (start..end).chain(0..start).map(WorkerKey).filter(|key| self.contains(*key))
+        (start..end).chain(0..start).map(WorkerKey::new).filter(|key| self.contains(*key))
     }
 
     /// The workers of a node, or those that advertise a host.
@@ -160,8 +162,12 @@ impl Workers {
         self.racks[rack].rooms.fitting(need, None).filter(|room| self.offers_named(room.worker, need))
     }
 
+    pub(super) fn room(&self, worker: WorkerKey) -> Room {
+        self.room_by_key[worker.position()]
+    }
+
     pub(super) fn offers(&self, worker: WorkerKey, need: &Amounts) -> bool {
-        u128::from(self.cores_offered[worker.0]) >= need.cores && self.table[worker].offered.covers(need)
+        self.room(worker).covers(need) && self.offers_named(worker, need)
     }
 
     fn offers_named(&self, worker: WorkerKey, need: &Amounts) -> bool {
@@ -200,7 +206,7 @@ impl Workers {
         for (key, worker) in self.iter() {
             assert_eq!(self.key(&worker.id), Some(key));
             assert_eq!(worker.offered, worker.room_to_offer());
-            assert_eq!(worker.offered.cores, self.cores_offered[key.0].into());
+            assert_eq!(self.room(key), Room::new(key, &worker.offered));
             assert!(worker.names().all(|name| self.named(name).contains(&key)));
             assert!(!worker.sated && (worker.claims.is_empty() || !worker.draining));
             rooms.insert(key, &worker.offered);

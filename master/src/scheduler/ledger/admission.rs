@@ -22,7 +22,7 @@ impl Ledger {
     /// The application with this id. An unknown one is entered as ended, to carry its executors.
     pub(in crate::scheduler) fn find_or_enter(&mut self, id: &AppId) -> AppKey {
         self.app_key(id).unwrap_or_else(|| {
-            let key = AppKey(self.apps.insert(App::ended(id.clone())));
+            let key = AppKey::new(self.apps.insert(App::ended(id.clone())));
             self.app_keys.insert(id.clone(), key);
             self.count_in_queue(key);
             key
@@ -90,7 +90,7 @@ impl Ledger {
 
     pub(super) fn forget_if_gone(&mut self, key: AppKey) {
         if self.apps[key].phase == Phase::Ended && self.apps[key].executors.is_empty() {
-            let app = self.apps.remove(key.0);
+            let app = self.apps.remove(key.position());
             self.app_keys.remove(&app.id);
             self.queues.apps_mut(app.queue).remove(&key);
         }

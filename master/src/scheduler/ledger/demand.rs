@@ -22,13 +22,13 @@ impl Ledger {
             };
             let mut shape = Amounts::from(&wanted.profile.resources);
             shape.cores = shape.cores.max(1);
-            let suits_others = shape != self[key].shape || wanted.excluded_nodes != self[key].excluded_nodes;
+            let suits_others = shape != *self[key].shape || wanted.excluded_nodes != self[key].excluded_nodes;
             if suits_others {
                 self.drop_claims(key);
             }
             let hosting = self.workers.hosting(&shape);
             let ask = &mut self[key];
-            (ask.shape, ask.elastic) = (shape, wanted.profile.elastic);
+            (ask.shape, ask.elastic) = (shape.into(), wanted.profile.elastic);
             (ask.total, ask.together) = (wanted.total, wanted.together);
             ask.excluded_nodes.clone_from(&wanted.excluded_nodes);
             self.size_up(key, hosting);
@@ -51,7 +51,7 @@ impl Ledger {
     /// Gives the application at least this many asks. New ones want nothing.
     pub(in crate::scheduler) fn provide_asks(&mut self, app: AppKey, count: usize) {
         let asks = &mut self.apps[app].asks;
-        asks.resize_with(count.max(asks.len()), || Ask { shape: Amounts::of_cores(1), ..Ask::default() });
+        asks.resize_with(count.max(asks.len()), || Ask { shape: Amounts::of_cores(1).into(), ..Ask::default() });
     }
 
     /// Works out the most that an ask could ever hold.
@@ -115,7 +115,7 @@ impl Ledger {
         let ask = &self[key];
         let need = match (ask.growing.is_empty(), ask.missing) {
             (true, 0) => return None,
-            (true, _) => ask.shape.clone(),
+            (true, _) => Amounts::clone(&ask.shape),
             (false, _) => Amounts::of_cores(1),
         };
         (need.cores <= self.apps[key.app].cores_left() && self.waits.of(key).is_none()).then_some(need)

@@ -1,6 +1,6 @@
 //! Executors and claims: what applications hold on workers.
 
-use std::mem;
+use std::sync::Arc;
 
 use super::Ledger;
 use crate::scheduler::amounts::{Amounts, narrow_u32, narrow_u64};
@@ -25,8 +25,8 @@ impl Ledger {
         self[ask].could_run_on(&self.workers[worker]) && !(self[ask].elastic && self.held_on(ask, worker) > 0)
     }
 
-    pub(in crate::scheduler) fn add_executor(&mut self, mut executor: Executor) -> ExecutorKey {
-        let amounts = mem::take(&mut executor.amounts);
+    pub(in crate::scheduler) fn add_executor(&mut self, executor: Executor) -> ExecutorKey {
+        let amounts = Arc::clone(&executor.amounts);
         let (id, ask, worker, leaving) = (executor.id, executor.ask, executor.worker, executor.leaving);
         let key = ExecutorKey::new(self.executors.insert(executor));
         let app = &mut self.apps[ask.app];
@@ -40,15 +40,19 @@ impl Ledger {
             self[ask].held += 1;
             self[ask].latest_worker = Some(worker);
         }
-        self.grow(key, &amounts);
+        self.charge(key, &amounts);
         key
     }
 
     pub(in crate::scheduler) fn grow(&mut self, key: ExecutorKey, more: &Amounts) {
-        let executor = &mut self.executors[key];
+        *Arc::make_mut(&mut self.executors[key].amounts) += more;
+        self.charge(key, more);
+    }
+
+    fn charge(&mut self, key: ExecutorKey, more: &Amounts) {
+        let executor = &self.executors[key];
         let app_key = executor.ask.app;
         let app = &mut self.apps[app_key];
-        executor.amounts += more;
         app.used += more;
         if !executor.leaving {
             app.kept += more;

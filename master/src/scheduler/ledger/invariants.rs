@@ -16,7 +16,7 @@ impl Ledger {
         for (key, worker) in self.workers.iter() {
             let here = || worker.executors.iter().map(|executor| &self.executors[*executor]);
             assert!(here().all(|executor| executor.worker == key));
-            assert_eq!(worker.used, sum(here().map(|executor| &executor.amounts)));
+            assert_eq!(worker.used, sum(here().map(|executor| &*executor.amounts)));
             assert!(worker.claims.iter().all(|claim| self[claim.ask].claims.contains(&key)));
             executors += worker.executors.len();
         }
@@ -33,8 +33,8 @@ impl Ledger {
         let kept = || executors.iter().filter(|executor| !executor.leaving);
         assert!(app.phase != Phase::Ended || (!executors.is_empty() && kept().count() == 0));
         assert_eq!(app.phase == Phase::HeldBack, self.held_back.get(&app.arrival) == Some(&key));
-        assert_eq!(app.used, sum(executors.iter().map(|executor| &executor.amounts)));
-        assert_eq!(app.kept, sum(kept().map(|executor| &executor.amounts)));
+        assert_eq!(app.used, sum(executors.iter().map(|executor| &*executor.amounts)));
+        assert_eq!(app.kept, sum(kept().map(|executor| &*executor.amounts)));
         assert_eq!(app.kept_on.values().map(|presence| u128::from(presence.cores)).sum::<u128>(), app.kept.cores);
         assert_eq!(app.kept_on.values().map(|presence| presence.executors as usize).sum::<usize>(), kept().count());
         assert_eq!(app.demand, app.due_demand());

@@ -84,7 +84,7 @@ impl Ledger {
     }
 
     pub(super) fn apps(&self) -> impl Iterator<Item = (AppKey, &App)> {
-        self.apps.iter().map(|(key, app)| (AppKey(key), app))
+        self.apps.iter().map(|(key, app)| (AppKey::new(key), app))
     }
 
     pub(super) fn add_worker(&mut self, info: &WorkerInfo) {

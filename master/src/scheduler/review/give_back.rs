@@ -102,7 +102,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
             let executor = &ledger.executors[key];
             let worker = &ledger.workers[executor.worker];
             if !worker.draining && worker.claims.is_empty() {
-                self.pieces.push_front(executor.amounts.clone());
+                self.pieces.push_front(Amounts::clone(&executor.amounts));
             }
         }
     }
@@ -117,7 +117,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
             let spare = giver.worker.filter(|_| taker.previous.is_empty());
             let spare_memory = spare.map_or(0, |worker| outlook.ledger.workers[worker].offered.memory);
             ask.held - self.returns.get(&giver.ask).unwrap_or(&0) > ask.gang_size()
-                && Amounts { memory: ask.shape.memory + spare_memory, ..ask.shape.clone() }.covers(need)
+                && Amounts { memory: ask.shape.memory + spare_memory, ..Amounts::clone(&ask.shape) }.covers(need)
                 && giver.worker.is_none_or(|worker| outlook.ledger.suits(taker.ask, worker))
                 && outlook.refusing_queue(taker.ask.app, &need.less(&ask.shape)).is_none()
                 && outlook.is_over_share(giver.ask.app)

@@ -17,7 +17,7 @@ use hearth_common::time::Timestamp;
 use self::outlook::{Outlook, Taker};
 use self::preempt::Preemptor;
 use self::reserve::Reserver;
-use super::amounts::{Amounts, narrow_u32};
+use super::amounts::narrow_u32;
 use super::decision::Decision;
 use super::keys::{AppKey, AskKey, ExecutorKey, Member, ROOT, WorkerKey};
 use super::ledger::Ledger;
@@ -123,7 +123,7 @@ impl Reviewer {
         let is_needy = |outlook: &Outlook, taker: &Taker| outlook.is_below_a_minimum(taker.ask.app);
         let needy = takers.iter().filter(|taker| is_needy(outlook, taker) && outlook.is_entitled(taker));
         let needy = needy.map(|taker| (taker.ask.app, &outlook.ledger[taker.ask].shape));
-        let needs: BTreeSet<Amounts> =
+        let needs: BTreeSet<_> =
             needy.filter(|(app, shape)| outlook.allows(*app, shape)).map(|(_, shape)| shape.clone()).collect();
         let mut allowed = BTreeSet::new();
         for taker in takers {

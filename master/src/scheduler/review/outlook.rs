@@ -169,11 +169,11 @@ impl<'a> Outlook<'a> {
         if ask.elastic && ask.gang_arrival.is_none() {
             let mut cores = ((cores / f64::from(taker.wanted) - SLACK).ceil() as u128).min(host.capacity.cores);
             while cores > ask.shape.cores {
-                sizes.push(Amounts { cores, ..ask.shape.clone() });
+                sizes.push(Amounts { cores, ..Amounts::clone(&ask.shape) });
                 cores = cores * 3 / 4;
             }
         }
-        sizes.push(ask.shape.clone());
+        sizes.push(Amounts::clone(&ask.shape));
         sizes.retain(|need| self.allows(taker.ask.app, need));
         sizes
     }

@@ -98,7 +98,7 @@ impl Reserver {
         let ask = &ledger[taker.ask];
         let sample = self.sample_size() + if ask.gang_arrival.is_some() { ask.gang_size() as usize } else { 0 };
         let suits = |worker: &WorkerKey| ledger.suits(taker.ask, *worker);
-        let offset = self.review.wrapping_add(taker.ask.app.0).wrapping_mul(sample);
+        let offset = self.review.wrapping_add(taker.ask.app.position()).wrapping_mul(sample);
         let mut workers: BTreeSet<WorkerKey> = ledger.workers.rotated(offset).filter(suits).take(sample).collect();
         workers.extend(taker.previous.iter().copied().filter(suits));
         let mut workers: Vec<WorkerKey> = workers.into_iter().collect();
@@ -141,7 +141,7 @@ impl Reserver {
             let is_smaller = |executor: &ExecutorKey| !ledger.executors[*executor].amounts.covers(&ask.shape);
             claims == 0 && worker.executors.iter().any(is_smaller)
         };
-        let opening = || Opening { worker: key, need: ask.shape.clone(), victims: Vec::new() };
+        let opening = || Opening { worker: key, need: Amounts::clone(&ask.shape), victims: Vec::new() };
         (is_of_use && self.may_claim_on(outlook, taker, key)).then(opening)
     }
 }
