@@ -109,6 +109,10 @@ pub enum WaitReason {
         workers: u32,
         preempting: bool,
     },
+    /// What its maximum still allows is held for an application that is under its share.
+    QueueHeldForOthers {
+        queue: String,
+    },
 }
 
 /// Why a job has no driver that asks for executors.
@@ -186,7 +190,9 @@ impl WaitReason {
             Self::GangTooLarge { .. } => "add workers, or run fewer tasks together".to_owned(),
             Self::Lacking { .. } => "wait for running work to end, or add a worker".to_owned(),
             Self::ScaledTo { .. } => "raise the limit with `hearth scale`".to_owned(),
-            Self::AboveQueueMaximum { queue, .. } | Self::QueueAtMaximum { queue, .. } => {
+            Self::AboveQueueMaximum { queue, .. }
+            | Self::QueueAtMaximum { queue, .. }
+            | Self::QueueHeldForOthers { queue } => {
                 format!("raise `max` of queue {queue} in the queue file, or use another queue")
             }
             Self::QueueAtMaxRunningApps { queue, .. } => {
@@ -269,6 +275,9 @@ impl fmt::Display for WaitReason {
             Self::QueueAtMaximum { queue, resource, used, max } => {
                 let used = if *resource == ResourceKind::Memory { resource.describe(*used) } else { used.to_string() };
                 write!(f, "queue {queue} is at {used} of its {}", resource.describe(*max))
+            }
+            Self::QueueHeldForOthers { queue } => {
+                write!(f, "the rest of queue {queue} is held for another application")
             }
             Self::QueueAtMaxRunningApps { queue, max } => {
                 write!(f, "queue {queue} runs at most {} at a time", count(*max, "application"))

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use hearth_common::address::Address;
 use hearth_common::application::{
-    ApplicationDescription, ApplicationKind, Assign, ExecutorDemand, LocalityHints, Owner, Profile, Program,
+    ApplicationDescription, ApplicationKind, Assign, ExecutorDemand, LocalityHints, Profile, Program,
 };
 use hearth_common::executor::{MemoryEnforcement, WorkerInfo};
 use hearth_common::ids::{AppId, ExecutorId, WorkerId};
@@ -89,17 +89,9 @@ impl Cluster {
     fn add_app(&mut self, slot: usize) -> (AppId, Resources) {
         self.serial += 1;
         let id: AppId = format!("app-{}", self.serial).parse().expect("it is an id");
-        let description = ApplicationDescription {
-            name: String::new(),
-            queue: None,
-            kind: if self.random.u32(..4) == 0 { ApplicationKind::Service } else { ApplicationKind::Tasks },
-            owner: Owner::Client,
-            assign: Some(if self.random.u32(..4) == 0 { Assign::Pack } else { Assign::Spread }),
-            total_cores: None,
-            time_limit: None,
-            ships_files: false,
-            link: None,
-        };
+        let kind = if self.random.u32(..4) == 0 { ApplicationKind::Service } else { ApplicationKind::Tasks };
+        let assign = Some(if self.random.u32(..4) == 0 { Assign::Pack } else { Assign::Spread });
+        let description = ApplicationDescription { assign, ..ApplicationDescription::new("", kind) };
         self.scheduler.add_application(&id, &queue_path(slot / APPS_PER_QUEUE), &description, ExecutorId(0));
         let cores = [1, 1, 2, 4][self.random.usize(..4)];
         let app = (id, Resources::new(cores, u64::from(cores) * self.random.u64(1..=5) * GB));

@@ -45,6 +45,8 @@ pub(super) struct App {
     pub kept_on: FxHashMap<WorkerKey, Presence>,
     /// What it keeps and what it asks for.
     pub demand: Amounts,
+    /// Room under its queues' maxima is held for it.
+    pub has_earmark: bool,
     /// Set while it stands in its queue's line.
     pub rank: Option<Rank>,
 }
@@ -120,6 +122,7 @@ impl App {
             kept: Amounts::default(),
             kept_on: FxHashMap::default(),
             demand: Amounts::default(),
+            has_earmark: false,
             rank: None,
         }
     }

@@ -122,6 +122,8 @@ fn limits(ledger: &Ledger, key: AskKey) -> Vec<WaitReason> {
                 used,
                 max,
             });
+        } else if !app.has_earmark && !queue.admits_beside_earmarks(&need) {
+            reasons.push(WaitReason::QueueHeldForOthers { queue: queue.name().to_owned() });
         }
         if let Some(max) =
             queue.rules.max_running_apps.filter(|_| app.phase == Phase::HeldBack && queue.is_full_of_apps())

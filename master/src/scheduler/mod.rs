@@ -3,7 +3,7 @@
 //! The `ledger` keeps the books: workers, executors, and the tree of `queues` with a line of waiting members at each
 //! level. An *ask* is one profile of one application. A `pass` walks the lines in the fair order, and `placement` picks
 //! the worker for each grant. For asks that are left under their share, a `review` makes room: it places *claims* on
-//! workers, asks task applications to give executors back, and preempts.
+//! workers and *earmarks* under maxima, asks task applications to give executors back, and preempts.
 
 mod amounts;
 mod app;
@@ -70,7 +70,7 @@ impl Scheduler {
     }
 
     /// A queue that is gone takes no new applications, and stays until it is empty.
-    pub fn set_queues(&mut self, queues: QueueConfig) {
+    pub(crate) fn set_queues(&mut self, queues: QueueConfig) {
         self.ledger.config = queues;
         self.ledger.rebuild_queues(None);
     }
@@ -83,7 +83,7 @@ impl Scheduler {
     }
 
     /// A draining worker keeps its executors and gets no more.
-    pub fn set_draining(&mut self, worker: &WorkerId, draining: bool) {
+    pub(crate) fn set_draining(&mut self, worker: &WorkerId, draining: bool) {
         if let Some(worker) = self.ledger.workers.key(worker) {
             self.ledger.set_draining(worker, draining);
         }
@@ -97,7 +97,7 @@ impl Scheduler {
     }
 
     /// The path of the queue that an application which asks for `requested` joins.
-    pub fn choose_queue(&self, requested: Option<&str>) -> Result<String, Refusal> {
+    pub(crate) fn choose_queue(&self, requested: Option<&str>) -> Result<String, Refusal> {
         self.ledger.queues.choose(requested)
     }
 
@@ -140,7 +140,7 @@ impl Scheduler {
     }
 
     /// A paused profile gets and reserves nothing.
-    pub fn set_paused(&mut self, app: &AppId, profile: ProfileId, paused: bool) {
+    pub(crate) fn set_paused(&mut self, app: &AppId, profile: ProfileId, paused: bool) {
         if let Some(ask) = self.ask_key(app, profile) {
             self.ledger[ask].paused = paused;
             self.ledger.refresh(ask.app);
@@ -148,7 +148,7 @@ impl Scheduler {
     }
 
     /// The profile's next executor goes to `worker` only if no other has room.
-    pub fn avoid(&mut self, app: &AppId, profile: ProfileId, worker: &WorkerId) {
+    pub(crate) fn avoid(&mut self, app: &AppId, profile: ProfileId, worker: &WorkerId) {
         if let Some(ask) = self.ask_key(app, profile) {
             self.ledger[ask].avoid = Some(worker.clone());
         }
@@ -182,7 +182,7 @@ impl Scheduler {
     }
 
     /// It no longer counts towards its application's total, but holds its resources until it is released.
-    pub fn mark_leaving(&mut self, app: &AppId, executor: ExecutorId) {
+    pub(crate) fn mark_leaving(&mut self, app: &AppId, executor: ExecutorId) {
         if let Some(executor) = self.executor_key(app, executor) {
             self.ledger.mark_leaving(executor);
         }
@@ -236,7 +236,7 @@ impl Scheduler {
     }
 
     /// Whether `why` would have an entry. Cheap.
-    pub fn is_waiting(&self, app: &AppId) -> bool {
+    pub(crate) fn is_waiting(&self, app: &AppId) -> bool {
         self.unmet(app).next().is_some()
     }
 
@@ -245,7 +245,7 @@ impl Scheduler {
         self.unmet(app).any(|ask| explain::is_hopeless(&self.ledger, ask))
     }
 
-    pub fn used_on(&self, worker: &WorkerId) -> Resources {
+    pub(crate) fn used_on(&self, worker: &WorkerId) -> Resources {
         self.ledger
             .workers
             .key(worker)

@@ -40,6 +40,8 @@ pub(super) struct Queue {
     /// The applications below it that count towards `max_running_apps`.
     pub running_apps: u32,
     pub used: Amounts,
+    /// Room under the maximum that only applications with an earmark may take.
+    pub earmarked: Amounts,
     /// The sum of its members' demands.
     pub asked: Amounts,
     /// What is asked, capped by the maximum.
@@ -61,6 +63,11 @@ impl Queue {
 
     pub(super) fn admits(&self, need: &Amounts) -> bool {
         self.max.passed_by(&self.used, need).is_none()
+    }
+
+    pub(super) fn admits_beside_earmarks(&self, need: &Amounts) -> bool {
+        let taken = |kind| self.used.get(kind) + self.earmarked.get(kind);
+        self.max.iter().all(|(kind, max)| need.get(kind) <= max.saturating_sub(taken(kind)))
     }
 
     pub(super) fn is_full_of_apps(&self) -> bool {
@@ -172,9 +179,8 @@ impl Queues {
         &self.cluster
     }
 
-    /// Whether every maximum from `key` up leaves room for `need`.
-    pub(super) fn admit(&self, key: QueueKey, need: &Amounts) -> bool {
-        self.lineage(key).all(|key| self[key].admits(need))
+    pub(super) fn lift_earmarks(&mut self) {
+        self.table.iter_mut().for_each(|queue| queue.earmarked = Amounts::NOTHING);
     }
 
     /// Edits a queue and each one above it. A change of usage must be followed by [`Self::rerank`].

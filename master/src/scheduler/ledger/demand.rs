@@ -8,6 +8,7 @@ use super::Ledger;
 use crate::scheduler::amounts::{Amounts, narrow_u32};
 use crate::scheduler::app::Ask;
 use crate::scheduler::keys::{AppKey, AskKey};
+use crate::scheduler::queues::Queue;
 use crate::scheduler::workers::Hosting;
 
 impl Ledger {
@@ -123,6 +124,8 @@ impl Ledger {
 
     /// Whether the application's own limit and its queues' maxima leave room for `need`.
     pub(in crate::scheduler) fn allows(&self, app: AppKey, need: &Amounts) -> bool {
-        need.cores <= self.apps[app].cores_left() && self.queues.admit(self.apps[app].queue, need)
+        let app = &self.apps[app];
+        let admits = if app.has_earmark { Queue::admits } else { Queue::admits_beside_earmarks };
+        need.cores <= app.cores_left() && self.queues.lineage(app.queue).all(|key| admits(&self.queues[key], need))
     }
 }

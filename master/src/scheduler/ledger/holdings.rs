@@ -1,11 +1,13 @@
-//! Executors and claims: what applications hold on workers.
+//! Executors, claims and earmarks: what applications hold on workers and under maxima.
 
+use std::collections::BTreeSet;
+use std::mem;
 use std::sync::Arc;
 
 use super::Ledger;
 use crate::scheduler::amounts::{Amounts, narrow_u32, narrow_u64};
 use crate::scheduler::app::Executor;
-use crate::scheduler::keys::{AskKey, ExecutorKey, WorkerKey};
+use crate::scheduler::keys::{AppKey, AskKey, ExecutorKey, WorkerKey};
 use crate::scheduler::worker::Claim;
 
 impl Ledger {
@@ -102,6 +104,20 @@ impl Ledger {
         self.news.stirred.push(executor.worker);
         self.refresh(executor.ask.app);
         self.forget_if_gone(executor.ask.app);
+    }
+
+    pub(in crate::scheduler) fn earmark(&mut self, app: AppKey, need: &Amounts) {
+        self.apps[app].has_earmark = true;
+        self.queues.edit_lineage(self.apps[app].queue, |queue| queue.earmarked += need);
+    }
+
+    /// Returns the applications that had one.
+    pub(in crate::scheduler) fn lift_earmarks(&mut self) -> BTreeSet<AppKey> {
+        self.queues.lift_earmarks();
+        self.apps
+            .iter_mut()
+            .filter_map(|(key, app)| mem::take(&mut app.has_earmark).then(|| AppKey::new(key)))
+            .collect()
     }
 
     pub(in crate::scheduler) fn add_claim(&mut self, worker: WorkerKey, claim: Claim) {

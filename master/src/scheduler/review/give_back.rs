@@ -111,7 +111,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let outlook = &*self.outlook;
         // Where a maximum is what stops the taker, only those under the same maximum can help.
         let capped = outlook.refusing_queue(taker.ask.app, need);
-        let is_near = |giver: &&Giver| capped.is_none_or(|cap| outlook.queues_of(giver.ask.app).any(|key| key == cap));
+        let is_near = |giver: &&Giver| capped.is_none_or(|cap| outlook.is_under(giver.ask.app, cap));
         let helps = |giver: &&Giver| {
             let ask = &outlook.ledger[giver.ask];
             let spare = giver.worker.filter(|_| taker.previous.is_empty());

@@ -4,7 +4,9 @@
 //! asks for outlasts its reason. Only claims that preempt are kept.
 
 mod give_back;
+mod headroom;
 mod outlook;
+mod precedence;
 mod preempt;
 mod reserve;
 
@@ -14,6 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hearth_common::ids::{AppId, ExecutorId};
 use hearth_common::time::Timestamp;
 
+use self::headroom::Earmarker;
 use self::outlook::{Outlook, Taker};
 use self::preempt::Preemptor;
 use self::reserve::Reserver;
@@ -32,7 +35,8 @@ pub(super) struct Reviewer {
     outdated_at: Option<Timestamp>,
     earliest: Timestamp,
     reviews: usize,
-    has_claims: bool,
+    /// There are claims or earmarks to lift.
+    holds_room: bool,
     preemptor: Preemptor,
     /// What each application was last told.
     allowances: BTreeMap<AppId, Allowance>,
@@ -49,7 +53,7 @@ struct Allowance {
 impl Reviewer {
     pub(super) fn note_change(&mut self, ledger: &Ledger, now: Timestamp) {
         let has_work = !ledger.queues[ROOT].line.is_empty()
-            || self.has_claims
+            || self.holds_room
             || !self.allowances.is_empty()
             || !self.preemptor.is_idle();
         self.outdated_at = has_work.then_some(now);
@@ -90,14 +94,22 @@ impl Reviewer {
         let mut decisions: Vec<Decision> = victims.into_iter().map(preempt).collect();
 
         let may_reserve = self.who_may_reserve(&mut outlook, &takers);
+        let (mut earmarker, mut reserver) = (Earmarker::default(), Reserver::new(self.reviews, may_reserve.len()));
+        let mut hold_room = |outlook: &mut Outlook, taker: &mut Taker| {
+            if may_reserve.contains(&taker.ask) {
+                earmarker.earmark(outlook, taker);
+                reserver.reserve(outlook, taker);
+                headroom::renew(outlook, taker);
+            }
+        };
+        // First, or the room that was cleared for them under a maximum would be promised to another.
+        takers.iter_mut().filter(|taker| taker.had_earmark).for_each(|taker| hold_room(&mut outlook, taker));
         let returns = give_back::plan(&mut outlook, &mut takers);
-        let mut reserver = Reserver::new(self.reviews, may_reserve.len());
-        for taker in takers.iter_mut().filter(|taker| may_reserve.contains(&taker.ask)) {
-            reserver.reserve(&mut outlook, taker);
-        }
+        takers.iter_mut().filter(|taker| !taker.had_earmark).for_each(|taker| hold_room(&mut outlook, taker));
 
         decisions.extend(self.announce(allowances(&outlook, &returns), now));
-        self.has_claims = outlook.ledger.apps().any(|(_, app)| app.asks.iter().any(|ask| !ask.claims.is_empty()));
+        self.holds_room =
+            outlook.ledger.apps().any(|(_, app)| app.has_earmark || app.asks.iter().any(|ask| !ask.claims.is_empty()));
         self.outdated_at = outlook.wake_at;
         decisions
     }
@@ -156,9 +168,10 @@ impl Reviewer {
     }
 }
 
-/// Lifts the claims that are planned afresh, and lists the asks that wait for room.
+/// Lifts the earmarks and claims that are planned afresh, and lists the asks that wait for room.
 fn gather_takers(ledger: &mut Ledger) -> Vec<Taker> {
     let asks: Vec<AskKey> = ledger.apps().flat_map(|(key, app)| app.ask_keys(key)).collect();
+    let earmarked = ledger.lift_earmarks();
     let mut takers = Vec::new();
     for key in asks {
         let previous: Vec<WorkerKey> = ledger[key].claimed_workers().into_iter().collect();
@@ -178,7 +191,7 @@ fn gather_takers(ledger: &mut Ledger) -> Vec<Taker> {
         let wanted = if ask.gang_arrival.is_some() { ask.gang_missing() } else { ask.missing };
         let wanted = wanted.saturating_sub(ask.claims.len() as u32);
         if ask.in_line_for.is_some() && wanted > 0 {
-            takers.push(Taker { ask: key, wanted, previous });
+            takers.push(Taker { ask: key, wanted, previous, had_earmark: earmarked.contains(&key.app) });
         }
     }
     takers

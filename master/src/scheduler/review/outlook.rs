@@ -31,6 +31,7 @@ pub(super) struct Taker {
     pub wanted: u32,
     /// Where it had claims before this review.
     pub previous: Vec<WorkerKey>,
+    pub had_earmark: bool,
 }
 
 /// Room for one executor on one worker, once the victims are gone.
@@ -70,6 +71,10 @@ impl<'a> Outlook<'a> {
         self.ledger.queues.lineage(self.ledger.apps[app].queue)
     }
 
+    pub(super) fn is_under(&self, app: AppKey, queue: QueueKey) -> bool {
+        self.queues_of(app).any(|key| key == queue)
+    }
+
     pub(super) fn gain(&mut self, app: AppKey, amounts: &Amounts) {
         self.planned[Member::App(app)] += amounts;
         for queue in self.ledger.queues.lineage(self.ledger.apps[app].queue) {
@@ -107,13 +112,28 @@ impl<'a> Outlook<'a> {
 
     /// The lowest queue whose maximum would refuse `need`.
     pub(super) fn refusing_queue(&self, app: AppKey, need: &Amounts) -> Option<QueueKey> {
-        let refuses = |key| self.ledger.queues[key].max.passed_by(&self.planned[Member::Queue(key)], need).is_some();
-        self.queues_of(app).find(|key| refuses(*key))
+        self.refusing_queues(app, need).next()
+    }
+
+    pub(super) fn refusing_queues(&self, app: AppKey, need: &Amounts) -> impl Iterator<Item = QueueKey> {
+        self.queues_of(app).filter(|key| self.short_under(*key, need).is_some())
+    }
+
+    /// The resource in which the queue's maximum would refuse `need`.
+    pub(super) fn short_under(&self, key: QueueKey, need: &Amounts) -> Option<&ResourceKind> {
+        self.ledger.queues[key].max.passed_by(&self.planned[Member::Queue(key)], need).map(|(kind, _)| kind)
     }
 
     pub(super) fn allows(&self, app: AppKey, need: &Amounts) -> bool {
+        self.is_within_total_cores(app, need) && self.refusing_queue(app, need).is_none()
+    }
+
+    pub(super) fn is_within_total_cores(&self, app: AppKey, need: &Amounts) -> bool {
         self.planned[Member::App(app)].cores + need.cores <= self.ledger.apps[app].most_cores()
-            && self.refusing_queue(app, need).is_none()
+    }
+
+    pub(super) fn is_staying(&self, key: ExecutorKey) -> bool {
+        !self.ledger.executors[key].leaving && !self.victims.contains(&key)
     }
 
     /// The resource in which the queue would be below its minimum, after losing `loss`.
@@ -188,7 +208,7 @@ impl<'a> Outlook<'a> {
         rules: &[Rule],
     ) -> Option<Opening> {
         let mut staying = self.ledger.workers[worker].executors.clone();
-        staying.retain(|key| !self.ledger.executors[*key].leaving && !self.victims.contains(key));
+        staying.retain(|key| self.is_staying(*key));
         let mut kept = Amounts::default();
         staying.iter().for_each(|key| kept += &self.ledger.executors[*key].amounts);
         let mut victims = Vec::new();
@@ -236,11 +256,22 @@ impl<'a> Outlook<'a> {
         self.gain(executor.ask.app, &executor.amounts.clone());
     }
 
-    pub(super) fn claim(&mut self, taker: &mut Taker, opening: &Opening, basis: Basis) {
-        for victim in &opening.victims {
+    pub(super) fn condemn(&mut self, victims: &[ExecutorKey]) {
+        for victim in victims {
             self.victims.insert(*victim);
             self.count_out(*victim);
         }
+    }
+
+    pub(super) fn spare(&mut self, victims: &[ExecutorKey]) {
+        for victim in victims {
+            self.victims.remove(victim);
+            self.count_in(*victim);
+        }
+    }
+
+    pub(super) fn claim(&mut self, taker: &mut Taker, opening: &Opening, basis: Basis) {
+        self.condemn(&opening.victims);
         self.gain(taker.ask.app, &opening.need);
         self.ledger.add_claim(opening.worker, Claim { ask: taker.ask, need: opening.need.clone(), basis });
         taker.wanted -= 1;
@@ -249,10 +280,7 @@ impl<'a> Outlook<'a> {
     /// Undoes the taker's latest claims, for a gang that did not find room for all.
     pub(super) fn retract(&mut self, taker: &mut Taker, openings: Vec<Opening>) {
         for opening in openings {
-            for victim in opening.victims {
-                self.victims.remove(&victim);
-                self.count_in(victim);
-            }
+            self.spare(&opening.victims);
             self.lose(taker.ask.app, &opening.need);
             self.ledger.drop_claim(taker.ask, opening.worker);
             taker.wanted += 1;

@@ -86,7 +86,7 @@ fn relieve(outlook: &mut Outlook, queue: QueueKey, takers: &mut [Taker], reach: 
         return;
     }
     let workers = workers_to_search(outlook, queue, reach);
-    let inside = takers.iter_mut().filter(|taker| outlook.queues_of(taker.ask.app).any(|key| key == queue));
+    let inside = takers.iter_mut().filter(|taker| outlook.is_under(taker.ask.app, queue));
     let mut searches: Vec<Search> =
         inside.map(|taker| Search { taker, queue, reach, workers: &workers, last: None }).collect();
     while !searches.is_empty() {
@@ -100,7 +100,7 @@ fn relieve(outlook: &mut Outlook, queue: QueueKey, takers: &mut [Taker], reach: 
 /// most of their share lose first.
 fn workers_to_search(outlook: &Outlook, queue: QueueKey, reach: Reach) -> Vec<WorkerKey> {
     let mut candidates = Vec::new();
-    for (key, app) in outlook.ledger.apps().filter(|(app, _)| !outlook.queues_of(*app).any(|key| key == queue)) {
+    for (key, app) in outlook.ledger.apps().filter(|(app, _)| !outlook.is_under(*app, queue)) {
         let level = match reach {
             Reach::Surplus if outlook.is_over_share(key) => 0,
             Reach::Surplus => continue,
@@ -174,6 +174,6 @@ fn may_kill(outlook: &Outlook, taker: AppKey, starved: QueueKey, key: ExecutorKe
     let owner = executor.ask.app;
     let left = outlook.planned(Member::App(owner)).less(&executor.amounts);
     (reach == Reach::AnyOwner || outlook.shares.level(Member::App(owner), &left) >= 1.0 - SLACK)
-        && !outlook.queues_of(owner).any(|queue| queue == starved)
+        && !outlook.is_under(owner, starved)
         && outlook.keeps_minimums(taker, owner, &executor.amounts)
 }

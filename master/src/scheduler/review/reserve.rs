@@ -1,14 +1,13 @@
 //! Reservation: a taker that fits nowhere claims workers, and what frees up there is held for it. A task application's
 //! executors live on from task to task, so those that stand in the way are asked to vacate.
 
-use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use hearth_common::resources::ResourceKind;
-use hearth_common::time::Timestamp;
 
 use super::outlook::{Opening, Outlook, Taker};
+use super::precedence::Precedence;
 use crate::scheduler::amounts::Amounts;
 use crate::scheduler::app::Executor;
 use crate::scheduler::keys::{ExecutorKey, Member, QueueKey, WorkerKey};
@@ -155,45 +154,11 @@ fn room_beside(outlook: &Outlook, worker: WorkerKey, stays: impl Fn(&Executor) -
 }
 
 fn vacancy(outlook: &mut Outlook, taker: &Taker, worker: WorkerKey) -> Option<Opening> {
-    let app = taker.ask.app;
-    let ask = &outlook.ledger[taker.ask];
-    let (gang, has_none) = (ask.gang_arrival, ask.held == 0 && ask.claims.is_empty());
-    let is_ours = taker.previous.contains(&worker);
-    let next_turn: Cell<Option<Timestamp>> = Cell::new(None);
-
-    // A gang's executors stay, unless they wait for the rest of a gang that is younger than the taker.
-    let can_go = |outlook: &Outlook, executor: &Executor| {
-        let owner = &outlook.ledger[executor.ask];
-        let yields = owner.gang_size() == 0 || gang.zip(owner.gang_arrival).is_some_and(|(ours, theirs)| ours < theirs);
-        executor.ask.app != app && outlook.ledger.apps[executor.ask.app].gives_back && yields
-    };
-    let is_surplus = |outlook: &Outlook, key: ExecutorKey| {
-        let executor = &outlook.ledger.executors[key];
-        can_go(outlook, executor)
-            && outlook.is_over_share(executor.ask.app)
-            && outlook.precedes(app, executor.ask.app, &executor.amounts)
-    };
-    // Shares smaller than an executor can only be had in turns.
-    let has_had_turn = |outlook: &Outlook, key: ExecutorKey| {
-        let executor = &outlook.ledger.executors[key];
-        let must_yield = (has_none || gang.is_some())
-            && can_go(outlook, executor)
-            && outlook.keeps_minimums(app, executor.ask.app, &executor.amounts)
-            && (is_ours || outlook.precedes(app, executor.ask.app, &Amounts::NOTHING));
-        let turn_ends = executor.started + outlook.ledger.options.turn.0;
-        if must_yield && turn_ends > outlook.now {
-            next_turn.set(Some(next_turn.get().map_or(turn_ends, |other| other.min(turn_ends))));
-        }
-        must_yield && turn_ends <= outlook.now
-    };
-
-    let member = Member::App(app);
+    let precedence = Precedence::of(outlook, taker, taker.previous.contains(&worker));
+    let member = Member::App(taker.ask.app);
     let cores_due = outlook.shares.of(member, &ResourceKind::Cores) - outlook.planned(member).cores as f64;
     let mut sizes = outlook.sizes(taker, worker, cores_due).into_iter();
-    let opening =
-        sizes.find_map(|need| outlook.find_opening(worker, need, Basis::Vacating, &[&is_surplus, &has_had_turn]));
-    if let Some(time) = next_turn.get() {
-        outlook.wake_by(time);
-    }
+    let opening = sizes.find_map(|need| precedence.opening(outlook, worker, need));
+    precedence.await_turns(outlook);
     opening
 }

@@ -71,6 +71,62 @@ fn applications_under_one_maximum_share_it() {
 }
 
 #[test]
+fn small_executors_make_way_under_a_maximum_for_larger_ones() {
+    let queues = "[queues.capped]\nmax.cores = 16\n[queues.capped.queues.a]\n[queues.capped.queues.b]";
+    for (workers, queue) in [(8, "capped.a"), (8, "capped.b"), (4, "capped.a")] {
+        let mut rig = Rig::new(queues, &vec![cores(4); workers]);
+        rig.submit("small", tasks("capped.a"), want(cores(1), ALL));
+        rig.submit("large", service(queue), want(cores(4), 2));
+        assert_eq!(settled(&mut rig, ["small", "large"]), [8, 8], "{workers} workers, {queue}");
+    }
+}
+
+#[test]
+fn room_under_a_maximum_is_held_as_it_comes_free_and_no_worker_is() {
+    let mut rig = Rig::new("[queues.capped]\nmax.cores = 8", &[cores(16)]);
+    rig.submit("small", tasks("capped"), want(cores(1), ALL));
+    rig.submit("large", tasks("capped"), want(cores(4), 1));
+    rig.release_one("small");
+    assert!(rig.why("small").ends_with("the rest of queue capped is held for another application"));
+    rig.submit("other", service("default"), want(cores(1), 9));
+    assert_eq!(rig.cores(["small", "large", "other"]), [7, 0, 9]);
+    rig.finish("other");
+    rig.finish("large");
+    assert_eq!(rig.cores(["small"]), [8]);
+}
+
+#[test]
+fn nothing_is_held_under_a_maximum_where_services_stand_in_the_way() {
+    let mut rig = Rig::new("[queues.capped]\nmax.cores = 4", &[cores(4), cores(4)]);
+    rig.submit("other", service("default"), want(cores(2), 2));
+    rig.submit("small", tasks("capped"), want(cores(1), ALL));
+    rig.submit("large", tasks("capped"), want(cores(4), 1));
+    assert_eq!(settled(&mut rig, ["small", "large"]), [4, 0]);
+}
+
+#[test]
+fn those_that_cannot_all_fit_under_a_maximum_take_turns() {
+    let mut rig = Rig::new("[queues.default]\nmax.cores = 2", &[cores(16)]);
+    let sizes = [("a", 1), ("b", 2), ("c", 1), ("d", 1)];
+    sizes.iter().for_each(|(name, size)| rig.submit(name, tasks("default"), want(cores(*size), ALL)));
+    let mut rounds = [0; 4];
+    for _ in 0..400 {
+        rig.end_tasks();
+        let held = rig.cores(sizes.map(|(name, _)| name));
+        rounds.iter_mut().zip(held).for_each(|(rounds, cores)| *rounds += u32::from(cores > 0));
+    }
+    assert!(rounds.iter().all(|rounds| *rounds >= 60), "{rounds:?}");
+}
+
+#[test]
+fn a_gang_gets_its_room_under_a_maximum() {
+    let mut rig = Rig::new("[queues.default]\nmax.cores = 4", &[cores(16)]);
+    rig.submit("small", tasks("default"), want(cores(1), ALL));
+    rig.submit("gang", tasks("default"), gang(cores(1), 3));
+    assert_eq!(settled(&mut rig, ["small", "gang"]), [1, 3]);
+}
+
+#[test]
 fn gpus_go_back_but_cores_that_would_not_help_do_not() {
     let mut rig = Rig::new("", &[with_gpus(16, 4)]);
     rig.submit("first", tasks("default"), want(with_gpus(1, 1), ALL));

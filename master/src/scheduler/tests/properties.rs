@@ -246,6 +246,23 @@ fn every_feasible_request_is_granted_in_the_end() {
 }
 
 #[test]
+fn endless_task_applications_all_get_to_run_where_only_a_maximum_stops_them() {
+    for seed in seeds(25) {
+        let mut random = Rng::with_seed(seed.0);
+        let workers: Vec<_> = (0..random.u32(4..8)).map(|_| cores(random.u32(4..9))).collect();
+        let queues = format!("[queues.capped]\nmax.cores = {}", random.u32(4..12));
+        let mut rig = Rig::new(&queues, &workers);
+        let mut waiting: Vec<_> = (0..random.u32(2..6)).map(|number| format!("app{number}")).collect();
+        waiting.iter().for_each(|name| rig.submit(name, tasks("capped"), want(cores(random.u32(1..5)), ALL)));
+        for _ in 0..200 {
+            waiting.retain(|name| rig.of(name).count() == 0);
+            rig.end_tasks();
+        }
+        assert_eq!(waiting, [""; 0]);
+    }
+}
+
+#[test]
 fn preemption_settles_and_does_not_swing_back() {
     let mut victims = 0;
     for seed in seeds(40) {

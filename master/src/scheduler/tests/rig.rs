@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hearth_common::address::Address;
-use hearth_common::application::{ApplicationDescription, ApplicationKind, ExecutorDemand, Owner, Profile, Program};
+use hearth_common::application::{ApplicationDescription, ApplicationKind, ExecutorDemand, Profile, Program};
 use hearth_common::executor::{MemoryEnforcement, WorkerInfo};
 use hearth_common::ids::{AppId, ExecutorId, WorkerId};
 use hearth_common::resources::Resources;
@@ -62,15 +62,8 @@ pub(super) fn gang(resources: Resources, size: u32) -> ExecutorDemand {
 
 pub(super) fn service(queue: &str) -> ApplicationDescription {
     ApplicationDescription {
-        name: String::new(),
         queue: Some(queue.to_owned()),
-        kind: ApplicationKind::Service,
-        owner: Owner::Client,
-        assign: None,
-        total_cores: None,
-        time_limit: None,
-        ships_files: false,
-        link: None,
+        ..ApplicationDescription::new("", ApplicationKind::Service)
     }
 }
 

@@ -1,0 +1,147 @@
+//! Room under a queue's maximum. Where that is what stops a taker, other executors of the queue are asked to vacate,
+//! and the room is *earmarked*, so that smaller executors do not take it piece by piece. No worker is held meanwhile.
+
+use std::collections::BTreeMap;
+
+use super::outlook::{Outlook, Taker};
+use super::precedence::Precedence;
+use crate::scheduler::amounts::Amounts;
+use crate::scheduler::keys::{AppKey, AskKey, ExecutorKey, QueueKey, WorkerKey};
+use crate::scheduler::worker::{Basis, Claim};
+
+/// A search may look at every executor of a queue, so one review makes only this many under each maximum.
+const MAX_SEARCHES: u32 = 16;
+
+#[derive(Default)]
+pub(super) struct Earmarker {
+    crowds: BTreeMap<QueueKey, Crowd>,
+}
+
+/// The executors of task applications under one maximum.
+struct Crowd {
+    queue: QueueKey,
+    /// By worker, so that the room comes free in one place, and the same ones are asked in each review.
+    executors: Vec<(WorkerKey, ExecutorKey)>,
+    searches_left: u32,
+}
+
+/// What a search has put into the outlook for the time being.
+#[derive(Default)]
+struct Rehearsal {
+    claims: Vec<WorkerKey>,
+    victims: Vec<ExecutorKey>,
+}
+
+impl Earmarker {
+    /// Leaves the taker as it is once only a worker is lacking, which is for a reservation to find.
+    pub(super) fn earmark(&mut self, outlook: &mut Outlook, taker: &mut Taker) {
+        let (app, ask) = (taker.ask.app, &outlook.ledger[taker.ask]);
+        let count = if ask.gang_arrival.is_some() { taker.wanted } else { 1 };
+        let need = ask.shape.times(count.into());
+        let mut claims = Vec::new();
+        while outlook.is_entitled(taker) && outlook.is_within_total_cores(app, &need) {
+            let is_found = match outlook.refusing_queues(app, &need).last() {
+                Some(queue) => {
+                    let crowd = self.crowds.entry(queue).or_insert_with(|| Crowd::under(outlook, queue));
+                    crowd.thin_out(outlook, taker, count, &mut claims)
+                }
+                // Those that were asked are still leaving.
+                None => taker.had_earmark && !outlook.ledger.allows(app, &need),
+            };
+            if !is_found {
+                break;
+            }
+            outlook.ledger.earmark(app, &need);
+            outlook.gain(app, &need);
+            taker.wanted -= count;
+        }
+        claims.into_iter().for_each(|worker| drop(outlook.ledger.drop_claim(taker.ask, worker)));
+    }
+}
+
+/// An earmark stands while a worker is being cleared for it.
+pub(super) fn renew(outlook: &mut Outlook, taker: &Taker) {
+    let mut need = Amounts::default();
+    let clearing = outlook.ledger.claims_of(taker.ask).filter(|claim| claim.basis != Basis::Waiting);
+    clearing.for_each(|claim| need += &claim.need);
+    if taker.had_earmark && need != Amounts::NOTHING {
+        outlook.ledger.earmark(taker.ask.app, &need);
+    }
+}
+
+impl Crowd {
+    fn under(outlook: &Outlook, queue: QueueKey) -> Self {
+        let ledger = &*outlook.ledger;
+        let givers = ledger.apps().filter(|(key, app)| app.gives_back && outlook.is_under(*key, queue));
+        let keys = givers.flat_map(|(_, app)| app.executors.values());
+        let mut executors: Vec<_> = keys.map(|key| (ledger.executors[*key].worker, *key)).collect();
+        executors.sort_unstable();
+        Self { queue, executors, searches_left: MAX_SEARCHES }
+    }
+
+    /// Condemns enough of the crowd to let `count` executors pass every maximum, provided that workers could then be
+    /// had for them too, or the queue would idle in vain. Adds the claims that stand for those workers.
+    fn thin_out(&mut self, outlook: &mut Outlook, taker: &Taker, count: u32, claims: &mut Vec<WorkerKey>) -> bool {
+        if self.searches_left == 0 || self.executors.is_empty() {
+            return false;
+        }
+        self.searches_left -= 1;
+        let precedence = Precedence::of(outlook, taker, false);
+        let need = outlook.ledger[taker.ask].shape.times(count.into());
+        let mut rehearsal = self.find_workers(outlook, taker.ask, count, &precedence);
+        // Those of other queues need not go before the room under the maximum is there.
+        let is_outsider = |key: &mut ExecutorKey| !outlook.is_under(outlook.ledger.executors[*key].ask.app, self.queue);
+        let outsiders: Vec<_> = rehearsal.victims.extract_if(.., is_outsider).collect();
+        outlook.spare(&outsiders);
+        let has_workers = rehearsal.claims.len() == count as usize;
+        for rule in [Precedence::is_surplus, Precedence::has_had_turn].into_iter().filter(|_| has_workers) {
+            for (_, key) in &self.executors {
+                if relieves(outlook, taker.ask.app, &need, *key) && rule(&precedence, outlook, *key) {
+                    outlook.condemn(&[*key]);
+                    rehearsal.victims.push(*key);
+                }
+            }
+        }
+        let is_enough = has_workers && outlook.refusing_queue(taker.ask.app, &need).is_none();
+        if !is_enough {
+            outlook.spare(&rehearsal.victims);
+            // Those behind it wait too, or they would take each executor as its turn ended, and start it afresh.
+            if precedence.has_met_a_turn() {
+                self.searches_left = 0;
+            }
+        }
+        precedence.await_turns(outlook);
+        claims.extend(rehearsal.claims);
+        is_enough
+    }
+
+    /// Claims room for up to `count` executors: where it is free, and else where the crowd is.
+    fn find_workers(&self, outlook: &mut Outlook, key: AskKey, count: u32, precedence: &Precedence) -> Rehearsal {
+        let (shape, is_elastic) = (Amounts::clone(&outlook.ledger[key].shape), outlook.ledger[key].elastic);
+        let free = outlook.ledger.workers.offering(&shape, None).map(|room| room.worker);
+        let free = free.filter(|worker| outlook.ledger.suits(key, *worker)).take(count as usize).collect::<Vec<_>>();
+        let crowded = self.executors.chunk_by(|a, b| a.0 == b.0).map(|executors| executors[0].0);
+        let mut rehearsal = Rehearsal::default();
+        for worker in free.into_iter().chain(crowded) {
+            while rehearsal.claims.len() < count as usize
+                && outlook.ledger.suits(key, worker)
+                && !(is_elastic && outlook.ledger[key].claims.contains(&worker))
+                && let Some(opening) = precedence.opening(outlook, worker, shape.clone())
+            {
+                outlook.condemn(&opening.victims);
+                outlook.ledger.add_claim(worker, Claim { ask: key, need: opening.need, basis: Basis::Vacating });
+                rehearsal.claims.push(worker);
+                rehearsal.victims.extend(opening.victims);
+            }
+        }
+        rehearsal
+    }
+}
+
+/// Whether the executor is to stay so far, and holds some of a resource in which a maximum above it refuses `need`.
+fn relieves(outlook: &Outlook, taker: AppKey, need: &Amounts, key: ExecutorKey) -> bool {
+    let executor = &outlook.ledger.executors[key];
+    let mut above = outlook.queues_of(taker).filter(|queue| outlook.is_under(executor.ask.app, *queue));
+    above.any(|queue| outlook.short_under(queue, need).is_some_and(|kind| executor.amounts.get(kind) > 0))
+        && outlook.is_staying(key)
+}
