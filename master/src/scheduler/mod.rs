@@ -235,11 +235,6 @@ impl Scheduler {
         self.unmet(app).map(|ask| explain::why(&self.ledger, ask)).collect()
     }
 
-    /// Whether `why` would have an entry. Cheap.
-    pub(crate) fn is_waiting(&self, app: &AppId) -> bool {
-        self.unmet(app).next().is_some()
-    }
-
     /// Whether `why` would have a hopeless entry. Cheap.
     pub fn is_hopeless(&self, app: &AppId) -> bool {
         self.unmet(app).any(|ask| explain::is_hopeless(&self.ledger, ask))

@@ -238,7 +238,6 @@ impl Rig {
 
     pub(super) fn why(&self, name: &str) -> String {
         let waiting = self.scheduler.why(&app(name));
-        assert_eq!(self.scheduler.is_waiting(&app(name)), !waiting.is_empty());
         assert_eq!(self.scheduler.is_hopeless(&app(name)), waiting.iter().any(|waiting| waiting.is_hopeless()));
         waiting.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
     }
