@@ -92,7 +92,7 @@ impl Journal {
         }
     }
 
-    /// For what states no fact, and must not be late because the disk is slow.
+    /// For what promises nothing, and must not be late because the disk is slow.
     pub(super) fn emit_at_once(&mut self, effect: Effect) {
         self.ready.push_back(effect);
     }

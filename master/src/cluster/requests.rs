@@ -74,6 +74,8 @@ impl Cluster {
 
     fn proceed(&mut self, ticket: Ticket, request: Request, step: Result<Step, Refusal>) {
         match step {
+            // The overview acknowledges nothing, and is most wanted when the disk is slow.
+            Ok(Step::Answer(view @ Answer::Cluster(_))) => self.journal.emit_at_once(Effect::Answer(ticket, Ok(view))),
             Ok(Step::Answer(answer)) => self.journal.emit(Effect::Answer(ticket, Ok(answer))),
             Ok(Step::Read(query)) => self.read(query, Reader::Request(ticket, Box::new(request))),
             Ok(Step::Watching) => {}

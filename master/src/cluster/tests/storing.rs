@@ -33,6 +33,15 @@ fn nothing_is_acknowledged_or_launched_before_it_is_stored() {
 }
 
 #[test]
+fn the_overview_does_not_wait_for_the_disk() {
+    let mut rig = Rig::new();
+    rig.add_worker("a", 1);
+    rig.set_disk(Disk::Stalled);
+    rig.apply(tasks(), 1);
+    assert_eq!(rig.overview().workers[0].cores_used, 1);
+}
+
+#[test]
 fn a_job_of_one_task_waits_for_two_commits() {
     let mut rig = Rig::new();
     let a = rig.add_worker("a", 1);
