@@ -1,7 +1,9 @@
 //! Finding this process's control groups, of either version.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +57,25 @@ impl Cgroup {
         groups.map(|path| Self { version: self.version, path: path.to_owned() })
     }
 
+    /// Whether it is a systemd unit's, without `Delegate=yes`. Root and a user's own units may write to it even so.
+    pub(crate) fn is_kept_by_systemd(&self) -> bool {
+        let Some(mut question) = self.question_to_systemd() else { return false };
+        // A group that was made its user's needs no asking, which would take a D-Bus daemon.
+        let owner = |path: &Path| Some(fs::metadata(path).ok()?.uid());
+        let is_handed_over = owner(&self.path) != self.path.parent().and_then(owner);
+        !is_handed_over && !question.output().is_ok_and(|answer| answer.stdout == b"Delegate=yes\n")
+    }
+
+    /// `None` if it is no unit's. The attributes that mark delegation are missing from a user's units.
+    fn question_to_systemd(&self) -> Option<Command> {
+        let unit =
+            self.path.file_name()?.to_str().filter(|name| name.ends_with(".service") || name.ends_with(".scope"))?;
+        let is_users = self.path.parent()?.iter().any(|name| name.as_encoded_bytes().starts_with(b"user@"));
+        let mut question = Command::new("systemctl");
+        question.args([if is_users { "--user" } else { "--system" }, "show", "--property=Delegate", "--", unit]);
+        Some(question)
+    }
+
     /// Empty where the kernel has no such file.
     pub(crate) fn read(&self, file: &str) -> String {
         fs::read_to_string(self.path.join(file)).unwrap_or_default()
@@ -106,6 +127,22 @@ mod tests {
         for (memberships, mounts, expected) in cases {
             let expected = expected.map(|(version, path)| Cgroup { version, path: path.into() });
             assert_eq!(Cgroup::find("cpu", memberships, mounts), expected, "{memberships}");
+        }
+    }
+
+    #[test]
+    fn a_unit_is_looked_up_with_the_systemd_that_runs_it() {
+        for (path, expected) in [
+            ("/cg/system.slice/a.service", Some(["--system", "a.service"])),
+            ("/cg/user.slice/user-7.slice/session-1.scope", Some(["--system", "session-1.scope"])),
+            ("/cg/user.slice/user-7.slice/user@7.service/app.slice/b.scope", Some(["--user", "b.scope"])),
+            ("/cg/system.slice/a.service/part", None),
+            ("/cg", None),
+        ] {
+            let question = Cgroup { version: Version::V2, path: path.into() }.question_to_systemd();
+            let words =
+                question.as_ref().map(|asked| asked.get_args().flat_map(|word| word.to_str()).collect::<Vec<_>>());
+            assert_eq!(words.map(|words| [words[0], words[words.len() - 1]]), expected, "{path}");
         }
     }
 }

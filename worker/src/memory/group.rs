@@ -31,6 +31,10 @@ impl Delegation {
         if !has_memory("cgroup.controllers") || group.number("cgroup.procs") != Some(std::process::id().into()) {
             return None;
         }
+        // systemd would stop the worker at the first task that the kernel kills, and undo the limits at a reload.
+        if group.is_kept_by_systemd() {
+            return None;
+        }
         let delegation = Self { group, has_moved: true };
         make_room(&delegation.group).ok().map(|()| delegation)
     }
