@@ -4,6 +4,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal};
 
 use super::*;
+use crate::process::table::Process;
 
 const LIMIT: u64 = 16 << 20;
 
@@ -51,4 +52,22 @@ fn a_tree_that_limits_its_own_members_has_time_to_do_so() {
     hog.kill().unwrap();
     hog.wait().unwrap();
     assert!((Duration::from_millis(900)..=Duration::from_secs(1)).contains(&(limit.next_check() * checks)));
+}
+
+#[test]
+fn a_process_is_found_though_its_parent_ended_while_the_table_was_read() {
+    let [init, keeper, stranger, parent, hog] = [1, 2, 3, 4, 5].map(|number| u32::MAX - number);
+    let mut watcher = Watcher::default();
+    let mut finds_hog = |parents: &[(u32, u32)]| {
+        let read = |pid| {
+            let (_, parent) = *parents.iter().find(|(child, _)| *child == pid)?;
+            Some(Process { pid, parent, group: pid, session: pid, started: 0, resident_pages: 0 })
+        };
+        let members = watcher.members(&[keeper], [init, keeper, stranger, parent, hog].into(), read);
+        assert!(members.iter().all(|member| member.pid != stranger));
+        members.iter().any(|member| member.pid == hog)
+    };
+    assert!(!finds_hog(&[(init, 0), (keeper, init), (stranger, init), (hog, parent)]));
+    // The stranger is known to be one, and is not read again.
+    assert!(finds_hog(&[(keeper, init), (stranger, keeper), (hog, keeper)]));
 }

@@ -24,7 +24,7 @@ pub(super) struct Watcher {
 impl Watcher {
     /// The highest measurement, if one was over `limit`.
     pub(super) fn peak_over(&mut self, limit: u64, leaders: &[u32]) -> Option<u64> {
-        let members = self.members(leaders);
+        let members = self.members(leaders, table::pids().collect(), Process::read);
         self.last = members.iter().map(resident_bytes).sum();
         if self.last > limit {
             // That sum counts mapped files, and shared pages once for each process. The true figure costs more.
@@ -44,17 +44,25 @@ impl Watcher {
         Duration::from_secs_f64(headroom / GROWTH_BYTES_PER_SECOND).clamp(MIN_PAUSE, MAX_PAUSE)
     }
 
-    fn members(&mut self, leaders: &[u32]) -> Vec<Process> {
-        let mut listed: HashSet<u32> = table::pids().collect();
-        let candidates: Vec<Process> = listed.difference(&self.outsiders).copied().filter_map(Process::read).collect();
+    pub(super) fn members(
+        &mut self,
+        leaders: &[u32],
+        listed: HashSet<u32>,
+        read: impl Fn(u32) -> Option<Process>,
+    ) -> Vec<Process> {
+        self.outsiders.retain(|pid| listed.contains(pid));
+        let candidates: Vec<Process> = listed.difference(&self.outsiders).copied().filter_map(read).collect();
         let members = table::trees(&candidates, |process| {
             let is_led = [process.pid, process.parent, process.group].iter().any(|pid| leaders.contains(pid));
             is_led && process.pid != std::process::id()
         });
+        // One whose parent ended between two reads is neither in nor out, until it shows who adopted it.
+        let outside =
+            table::trees(&candidates, |process| process.parent == 0 || self.outsiders.contains(&process.parent));
+        self.outsiders.extend(outside.iter().map(|process| process.pid));
         for member in &members {
-            listed.remove(&member.pid);
+            self.outsiders.remove(&member.pid);
         }
-        self.outsiders = listed;
         members
     }
 }
