@@ -98,12 +98,13 @@ start_daemon() {
 
 await_ready() {
     local name=$1 role=$2 pid=$3 log=$4 patience=${HEARTH_START_TIMEOUT:-20} status=0
-    local deadline=$((SECONDS + patience)) problem="did not start"
+    local deadline=$((SECONDS + patience)) problem="did not start" advice=
     until grep -q "^The $role is ready" "$log"; do
         if ! running_pid "$name" >/dev/null; then
             wait "$pid" || status=$?
         elif ((SECONDS >= deadline)); then
             problem="was not ready after ${patience}s, and is stopped again" status=3
+            [[ $role != worker ]] || advice="If it cannot reach the master, check the master's --host and --advertise."
             stop_daemon "$name" >/dev/null
         else
             sleep 0.02
@@ -111,6 +112,7 @@ await_ready() {
         fi
         forget "$name"
         { echo "error: the $role $problem. The end of $log:" && tail -n 10 "$log"; } >&2
+        [[ -z $advice ]] || echo "$advice" >&2
         exit $((status ? status : 1))
     done
     grep -E "^(The $role is ready|  (web page|Spark):)" "$log"

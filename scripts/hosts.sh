@@ -5,6 +5,8 @@
 source "$(dirname "${BASH_SOURCE[0]}")/daemon.sh"
 
 readonly hosts_at_once=32
+# It never asks, and gives up on a host that is silent from the start or falls silent later.
+readonly default_ssh='ssh -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=10'
 
 # One line a worker: its host, then any flags of its own. With no file, this machine alone.
 list_workers() {
@@ -23,29 +25,35 @@ quote() {
 
 # run_on HOST SCRIPT [ARGUMENT]...    The scripts and the home have the same paths on every host.
 run_on() {
-    local target=$1 script=$scripts/$2 ssh
+    local target=$1 script=$scripts/$2 ssh name settings=()
     shift 2
     if [[ $target == localhost && -z ${HEARTH_SSH:-} ]]; then
         "$script" "$@"
     else
-        read -ra ssh <<<"${HEARTH_SSH:-ssh -o BatchMode=yes -o ConnectTimeout=10}"
-        "${ssh[@]}" "$target" \
-            "$(quote env "HEARTH_HOME=$HEARTH_HOME" ${HEARTH_BIN:+"HEARTH_BIN=$HEARTH_BIN"} "$script" "$@")"
+        for name in HEARTH_{HOME,BIN,START_TIMEOUT,STOP_TIMEOUT}; do
+            [[ -z ${!name:-} ]] || settings+=("$name=${!name}")
+        done
+        read -ra ssh <<<"${HEARTH_SSH:-$default_ssh}"
+        "${ssh[@]}" "$target" "$(quote env "${settings[@]}" "$script" "$@")"
     fi
 }
 
 # Calls ACTION HOST [FLAG]... for each line of standard input. One host that fails does not stop the others.
 for_each_line() {
-    local action=$1 words line pids=() failures=0 pid
+    local action=$1 words line pids=() hosts=() awaited=0 failed=()
     while read -ra words || ((${#words[@]})); do
         [[ ${words[0]} != -* ]] || fail "$HEARTH_HOME/workers: a line starts with ${words[0]}, and not with a host"
         "$action" "${words[@]}" </dev/null 2>&1 | while IFS= read -r line; do echo "${words[0]}: $line"; done &
-        pids+=($!)
-        if ((${#pids[@]} == hosts_at_once)); then
-            wait "${pids[0]}" || ((++failures))
-            pids=("${pids[@]:1}")
-        fi
+        pids+=($!) hosts+=("${words[0]}")
+        await_all_but $((hosts_at_once - 1))
     done
-    for pid in "${pids[@]}"; do wait "$pid" || ((++failures)); done
-    ((failures == 0)) || { echo "error: that failed on $failures of the hosts" >&2 && exit 1; }
+    await_all_but 0
+    ((${#failed[@]} == 0)) || { echo "error: that failed on ${#failed[@]} of the hosts: ${failed[*]}" >&2 && exit 1; }
+}
+
+# Waits for the oldest actions of the for_each_line that calls it.
+await_all_but() {
+    for (( ; ${#pids[@]} - awaited > $1; ++awaited)); do
+        wait "${pids[awaited]}" || failed+=("${hosts[awaited]}")
+    done
 }

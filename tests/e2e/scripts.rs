@@ -96,11 +96,23 @@ fn start_all_reaches_each_host_of_the_workers_file() {
     let hosts = "\u{feff}one --node one --port 0\r\n\r\n# spare\r\ndown\r\ntwo --node it's --port 0 # big";
     fs::write(sandbox.home().join("workers"), hosts).unwrap();
 
-    script(&sandbox, "HEARTH_SSH='sh ./ssh' start-all.sh --port 0 --webui-port 0").exits(1, "failed on 1 of the hosts");
+    let start = "HEARTH_SSH='sh ./ssh' start-all.sh --port 0 --webui-port 0";
+    script(&sandbox, start).exits(1, "failed on 1 of the hosts: down\n");
     assert_eq!(alive_nodes(&sandbox), ["it's", "one"]);
     assert_eq!(sandbox.shell("sort hosts").stdout, "down\none\ntwo\n");
 
     fs::write(sandbox.home().join("workers"), "one\none\n").unwrap();
     script(&sandbox, "HEARTH_SSH='sh ./ssh' stop-all.sh").succeeds();
+    sandbox.wait_for_no_process_but(&[]);
+}
+
+#[test]
+fn a_host_is_given_the_timeouts_though_ssh_passes_no_environment() {
+    let sandbox = Sandbox::new();
+    sandbox.write("ssh", "unset HEARTH_START_TIMEOUT\nexec sh -c \"$2\"\n");
+    fs::write(sandbox.home().join("workers"), "far --port 0").unwrap();
+    let start = format!("HEARTH_SSH='sh ./ssh' HEARTH_START_TIMEOUT=1 start-workers.sh 127.0.0.1:{}", free_port());
+    let said = script(&sandbox, &start).exits(1, "hosts: far").stdout;
+    assert!(said.contains("not ready after 1s") && said.contains("the master's --host"), "{said}");
     sandbox.wait_for_no_process_but(&[]);
 }
