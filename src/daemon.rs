@@ -1,6 +1,10 @@
 //! `hearth master` and `hearth worker`: start, say that they are ready, and stop on a signal.
 
+use std::env;
 use std::io::{self, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -52,6 +56,9 @@ impl Master {
             let announcement = Announcement { master: master.address().url(), web: master.web() };
             let announced = announcement.publish(&home).with_context(|| home.run_dir().display().to_string())?;
             announce(&describe_master(&announcement));
+            if let Err(error) = notify_systemd() {
+                log::warn!("cannot tell systemd through NOTIFY_SOCKET that the master is ready: {error}");
+            }
             stops.next().await;
             drop(announced);
             master.stop().await;
@@ -65,6 +72,7 @@ impl Worker {
         logging::start_for_daemon(self.log.log_file)?;
         let home = Home::from_env()?;
         let master = find_master(self.master, &home)?;
+        warn_if_unreachable(&self.options, &master);
         actix_rt::System::new().block_on(async {
             let mut stops = StopSignals::listen()?;
             let worker = hearth_worker::start(master.clone(), self.options, &home).await?;
@@ -104,6 +112,14 @@ fn find_master(given: Option<String>, home: &Home) -> anyhow::Result<Address> {
     Ok(Address::parse(&address, MASTER_PORT)?)
 }
 
+/// Such a worker registers and looks well, since it dials the master. Only jobs find out.
+fn warn_if_unreachable(WorkerOptions { host, port, advertise, .. }: &WorkerOptions, master: &Address) {
+    let is_hidden = advertise.is_none() && Address::parse(host, *port).is_ok_and(|own| own.is_loopback());
+    if is_hidden && !master.is_loopback() {
+        log::warn!("this worker listens on {host}, where no other machine can use it: give --host 0.0.0.0");
+    }
+}
+
 fn describe_master(Announcement { master, web }: &Announcement) -> String {
     let mut text = format!("The master is ready at {master}");
     if let Some(web) = web {
@@ -117,6 +133,16 @@ fn describe_master(Announcement { master, web }: &Announcement) -> String {
 /// The start scripts wait for "is ready". One write, so that they see all of it or none.
 fn announce(text: &str) {
     _ = io::stdout().write_all(format!("{text}\n").as_bytes());
+}
+
+/// A unit of `Type=notify` counts as started from here on.
+fn notify_systemd() -> io::Result<()> {
+    let Some(socket) = env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
+    let address = match socket.as_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name)?,
+        None => SocketAddr::from_pathname(&socket)?,
+    };
+    UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address).map(drop)
 }
 
 struct StopSignals {

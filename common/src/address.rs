@@ -1,7 +1,7 @@
 //! Where a daemon can be dialled.
 
 use std::fmt;
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,11 @@ impl Address {
             None if bound.ip().is_unspecified() => Ok(Self { host: host_name().into(), port: bound.port() }),
             None => Ok(bound.into()),
         }
+    }
+
+    /// Whether it is written as one that only this machine can dial. No name is looked up.
+    pub fn is_loopback(&self) -> bool {
+        &*self.host == "localhost" || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
     }
 
     /// `hearth://host:port`

@@ -4,12 +4,13 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixDatagram;
 
 use hearth_common::address::Address;
 use hearth_common::home::Home;
 use hearth_common::transport::{Connection, Endpoint};
 
-use crate::harness::{Cluster, Sandbox, free_port};
+use crate::harness::{Cluster, Sandbox, free_port, wait_for};
 
 #[test]
 fn strangers_are_dropped_and_disturb_nobody() {
@@ -85,4 +86,17 @@ fn the_secret_and_the_token_stay_private() {
         assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o077, 0);
         assert!(!shown.concat().contains(fs::read_to_string(file).unwrap().trim()));
     }
+}
+
+#[test]
+fn the_master_tells_systemd_once_it_answers() {
+    let sandbox = Sandbox::new();
+    let systemd = UnixDatagram::bind(sandbox.path("notify")).unwrap();
+    systemd.set_nonblocking(true).unwrap();
+    let mut master = sandbox.hearth(&["master", "--port", "0", "--webui-port", "0"]);
+    let _master = sandbox.spawn_command(master.env("NOTIFY_SOCKET", sandbox.path("notify")));
+    let mut message = [0; 64];
+    let length = wait_for("the notification", || systemd.recv(&mut message).ok());
+    assert_eq!(&message[..length], b"READY=1");
+    sandbox.run(&["status"]).succeeds();
 }

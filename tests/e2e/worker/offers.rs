@@ -57,6 +57,18 @@ fn a_worker_is_reached_at_the_address_that_it_advertises() {
 }
 
 #[test]
+fn a_worker_on_loopback_warns_if_its_master_is_not() {
+    let cluster = Cluster::start_master(Sandbox::new(), &[]);
+    // Linux takes 0.0.0.0 for this machine, so nothing is dialled beyond it.
+    for (host, is_warned) in [("0.0.0.0", true), ("127.0.0.1", false), ("localhost", false)] {
+        let mut worker = cluster.spawn(&["worker", &cluster.address.replace("127.0.0.1", host), "--port", "0"]);
+        worker.wait_for_line("is ready");
+        worker.signal(Signal::TERM);
+        assert_eq!(worker.wait().succeeds().stderr.contains("give --host 0.0.0.0"), is_warned, "{host}");
+    }
+}
+
+#[test]
 fn tasks_that_run_together_have_different_gpus_and_others_have_none() {
     let cluster = cluster_with(&["--resource", "gpu=[3,5]", "--resource", "site-licence=4"]);
     let script = r#"touch $HEARTH_ITEM; until [ -e 1 -a -e 2 ]; do sleep 0.01; done
