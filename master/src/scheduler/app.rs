@@ -45,8 +45,8 @@ pub(super) struct App {
     pub kept_on: FxHashMap<WorkerKey, Presence>,
     /// What it keeps and what it asks for.
     pub demand: Amounts,
-    /// Room under its queues' maxima is held for it.
-    pub has_earmark: bool,
+    /// The cores of the first earmark under its queues' maxima that is held for it, or 0.
+    pub earmarked_cores: u32,
     /// Set while it stands in its queue's line.
     pub rank: Option<Rank>,
 }
@@ -122,7 +122,7 @@ impl App {
             kept: Amounts::default(),
             kept_on: FxHashMap::default(),
             demand: Amounts::default(),
-            has_earmark: false,
+            earmarked_cores: 0,
             rank: None,
         }
     }

@@ -122,7 +122,7 @@ fn limits(ledger: &Ledger, key: AskKey) -> Vec<WaitReason> {
                 used,
                 max,
             });
-        } else if !app.has_earmark && !queue.admits_beside_earmarks(&need) {
+        } else if app.earmarked_cores == 0 && !queue.admits_beside_earmarks(&need) {
             reasons.push(WaitReason::QueueHeldForOthers { queue: queue.name().to_owned() });
         }
         if let Some(max) =

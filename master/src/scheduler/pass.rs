@@ -214,7 +214,7 @@ impl<'a> Pass<'a> {
     fn serve_ask(&mut self, key: AskKey) -> bool {
         let ask = &self.ledger[key];
         let is_possible = |need| self.ledger.workers.have_room_for(need) && self.ledger.allows(key.app, need);
-        if !ask.in_line_for.as_ref().is_some_and(is_possible) {
+        if !ask.in_line_for.as_ref().is_some_and(is_possible) || self.ledger.awaits_earmark(key) {
             return false;
         }
         if let Some(arrival) = ask.gang_arrival {

@@ -122,10 +122,16 @@ impl Ledger {
         (need.cores <= self.apps[key.app].cores_left() && self.waits.of(key).is_none()).then_some(need)
     }
 
+    /// An elastic executor cannot grow later, so it does not start on a part of what is earmarked for it.
+    pub(in crate::scheduler) fn awaits_earmark(&self, key: AskKey) -> bool {
+        let (ask, cores) = (&self[key], self.apps[key.app].earmarked_cores);
+        ask.elastic && ask.growing.is_empty() && !self.allows(key.app, &Amounts::of_cores(cores.into()))
+    }
+
     /// Whether the application's own limit and its queues' maxima leave room for `need`.
     pub(in crate::scheduler) fn allows(&self, app: AppKey, need: &Amounts) -> bool {
         let app = &self.apps[app];
-        let admits = if app.has_earmark { Queue::admits } else { Queue::admits_beside_earmarks };
+        let admits = if app.earmarked_cores > 0 { Queue::admits } else { Queue::admits_beside_earmarks };
         need.cores <= app.cores_left() && self.queues.lineage(app.queue).all(|key| admits(&self.queues[key], need))
     }
 }

@@ -107,7 +107,9 @@ impl Ledger {
     }
 
     pub(in crate::scheduler) fn earmark(&mut self, app: AppKey, need: &Amounts) {
-        self.apps[app].has_earmark = true;
+        if self.apps[app].earmarked_cores == 0 {
+            self.apps[app].earmarked_cores = narrow_u32(need.cores);
+        }
         self.queues.edit_lineage(self.apps[app].queue, |queue| queue.earmarked += need);
     }
 
@@ -116,7 +118,7 @@ impl Ledger {
         self.queues.lift_earmarks();
         self.apps
             .iter_mut()
-            .filter_map(|(key, app)| mem::take(&mut app.has_earmark).then(|| AppKey::new(key)))
+            .filter_map(|(key, app)| (mem::take(&mut app.earmarked_cores) > 0).then(|| AppKey::new(key)))
             .collect()
     }
 

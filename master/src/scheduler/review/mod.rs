@@ -104,12 +104,22 @@ impl Reviewer {
         };
         // First, or the room that was cleared for them under a maximum would be promised to another.
         takers.iter_mut().filter(|taker| taker.had_earmark).for_each(|taker| hold_room(&mut outlook, taker));
-        let returns = give_back::plan(&mut outlook, &mut takers);
-        takers.iter_mut().filter(|taker| !taker.had_earmark).for_each(|taker| hold_room(&mut outlook, taker));
+        let mut returns = give_back::plan(&mut outlook, &mut takers);
+        // A giver would claim the very room that it returns.
+        let others = takers.iter_mut().filter(|taker| !taker.had_earmark && !returns.contains_key(&taker.ask));
+        others.for_each(|taker| hold_room(&mut outlook, taker));
+        for key in earmarker.stand_ins {
+            let ask = outlook.ledger.executors[key].ask;
+            outlook.victims.remove(&key);
+            *returns.entry(ask).or_default() += 1;
+            self.displaced.insert(outlook.ledger.apps[ask.app].id.clone(), now);
+        }
 
         decisions.extend(self.announce(allowances(&outlook, &returns), now));
-        self.holds_room =
-            outlook.ledger.apps().any(|(_, app)| app.has_earmark || app.asks.iter().any(|ask| !ask.claims.is_empty()));
+        self.holds_room = outlook
+            .ledger
+            .apps()
+            .any(|(_, app)| app.earmarked_cores > 0 || app.asks.iter().any(|ask| !ask.claims.is_empty()));
         self.outdated_at = outlook.wake_at;
         decisions
     }
@@ -203,7 +213,7 @@ fn allowances(outlook: &Outlook, returns: &BTreeMap<AskKey, u32>) -> BTreeMap<Ap
     for (ask, count) in returns {
         let keep = &mut allowances.entry(ask.app).or_default().keep;
         keep.resize(ledger.apps[ask.app].asks.len(), u32::MAX);
-        keep[ask.profile] = ledger[*ask].held - count;
+        keep[ask.profile] = ledger[*ask].held.saturating_sub(*count);
     }
     for victim in outlook.victims.iter().map(|key| &ledger.executors[*key]) {
         let allowance = allowances.entry(victim.ask.app).or_default();

@@ -97,6 +97,11 @@ impl<'a> Outlook<'a> {
         self.level(member) < 1.0 - SLACK
     }
 
+    /// What it lacks of its share.
+    pub(super) fn cores_due(&self, app: AppKey) -> f64 {
+        self.shares.of(Member::App(app), &ResourceKind::Cores) - self.planned[Member::App(app)].cores as f64
+    }
+
     pub(super) fn is_over_share(&self, app: AppKey) -> bool {
         self.level(Member::App(app)) > 1.0 + SLACK
     }
@@ -185,16 +190,21 @@ impl<'a> Outlook<'a> {
         if !self.ledger.suits(taker.ask, worker) || (ask.elastic && ask.claims.contains(&worker)) {
             return Vec::new();
         }
-        let mut sizes = Vec::new();
+        let mut sizes = self.sizes_up_to(taker, host.capacity.cores, cores);
+        sizes.retain(|need| self.allows(taker.ask.app, need));
+        sizes
+    }
+
+    pub(super) fn sizes_up_to(&self, taker: &Taker, most_cores: u128, cores: f64) -> Vec<Amounts> {
+        let (ask, mut sizes) = (&self.ledger[taker.ask], Vec::new());
         if ask.elastic && ask.gang_arrival.is_none() {
-            let mut cores = ((cores / f64::from(taker.wanted) - SLACK).ceil() as u128).min(host.capacity.cores);
+            let mut cores = ((cores / f64::from(taker.wanted) - SLACK).ceil() as u128).min(most_cores);
             while cores > ask.shape.cores {
                 sizes.push(Amounts { cores, ..Amounts::clone(&ask.shape) });
                 cores = cores * 3 / 4;
             }
         }
         sizes.push(Amounts::clone(&ask.shape));
-        sizes.retain(|need| self.allows(taker.ask.app, need));
         sizes
     }
 

@@ -22,7 +22,8 @@ pub(super) struct Precedence {
 impl Precedence {
     pub(super) fn of(outlook: &Outlook, taker: &Taker, is_ours: bool) -> Self {
         let ask = &outlook.ledger[taker.ask];
-        let has_none = ask.held == 0 && ask.claims.is_empty() && !outlook.ledger.apps[taker.ask.app].has_earmark;
+        let has_none =
+            ask.held == 0 && ask.claims.is_empty() && outlook.ledger.apps[taker.ask.app].earmarked_cores == 0;
         Self { app: taker.ask.app, gang: ask.gang_arrival, has_none, is_ours, next_turn: Cell::new(None) }
     }
 
@@ -40,9 +41,13 @@ impl Precedence {
     }
 
     /// Shares smaller than an executor can only be had in turns.
+    pub(super) fn takes_turns(&self) -> bool {
+        self.has_none || self.gang.is_some()
+    }
+
     pub(super) fn has_had_turn(&self, outlook: &Outlook, key: ExecutorKey) -> bool {
         let executor = &outlook.ledger.executors[key];
-        let must_yield = (self.has_none || self.gang.is_some())
+        let must_yield = self.takes_turns()
             && self.can_go(outlook, executor)
             && outlook.keeps_minimums(self.app, executor.ask.app, &executor.amounts)
             && (self.is_ours || outlook.precedes(self.app, executor.ask.app, &Amounts::NOTHING));

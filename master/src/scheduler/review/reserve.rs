@@ -4,8 +4,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use hearth_common::resources::ResourceKind;
-
 use super::outlook::{Opening, Outlook, Taker};
 use super::precedence::Precedence;
 use crate::scheduler::amounts::Amounts;
@@ -155,9 +153,7 @@ fn room_beside(outlook: &Outlook, worker: WorkerKey, stays: impl Fn(&Executor) -
 
 fn vacancy(outlook: &mut Outlook, taker: &Taker, worker: WorkerKey) -> Option<Opening> {
     let precedence = Precedence::of(outlook, taker, taker.previous.contains(&worker));
-    let member = Member::App(taker.ask.app);
-    let cores_due = outlook.shares.of(member, &ResourceKind::Cores) - outlook.planned(member).cores as f64;
-    let mut sizes = outlook.sizes(taker, worker, cores_due).into_iter();
+    let mut sizes = outlook.sizes(taker, worker, outlook.cores_due(taker.ask.app)).into_iter();
     let opening = sizes.find_map(|need| precedence.opening(outlook, worker, need));
     precedence.await_turns(outlook);
     opening

@@ -119,6 +119,43 @@ fn those_that_cannot_all_fit_under_a_maximum_take_turns() {
 }
 
 #[test]
+fn under_a_maximum_any_executors_will_do_where_a_worker_has_room() {
+    let mut rig = Rig::new("[queues.default]\nmax.cores = 8", &[cores(16)]);
+    rig.submit("small", tasks("default"), want(cores(1), ALL));
+    rig.submit("large", tasks("default"), want(cores(4), 1));
+    assert_eq!(rig.allowances[&app("small")], (vec![4], vec![]));
+}
+
+#[test]
+fn an_elastic_service_gets_its_whole_share_under_a_maximum() {
+    let mut rig = Rig::new("[queues.default]\nmax.cores = 8", &[cores(16)]);
+    rig.submit("tasks", tasks("default"), want(cores(1), ALL));
+    rig.submit("service", service("default"), elastic(0, ALL));
+    (0..3).for_each(|_| rig.release_one("tasks"));
+    assert_eq!(settled(&mut rig, ["tasks", "service"]), [4, 4]);
+}
+
+#[test]
+fn many_that_cannot_fit_under_a_maximum_do_not_hold_up_one_that_can() {
+    let mut rig = Rig::new("[queues.default]\nmax.cores = 8", &[cores(16)]);
+    rig.submit("service", service("default"), want(cores(4), 1));
+    rig.submit("small", tasks("default"), want(cores(1), ALL));
+    (0..20).for_each(|number| rig.submit(&format!("large{number}"), tasks("default"), want(cores(6), 1)));
+    rig.submit("middling", tasks("default"), want(cores(2), 1));
+    assert_eq!(settled(&mut rig, ["small", "middling"]), [2, 2]);
+}
+
+#[test]
+fn a_giver_does_not_take_back_the_room_that_it_returns() {
+    let mut rig = Rig::new("[queues.shared]", &[cores(8)]);
+    rig.submit("first", tasks("shared"), want(cores(3), 1));
+    rig.submit("giver", tasks("shared"), want(cores(4), 3));
+    rig.submit("taker", tasks("default"), want(cores(2), ALL));
+    rig.run_tasks(5);
+    assert_ne!(rig.cores(["taker"]), [0]);
+}
+
+#[test]
 fn a_gang_gets_its_room_under_a_maximum() {
     let mut rig = Rig::new("[queues.default]\nmax.cores = 4", &[cores(16)]);
     rig.submit("small", tasks("default"), want(cores(1), ALL));

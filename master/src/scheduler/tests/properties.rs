@@ -179,6 +179,7 @@ impl World {
             let needed = ask.gang_missing().max(1);
             if ask.missing > 0
                 && ledger.waits.of(key).is_none()
+                && !ledger.awaits_earmark(key)
                 && ledger.allows(key.app, &ask.shape.times(needed.into()))
             {
                 let ripe = ledger.ripe_claims(key);
