@@ -199,7 +199,7 @@ impl Scheduler {
     pub fn schedule(&mut self, now: Timestamp) -> Vec<Decision> {
         let ledger = &mut self.ledger;
         if !ledger.news.turnover.is_empty() {
-            ledger.rebuild_queues(None);
+            ledger.follow_workers();
         }
         let mut tally = Tally::default();
         let is_resumed = self.resume_at.is_some_and(|time| time <= now);

@@ -138,6 +138,21 @@ impl Queues {
         queues
     }
 
+    /// Works the percentages out for a cluster of another size. Each application must be [reranked](Self::rerank).
+    pub(super) fn resize(&mut self, cluster: &Amounts) {
+        self.cluster.clone_from(cluster);
+        for key in (0..self.table.len()).rev() {
+            let queue = &mut self.table[key];
+            (queue.min, queue.max) = (Bounds::new(&queue.rules.min, cluster), Bounds::new(&queue.rules.max, cluster));
+            let demand = queue.max.cap(&queue.asked);
+            let old = std::mem::replace(&mut queue.demand, demand.clone());
+            if let Some(parent) = queue.parent {
+                self.table[parent.0].asked += &demand;
+                self.table[parent.0].asked -= &old;
+            }
+        }
+    }
+
     pub(super) fn key(&self, path: &str) -> Option<QueueKey> {
         self.table.binary_search_by(|queue| queue.path.as_str().cmp(path)).ok().map(QueueKey)
     }

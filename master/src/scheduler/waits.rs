@@ -60,12 +60,6 @@ impl Waits {
         }
     }
 
-    pub(super) fn end_all(&mut self) {
-        self.by_ask.clear();
-        self.by_time.clear();
-        self.by_grants.clear();
-    }
-
     pub(super) fn of(&self, ask: AskKey) -> Option<&Wait> {
         self.by_ask.get(&ask)
     }

@@ -44,6 +44,7 @@ impl Ledger {
     pub(super) fn follow_turnover(&mut self, key: AskKey, turnover: &Turnover) {
         if self[key].requests.nodes.iter().any(|node| turnover.touches(node)) {
             self.waits.unwatch(key, self[key].requests.sites());
+            self.waits.end(key);
             self.locate_nodes(key);
         }
     }

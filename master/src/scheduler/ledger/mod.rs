@@ -87,6 +87,11 @@ impl Ledger {
         self.apps.iter().map(|(key, app)| (AppKey::new(key), app))
     }
 
+    /// A copy, for changing the applications one by one.
+    pub(super) fn app_keys(&self) -> Vec<AppKey> {
+        self.apps().map(|(key, _)| key).collect()
+    }
+
     pub(super) fn add_worker(&mut self, info: &WorkerInfo) {
         let worker = self.workers.add(info);
         self.news.turnover.note(&self.workers[worker]);
@@ -111,25 +116,12 @@ impl Ledger {
         self.workers.remove(worker);
     }
 
-    /// Builds the queues afresh, for a new configuration or a cluster of another size. The queue `also` is there
-    /// afterwards even if the configuration lacks it.
-    pub(super) fn rebuild_queues(&mut self, also: Option<&str>) {
-        let occupied = self.queues.iter().filter(|(_, queue)| !queue.apps.is_empty());
-        let needed = occupied.map(|(_, queue)| queue.path.as_str()).chain(also).flat_map(lineage);
-        let old_rules = |path| self.queues.key(path).map(|key| self.queues[key].rules.clone()).unwrap_or_default();
-        let retired = needed.filter(|path| !self.config.queues().contains_key(*path));
-        let retired = retired.map(|path| (path.to_owned(), old_rules(path))).collect();
-        let queues = Queues::new(&self.config, retired, self.options.policy, self.workers.total().clone());
-        let old = mem::replace(&mut self.queues, queues);
+    /// Follows the workers that came, went or drained. Limits and ranks are parts of the cluster, so any may change.
+    pub(super) fn follow_workers(&mut self) {
         let turnover = mem::take(&mut self.news.turnover);
-        self.waits.end_all();
+        self.queues.resize(self.workers.total());
         let mut hostings = BTreeMap::new();
-        for key in self.apps().map(|(key, _)| key).collect::<Vec<_>>() {
-            let app = &mut self.apps[key];
-            app.queue = self.queues.key(&old[app.queue].path).expect("a queue with applications stays");
-            (app.rank, app.demand) = (None, Amounts::default());
-            app.asks.iter_mut().for_each(|ask| ask.in_line_for = None);
-            self.count_in_queue(key);
+        for key in self.app_keys() {
             for ask in self.apps[key].ask_keys(key) {
                 let shape = &self[ask].shape;
                 let hosting = *hostings.entry(shape.clone()).or_insert_with(|| self.workers.hosting(shape));
@@ -138,8 +130,28 @@ impl Ledger {
             }
             self.refresh(key);
         }
-        self.start_held_back();
         self.news.any = true;
+    }
+
+    /// Builds the queues afresh, for a new configuration. The queue `also` is there afterwards even if the
+    /// configuration lacks it.
+    pub(super) fn rebuild_queues(&mut self, also: Option<&str>) {
+        let occupied = self.queues.iter().filter(|(_, queue)| !queue.apps.is_empty());
+        let needed = occupied.map(|(_, queue)| queue.path.as_str()).chain(also).flat_map(lineage);
+        let old_rules = |path| self.queues.key(path).map(|key| self.queues[key].rules.clone()).unwrap_or_default();
+        let retired = needed.filter(|path| !self.config.queues().contains_key(*path));
+        let retired = retired.map(|path| (path.to_owned(), old_rules(path))).collect();
+        let queues = Queues::new(&self.config, retired, self.options.policy, self.workers.total().clone());
+        let old = mem::replace(&mut self.queues, queues);
+        for key in self.app_keys() {
+            let app = &mut self.apps[key];
+            app.queue = self.queues.key(&old[app.queue].path).expect("a queue with applications stays");
+            (app.rank, app.demand) = (None, Amounts::default());
+            app.asks.iter_mut().for_each(|ask| ask.in_line_for = None);
+            self.count_in_queue(key);
+        }
+        self.follow_workers();
+        self.start_held_back();
     }
 }
 

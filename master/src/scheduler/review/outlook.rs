@@ -49,7 +49,7 @@ impl<'a> Outlook<'a> {
     pub(super) fn new(ledger: &'a mut Ledger, now: Timestamp) -> Self {
         let (shares, planned) = (Shares::new(ledger), ByMember::new(ledger));
         let mut outlook = Self { ledger, now, shares, victims: BTreeSet::new(), wake_at: None, planned };
-        for app in outlook.ledger.apps().map(|(key, _)| key).collect::<Vec<_>>() {
+        for app in outlook.ledger.app_keys() {
             let mut planned = outlook.ledger.apps[app].kept.clone();
             for ask in outlook.ledger.apps[app].ask_keys(app) {
                 outlook.ledger.claims_of(ask).for_each(|claim| planned += &claim.need);
