@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::client::AlwaysResolvesClientRawPublicKeys;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls13_signature_with_raw_key};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::AlwaysResolvesServerRawPublicKeys;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
@@ -24,7 +24,9 @@ const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 
 
 pub(super) fn configs(secret: &Secret) -> (ClientConfig, ServerConfig) {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
-    let provider = Arc::new(ring::default_provider());
+    let defaults = ring::default_provider();
+    // As strong as the key. The default, P-384, would add over a millisecond to every connection.
+    let provider = Arc::new(CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..defaults });
     let document = [&PKCS8_PREFIX[..], &secret.derive("hearth 2026 transport key")].concat();
     let key = ring::sign::any_eddsa_type(&PrivatePkcs8KeyDer::from(document)).expect("any 32 bytes are a seed");
     let public_key = key.public_key().expect("an Ed25519 key has a public half").into_owned();
