@@ -35,6 +35,7 @@ pub(super) struct App {
     pub assign: Assign,
     pub total_cores: Option<u32>,
     pub next_executor: ExecutorId,
+    pub latest_grant: Option<Timestamp>,
     /// By profile.
     pub asks: SmallVec<[Ask; 1]>,
     pub executors: FxHashMap<ExecutorId, ExecutorKey>,
@@ -83,8 +84,8 @@ pub(super) struct Ask {
     pub requests: Requests,
     /// The worker of each of its claims.
     pub claims: Vec<WorkerKey>,
-    /// Since when it has had claims and no grant.
-    pub reserving_since: Option<Timestamp>,
+    /// Since when it has had no grant, while it had claims or no executor.
+    pub waiting_since: Option<Timestamp>,
     /// The elastic executors granted in this pass, which can still take more cores.
     pub growing: BTreeMap<WorkerKey, ExecutorKey>,
     /// The least room that would serve it, while it stands in line.
@@ -116,6 +117,7 @@ impl App {
             assign: Assign::default(),
             total_cores: None,
             next_executor: ExecutorId(0),
+            latest_grant: None,
             asks: SmallVec::new(),
             executors: FxHashMap::default(),
             used: Amounts::default(),

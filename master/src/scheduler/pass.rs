@@ -282,7 +282,7 @@ impl<'a> Pass<'a> {
         if let Some(mention) = mention.or_else(own) {
             ask.requests.meet(mention);
         }
-        (ask.avoid, ask.reserving_since) = (None, None);
+        (ask.avoid, ask.waiting_since) = (None, None);
         let executor = Executor { id, ask: key, worker, amounts, started: self.now, leaving: false };
         let executor = self.ledger.add_executor(executor);
         self.ledger.grants += 1;

@@ -6,7 +6,7 @@ use hearth_common::resources::ResourceKind;
 use hearth_common::view::Policy;
 
 use super::amounts::Amounts;
-use super::keys::{Member, ROOT};
+use super::keys::{AppKey, Member, ROOT};
 use super::ledger::Ledger;
 use super::queues::Queue;
 
@@ -69,6 +69,12 @@ impl<T: Clone + Default> ByMember<T> {
     pub(super) fn new(ledger: &Ledger) -> Self {
         let apps = ledger.apps.iter().next_back().map_or(0, |(last, _)| last + 1);
         Self { queues: vec![T::default(); ledger.queues.iter().len()], apps: vec![T::default(); apps] }
+    }
+
+    /// Edits the value of an application, and of each queue above it.
+    pub(super) fn edit_lineage(&mut self, ledger: &Ledger, app: AppKey, edit: impl Fn(&mut T)) {
+        edit(&mut self[Member::App(app)]);
+        ledger.queues.lineage(ledger.apps[app].queue).for_each(|queue| edit(&mut self[Member::Queue(queue)]));
     }
 }
 

@@ -98,6 +98,8 @@ impl Ledger {
             (Some(arrival), false) => {
                 self.gangs.remove(&(arrival, key));
                 ask.gang_arrival = None;
+                // Claims whose room is there were waiting for the rest of the gang.
+                self.news.stirred.extend(&ask.claims);
             }
             _ => {}
         }

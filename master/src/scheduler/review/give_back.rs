@@ -2,7 +2,7 @@
 //! is told how many to keep, and returns those whose tasks end first.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
 use super::outlook::{Outlook, Taker};
 use crate::scheduler::amounts::Amounts;
@@ -31,22 +31,23 @@ struct Exchange<'a, 'b> {
     pieces: VecDeque<Amounts>,
     /// The executors that are leaving. They become pieces only as those run low, since there may be very many.
     leaving: Vec<ExecutorKey>,
-    returns: BTreeMap<AskKey, u32>,
 }
 
-/// How many executors each ask should return.
-pub(super) fn plan(outlook: &mut Outlook, takers: &mut [Taker]) -> BTreeMap<AskKey, u32> {
+/// Decides how many executors each ask should return.
+pub(super) fn plan(outlook: &mut Outlook, takers: &mut [Taker]) {
     let mut exchange = Exchange::new(outlook);
     let level = |outlook: &Outlook, taker: &Taker| outlook.level(Member::App(taker.ask.app)).to_bits();
     let mut line: BinaryHeap<_> =
         takers.iter().enumerate().map(|(index, taker)| Reverse((level(exchange.outlook, taker), index))).collect();
+    let mut first_served = takers.len();
     for _ in 0..MAX_TRANSFERS + takers.len() {
         let Some(Reverse((_, index))) = line.pop() else { break };
         if exchange.serve(&mut takers[index]) {
             line.push(Reverse((level(exchange.outlook, &takers[index]), index)));
+            first_served = first_served.min(index);
         }
     }
-    exchange.returns
+    takers.iter_mut().skip(first_served + 1).for_each(|taker| taker.is_behind_a_return = true);
 }
 
 impl<'a, 'b> Exchange<'a, 'b> {
@@ -54,14 +55,14 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let ledger = &*outlook.ledger;
         let leaving = ledger.leaving.iter().copied().collect();
         let mut givers = BTreeSet::new();
-        for (key, app) in ledger.apps().filter(|(key, app)| app.gives_back && outlook.is_over_share(*key)) {
+        for (key, app) in ledger.apps().filter(|(key, _)| outlook.has_surplus(*key)) {
             for ask in app.ask_keys(key).filter(|ask| ledger[*ask].held > 0) {
                 let worker = ledger[ask].latest_worker.filter(|worker| ledger.workers.contains(*worker));
                 let level = Reverse(outlook.level(Member::App(key)).to_bits());
                 givers.insert(Giver { level, ask, worker });
             }
         }
-        Self { outlook, givers, pieces: VecDeque::new(), leaving, returns: BTreeMap::new() }
+        Self { outlook, givers, pieces: VecDeque::new(), leaving }
     }
 
     /// Finds room for one of the taker's executors.
@@ -73,6 +74,10 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let need = ask.shape.clone();
         if !self.take_piece(taker, &need) {
             let Some(giver) = self.find_giver(taker, &need) else { return false };
+            // A giver that is left with nothing ties with the taker, and could take the room straight back.
+            if self.outlook.ledger[taker.ask].held == 0 && !self.outlook.allows(taker.ask.app, &need) {
+                self.outlook.ledger.earmark(taker.ask.app, &need);
+            }
             self.take_from(giver, &need);
         }
         self.outlook.gain(taker.ask.app, &need);
@@ -116,7 +121,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
             let ask = &outlook.ledger[giver.ask];
             let spare = giver.worker.filter(|_| taker.previous.is_empty());
             let spare_memory = spare.map_or(0, |worker| outlook.ledger.workers[worker].offered.memory);
-            ask.held - self.returns.get(&giver.ask).unwrap_or(&0) > ask.gang_size()
+            ask.held - outlook.returns.get(&giver.ask).unwrap_or(&0) > ask.gang_size()
                 && Amounts { memory: ask.shape.memory + spare_memory, ..Amounts::clone(&ask.shape) }.covers(need)
                 && giver.worker.is_none_or(|worker| outlook.ledger.suits(taker.ask, worker))
                 && outlook.refusing_queue(taker.ask.app, &need.less(&ask.shape)).is_none()
@@ -129,7 +134,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
     fn take_from(&mut self, giver: Giver, need: &Amounts) {
         let shape = self.outlook.ledger[giver.ask].shape.clone();
         self.outlook.lose(giver.ask.app, &shape);
-        *self.returns.entry(giver.ask).or_default() += 1;
+        *self.outlook.returns.entry(giver.ask).or_default() += 1;
         self.pieces.extend(Some(shape.less(need)).filter(|rest| rest.cores > 0));
         self.givers.remove(&giver);
         if self.outlook.is_over_share(giver.ask.app) {

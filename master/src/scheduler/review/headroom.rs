@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::outlook::{Outlook, Taker};
 use super::precedence::Precedence;
+use super::victims::choose_victims;
 use crate::scheduler::amounts::Amounts;
 use crate::scheduler::keys::{AppKey, AskKey, ExecutorKey, QueueKey, WorkerKey};
 use crate::scheduler::worker::{Basis, Claim};
@@ -127,13 +128,16 @@ impl Crowd {
         let outsiders: Vec<_> = rehearsal.victims.extract_if(.., is_outsider).collect();
         outlook.spare(&outsiders);
         let has_workers = rehearsal.claims.len() == count as usize;
-        for rule in [Precedence::is_surplus, Precedence::has_had_turn].into_iter().filter(|_| has_workers) {
-            for (_, key) in &self.executors {
-                if relieves(outlook, taker.ask.app, &need, *key) && rule(&precedence, outlook, *key) {
-                    outlook.condemn(&[*key]);
-                    rehearsal.victims.push(*key);
+        if has_workers {
+            let rules = [Precedence::is_surplus, Precedence::has_had_turn];
+            choose_victims(&rules, self.executors.iter().map(|(_, key)| *key), |may_go, key| {
+                let goes = relieves(outlook, taker.ask.app, &need, key) && may_go(&precedence, outlook, key);
+                if goes {
+                    outlook.condemn(&[key]);
+                    rehearsal.victims.push(key);
                 }
-            }
+                goes
+            });
         }
         let is_enough = has_workers && outlook.refusing_queue(taker.ask.app, &need).is_none();
         if is_enough {

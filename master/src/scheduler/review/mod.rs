@@ -9,6 +9,7 @@ mod outlook;
 mod precedence;
 mod preempt;
 mod reserve;
+mod victims;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -74,7 +75,7 @@ impl Reviewer {
         self.earliest = now + ledger.options.review_interval.0.saturating_mul(intervals);
         self.reviews = self.reviews.wrapping_add(1);
         let kill_at = now + ledger.options.preemption_grace.0;
-        let mut takers = gather_takers(ledger);
+        let mut takers = gather_takers(ledger, now);
         if is_cut_short {
             takers.retain(|taker| {
                 !ledger.workers.iter().any(|(key, worker)| {
@@ -84,7 +85,7 @@ impl Reviewer {
             });
         }
         let mut outlook = Outlook::new(ledger, now);
-        self.sort(&outlook, &mut takers);
+        sort(&outlook, &mut takers);
 
         let victims = self.preemptor.run(&mut outlook, &mut takers);
         let preempt = |key: ExecutorKey| {
@@ -104,40 +105,24 @@ impl Reviewer {
         };
         // First, or the room that was cleared for them under a maximum would be promised to another.
         takers.iter_mut().filter(|taker| taker.had_earmark).for_each(|taker| hold_room(&mut outlook, taker));
-        let mut returns = give_back::plan(&mut outlook, &mut takers);
+        give_back::plan(&mut outlook, &mut takers);
         // A giver would claim the very room that it returns.
-        let others = takers.iter_mut().filter(|taker| !taker.had_earmark && !returns.contains_key(&taker.ask));
-        others.for_each(|taker| hold_room(&mut outlook, taker));
+        takers.retain(|taker| !taker.had_earmark && !outlook.returns.contains_key(&taker.ask));
+        takers.iter_mut().for_each(|taker| hold_room(&mut outlook, taker));
         for key in earmarker.stand_ins {
             let ask = outlook.ledger.executors[key].ask;
             outlook.victims.remove(&key);
-            *returns.entry(ask).or_default() += 1;
+            *outlook.returns.entry(ask).or_default() += 1;
             self.displaced.insert(outlook.ledger.apps[ask.app].id.clone(), now);
         }
 
-        decisions.extend(self.announce(allowances(&outlook, &returns), now));
+        decisions.extend(self.announce(allowances(&outlook), now));
         self.holds_room = outlook
             .ledger
             .apps()
             .any(|(_, app)| app.earmarked_cores > 0 || app.asks.iter().any(|ask| !ask.claims.is_empty()));
         self.outdated_at = outlook.wake_at;
         decisions
-    }
-
-    /// Below a minimum first, then gangs by age, then reservations by age, then by how little of their share they
-    /// have. Equals take turns.
-    fn sort(&self, outlook: &Outlook, takers: &mut [Taker]) {
-        takers.sort_by_cached_key(|taker| {
-            let app = &outlook.ledger.apps[taker.ask.app];
-            (
-                Reverse(outlook.is_below_a_minimum(taker.ask.app)),
-                outlook.ledger[taker.ask].gang_arrival.unwrap_or(u64::MAX),
-                outlook.ledger[taker.ask].reserving_since.unwrap_or(outlook.now),
-                outlook.level(Member::App(taker.ask.app)).to_bits(),
-                self.displaced.get(&app.id).copied(),
-                app.arrival,
-            )
-        });
     }
 
     /// Not those that have just had to vacate, nor those whose room would serve a queue that is below its minimum.
@@ -178,8 +163,24 @@ impl Reviewer {
     }
 }
 
+/// Below a minimum first, then gangs by age, then those with no executor, then by the length of the wait, then by how
+/// little of their share they have.
+fn sort(outlook: &Outlook, takers: &mut [Taker]) {
+    takers.sort_by_cached_key(|taker| {
+        let (app, ask) = (&outlook.ledger.apps[taker.ask.app], &outlook.ledger[taker.ask]);
+        (
+            Reverse(outlook.is_below_a_minimum(taker.ask.app)),
+            ask.gang_arrival.unwrap_or(u64::MAX),
+            ask.held > 0,
+            ask.waiting_since.unwrap_or(outlook.now),
+            outlook.level(Member::App(taker.ask.app)).to_bits(),
+            app.arrival,
+        )
+    });
+}
+
 /// Lifts the earmarks and claims that are planned afresh, and lists the asks that wait for room.
-fn gather_takers(ledger: &mut Ledger) -> Vec<Taker> {
+fn gather_takers(ledger: &mut Ledger, now: Timestamp) -> Vec<Taker> {
     let asks: Vec<AskKey> = ledger.apps().flat_map(|(key, app)| app.ask_keys(key)).collect();
     let earmarked = ledger.lift_earmarks();
     let mut takers = Vec::new();
@@ -197,18 +198,23 @@ fn gather_takers(ledger: &mut Ledger) -> Vec<Taker> {
             }
         }
         let ask = &mut ledger[key];
-        ask.reserving_since.take_if(|_| previous.is_empty());
+        if ask.held == 0 && ask.missing > 0 {
+            ask.waiting_since.get_or_insert(now);
+        } else if previous.is_empty() {
+            ask.waiting_since = None;
+        }
         let wanted = if ask.gang_arrival.is_some() { ask.gang_missing() } else { ask.missing };
         let wanted = wanted.saturating_sub(ask.claims.len() as u32);
         if ask.in_line_for.is_some() && wanted > 0 {
-            takers.push(Taker { ask: key, wanted, previous, had_earmark: earmarked.contains(&key.app) });
+            let had_earmark = earmarked.contains(&key.app);
+            takers.push(Taker { ask: key, wanted, previous, had_earmark, is_behind_a_return: false });
         }
     }
     takers
 }
 
-fn allowances(outlook: &Outlook, returns: &BTreeMap<AskKey, u32>) -> BTreeMap<AppId, Allowance> {
-    let ledger = &*outlook.ledger;
+fn allowances(outlook: &Outlook) -> BTreeMap<AppId, Allowance> {
+    let (ledger, returns) = (&*outlook.ledger, &outlook.returns);
     let mut allowances: BTreeMap<AppKey, Allowance> = BTreeMap::new();
     for (ask, count) in returns {
         let keep = &mut allowances.entry(ask.app).or_default().keep;

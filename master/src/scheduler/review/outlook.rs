@@ -1,6 +1,6 @@
 //! The cluster as it will be once the executors that are to go have gone, and those promised have come.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hearth_common::resources::ResourceKind;
 use hearth_common::time::Timestamp;
@@ -18,9 +18,13 @@ pub(super) struct Outlook<'a> {
     pub shares: Shares,
     /// The executors chosen in this review to make way.
     pub victims: BTreeSet<ExecutorKey>,
+    /// How many executors each ask is to return, whichever they are.
+    pub returns: BTreeMap<AskKey, u32>,
     /// When the passing of time alone would change the outcome.
     pub wake_at: Option<Timestamp>,
     planned: ByMember<Amounts>,
+    /// The part of what is planned that claims only wait for, and may never get.
+    awaited: ByMember<Amounts>,
 }
 
 /// An ask that the pass could not serve.
@@ -32,6 +36,8 @@ pub(super) struct Taker {
     /// Where it had claims before this review.
     pub previous: Vec<WorkerKey>,
     pub had_earmark: bool,
+    /// Executors are being returned for a taker that is ahead of it.
+    pub is_behind_a_return: bool,
 }
 
 /// Room for one executor on one worker, once the victims are gone.
@@ -42,19 +48,28 @@ pub(super) struct Opening {
     pub victims: Vec<ExecutorKey>,
 }
 
-/// Whether an executor may be made a victim.
-type Rule<'a> = &'a dyn Fn(&Outlook, ExecutorKey) -> bool;
-
 impl<'a> Outlook<'a> {
     pub(super) fn new(ledger: &'a mut Ledger, now: Timestamp) -> Self {
-        let (shares, planned) = (Shares::new(ledger), ByMember::new(ledger));
-        let mut outlook = Self { ledger, now, shares, victims: BTreeSet::new(), wake_at: None, planned };
+        let (shares, planned, awaited) = (Shares::new(ledger), ByMember::new(ledger), ByMember::new(ledger));
+        let mut outlook = Self {
+            ledger,
+            now,
+            shares,
+            victims: BTreeSet::new(),
+            returns: BTreeMap::new(),
+            wake_at: None,
+            planned,
+            awaited,
+        };
         for app in outlook.ledger.app_keys() {
             let mut planned = outlook.ledger.apps[app].kept.clone();
             for ask in outlook.ledger.apps[app].ask_keys(app) {
                 outlook.ledger.claims_of(ask).for_each(|claim| planned += &claim.need);
             }
             outlook.gain(app, &planned);
+            if let Some(end) = outlook.end_of_turn(app).filter(|_| outlook.is_over_share(app)) {
+                outlook.wake_by(end);
+            }
         }
         outlook
     }
@@ -76,17 +91,11 @@ impl<'a> Outlook<'a> {
     }
 
     pub(super) fn gain(&mut self, app: AppKey, amounts: &Amounts) {
-        self.planned[Member::App(app)] += amounts;
-        for queue in self.ledger.queues.lineage(self.ledger.apps[app].queue) {
-            self.planned[Member::Queue(queue)] += amounts;
-        }
+        self.planned.edit_lineage(self.ledger, app, |planned| *planned += amounts);
     }
 
     pub(super) fn lose(&mut self, app: AppKey, amounts: &Amounts) {
-        self.planned[Member::App(app)] -= amounts;
-        for queue in self.ledger.queues.lineage(self.ledger.apps[app].queue) {
-            self.planned[Member::Queue(queue)] -= amounts;
-        }
+        self.planned.edit_lineage(self.ledger, app, |planned| *planned -= amounts);
     }
 
     pub(super) fn level(&self, member: Member) -> f64 {
@@ -104,6 +113,18 @@ impl<'a> Outlook<'a> {
 
     pub(super) fn is_over_share(&self, app: AppKey) -> bool {
         self.level(Member::App(app)) > 1.0 + SLACK
+    }
+
+    /// Whether it may be asked to return executors before they have had a turn.
+    pub(super) fn has_surplus(&self, app: AppKey) -> bool {
+        self.ledger.apps[app].gives_back && self.is_over_share(app) && self.end_of_turn(app).is_none()
+    }
+
+    /// An application's only executor has its turn in full, even if it is larger than the share.
+    fn end_of_turn(&self, app: AppKey) -> Option<Timestamp> {
+        let app = &self.ledger.apps[app];
+        let end = app.latest_grant? + self.ledger.options.turn.0;
+        (app.executors.len() == 1 && end > self.now).then_some(end)
     }
 
     /// Whether room should be found for another of the taker's executors. Part of a gang is of no use, so a gang
@@ -173,7 +194,7 @@ impl<'a> Outlook<'a> {
         }
         let merit =
             |member, usage| self.contender(member, usage).rank(queues[above_ours].policy, queues.cluster()).merit;
-        merit(ours, &self.planned[ours]) < merit(theirs, &self.planned[theirs].less(loss))
+        merit(ours, &self.planned[ours]) < merit(theirs, &self.planned[theirs].less(&self.awaited[theirs]).less(loss))
     }
 
     fn contender<'b>(&'b self, member: Member, usage: &'b Amounts) -> Contender<'b> {
@@ -183,85 +204,12 @@ impl<'a> Outlook<'a> {
         }
     }
 
-    /// The sizes in which to seek room for one more executor, best first. An elastic executor cannot grow later, so it
-    /// seeks its part of the `cores` that are due.
-    pub(super) fn sizes(&self, taker: &Taker, worker: WorkerKey, cores: f64) -> Vec<Amounts> {
-        let (ask, host) = (&self.ledger[taker.ask], &self.ledger.workers[worker]);
-        if !self.ledger.suits(taker.ask, worker) || (ask.elastic && ask.claims.contains(&worker)) {
-            return Vec::new();
-        }
-        let mut sizes = self.sizes_up_to(taker, host.capacity.cores, cores);
-        sizes.retain(|need| self.allows(taker.ask.app, need));
-        sizes
-    }
-
-    pub(super) fn sizes_up_to(&self, taker: &Taker, most_cores: u128, cores: f64) -> Vec<Amounts> {
-        let (ask, mut sizes) = (&self.ledger[taker.ask], Vec::new());
-        if ask.elastic && ask.gang_arrival.is_none() {
-            let mut cores = ((cores / f64::from(taker.wanted) - SLACK).ceil() as u128).min(most_cores);
-            while cores > ask.shape.cores {
-                sizes.push(Amounts { cores, ..Amounts::clone(&ask.shape) });
-                cores = cores * 3 / 4;
-            }
-        }
-        sizes.push(Amounts::clone(&ask.shape));
-        sizes
-    }
-
-    /// The fewest executors whose going makes room for `need`: youngest first among those that the first rule
-    /// gives up, then among those of the next. Each rule sees the outlook without the victims chosen before.
-    pub(super) fn find_opening(
-        &mut self,
-        worker: WorkerKey,
-        need: Amounts,
-        basis: Basis,
-        rules: &[Rule],
-    ) -> Option<Opening> {
-        let mut staying = self.ledger.workers[worker].executors.clone();
-        staying.retain(|key| self.is_staying(*key));
-        let mut kept = Amounts::default();
-        staying.iter().for_each(|key| kept += &self.ledger.executors[*key].amounts);
-        let mut victims = Vec::new();
-        let mut lack = self.lack(worker, &kept, &need, basis);
-        for (may_go, key) in rules.iter().flat_map(|rule| staying.iter().rev().map(move |key| (rule, *key))) {
-            let amounts = &self.ledger.executors[key].amounts;
-            if lack.kinds().any(|kind| amounts.get(&kind) > 0) && !victims.contains(&key) && may_go(self, key) {
-                kept -= amounts;
-                lack = self.lack(worker, &kept, &need, basis);
-                self.count_out(key);
-                victims.push(key);
-            }
-        }
-        victims.iter().for_each(|key| self.count_in(*key));
-        if lack != Amounts::NOTHING {
-            return None;
-        }
-        // A large victim can make those chosen before it needless.
-        victims.reverse();
-        victims.retain(|key| {
-            let amounts = &self.ledger.executors[*key].amounts;
-            kept += amounts;
-            let is_needed = self.lack(worker, &kept, &need, basis) != Amounts::NOTHING;
-            kept -= &amounts.times(is_needed.into());
-            is_needed
-        });
-        Some(Opening { worker, need, victims })
-    }
-
-    /// What a new claim would lack on a worker where `kept` stays in use.
-    fn lack(&self, worker: WorkerKey, kept: &Amounts, need: &Amounts, basis: Basis) -> Amounts {
-        let worker = &self.ledger.workers[worker];
-        let mut room = worker.capacity.less(kept);
-        worker.claims.iter().take_while(|claim| claim.goes_before(basis)).for_each(|claim| claim.hold(&mut room));
-        need.less(&room)
-    }
-
-    fn count_out(&mut self, key: ExecutorKey) {
+    pub(super) fn count_out(&mut self, key: ExecutorKey) {
         let executor = &self.ledger.executors[key];
         self.lose(executor.ask.app, &executor.amounts.clone());
     }
 
-    fn count_in(&mut self, key: ExecutorKey) {
+    pub(super) fn count_in(&mut self, key: ExecutorKey) {
         let executor = &self.ledger.executors[key];
         self.gain(executor.ask.app, &executor.amounts.clone());
     }
@@ -283,6 +231,9 @@ impl<'a> Outlook<'a> {
     pub(super) fn claim(&mut self, taker: &mut Taker, opening: &Opening, basis: Basis) {
         self.condemn(&opening.victims);
         self.gain(taker.ask.app, &opening.need);
+        if basis == Basis::Waiting {
+            self.awaited.edit_lineage(self.ledger, taker.ask.app, |awaited| *awaited += &opening.need);
+        }
         self.ledger.add_claim(opening.worker, Claim { ask: taker.ask, need: opening.need.clone(), basis });
         taker.wanted -= 1;
     }
@@ -292,7 +243,9 @@ impl<'a> Outlook<'a> {
         for opening in openings {
             self.spare(&opening.victims);
             self.lose(taker.ask.app, &opening.need);
-            self.ledger.drop_claim(taker.ask, opening.worker);
+            if self.ledger.drop_claim(taker.ask, opening.worker).basis == Basis::Waiting {
+                self.awaited.edit_lineage(self.ledger, taker.ask.app, |awaited| *awaited -= &opening.need);
+            }
             taker.wanted += 1;
         }
     }

@@ -7,7 +7,7 @@ use hearth_common::time::Timestamp;
 use super::outlook::{Opening, Outlook, Taker};
 use crate::scheduler::amounts::Amounts;
 use crate::scheduler::app::Executor;
-use crate::scheduler::keys::{AppKey, ExecutorKey, WorkerKey};
+use crate::scheduler::keys::{AppKey, ExecutorKey, Member, WorkerKey};
 use crate::scheduler::worker::Basis;
 
 pub(super) struct Precedence {
@@ -36,7 +36,7 @@ impl Precedence {
     pub(super) fn is_surplus(&self, outlook: &Outlook, key: ExecutorKey) -> bool {
         let executor = &outlook.ledger.executors[key];
         self.can_go(outlook, executor)
-            && outlook.is_over_share(executor.ask.app)
+            && outlook.has_surplus(executor.ask.app)
             && outlook.precedes(self.app, executor.ask.app, &executor.amounts)
     }
 
@@ -69,12 +69,13 @@ impl Precedence {
         }
     }
 
-    /// A gang's executors stay, unless they wait for the rest of a gang that is younger than the taker.
+    /// One that is already promised to another cannot go twice. A gang's executors stay, unless they wait for the rest of a gang that is younger than the taker.
     fn can_go(&self, outlook: &Outlook, executor: &Executor) -> bool {
         let owner = &outlook.ledger[executor.ask];
         let is_younger = self.gang.zip(owner.gang_arrival).is_some_and(|(ours, theirs)| ours < theirs);
         executor.ask.app != self.app
             && outlook.ledger.apps[executor.ask.app].gives_back
+            && outlook.planned(Member::App(executor.ask.app)).covers(&executor.amounts)
             && (owner.gang_size() == 0 || is_younger)
     }
 }

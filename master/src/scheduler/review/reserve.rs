@@ -55,7 +55,7 @@ impl Reserver {
         if is_gang && taker.wanted > 0 {
             outlook.retract(taker, claimed);
         }
-        outlook.ledger[taker.ask].reserving_since.get_or_insert(outlook.now);
+        outlook.ledger[taker.ask].waiting_since.get_or_insert(outlook.now);
     }
 
     fn may_claim(&self, outlook: &Outlook, taker: &Taker) -> bool {
@@ -136,7 +136,11 @@ impl Reserver {
             claims < ask.fitting(&room_beside(outlook, key, is_own)) as usize
         } else {
             let is_smaller = |executor: &ExecutorKey| !ledger.executors[*executor].amounts.covers(&ask.shape);
-            claims == 0 && worker.executors.iter().any(is_smaller)
+            // The claim would take the room that is being returned for another.
+            let is_promised = |executor: &ExecutorKey| outlook.returns.contains_key(&ledger.executors[*executor].ask);
+            claims == 0
+                && worker.executors.iter().any(is_smaller)
+                && !(taker.is_behind_a_return && worker.executors.iter().any(is_promised))
         };
         let opening = || Opening { worker: key, need: Amounts::clone(&ask.shape), victims: Vec::new() };
         (is_of_use && self.may_claim_on(outlook, taker, key)).then(opening)

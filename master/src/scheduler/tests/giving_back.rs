@@ -150,6 +150,7 @@ fn a_giver_does_not_take_back_the_room_that_it_returns() {
     let mut rig = Rig::new("[queues.shared]", &[cores(8)]);
     rig.submit("first", tasks("shared"), want(cores(3), 1));
     rig.submit("giver", tasks("shared"), want(cores(4), 3));
+    rig.wait_ms(1_000);
     rig.submit("taker", tasks("default"), want(cores(2), ALL));
     rig.run_tasks(5);
     assert_ne!(rig.cores(["taker"]), [0]);

@@ -7,4 +7,5 @@ mod properties;
 mod queues;
 mod reservation;
 mod rig;
+mod turns;
 mod why;
