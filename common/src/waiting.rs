@@ -135,7 +135,7 @@ impl DriverWait {
         match self {
             Self::Starting | Self::WorkersNotReady => None,
             Self::NoWorkers => Some("start a worker"),
-            Self::Draining => Some("bring a worker back with `hearth undrain`"),
+            Self::Draining => Some("start a worker, or bring one back with `hearth undrain`"),
             Self::NoSuitableNode => Some("start a worker on such a node, or kill it and resume it"),
         }
     }
@@ -199,7 +199,7 @@ impl WaitReason {
                 format!("wait for an application in queue {queue} to end, or raise its `max_running_apps`")
             }
             Self::AboveTotalCores { .. } | Self::AtTotalCores { .. } => "submit with a larger --total-cores".to_owned(),
-            Self::Draining { .. } => "bring a worker back with `hearth undrain`".to_owned(),
+            Self::Draining { .. } => "start a worker, or bring one back with `hearth undrain`".to_owned(),
             Self::BackingOff { .. }
             | Self::Recovering { .. }
             | Self::Excluded { .. }

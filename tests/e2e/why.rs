@@ -8,7 +8,7 @@ fn a_job_on_drained_nodes_is_told_to_undrain() {
     cluster.run(&["drain", "n0"]).succeeds();
     cluster.run(&["submit", "--detach", "--name", "job", "--", "true"]).succeeds();
     let why = cluster.wait_for_json(&["why", "job"], |why| why["lacks_driver"]["reason"] == "draining");
-    assert_eq!(why["lacks_driver"]["remedies"][0], "bring a worker back with `hearth undrain`");
+    assert_eq!(why["lacks_driver"]["remedies"][0], "start a worker, or bring one back with `hearth undrain`");
     let why = cluster.run(&["why", "job"]).succeeds().stdout;
     assert!(why.contains("are draining") && why.contains("hearth undrain"), "{why}");
     cluster.run(&["undrain", "n0"]).succeeds();
