@@ -10,6 +10,8 @@ use crate::resources::{ResourceKind, Resources};
 use crate::text::count;
 use crate::time::Timestamp;
 
+const DRAINING_REMEDY: &str = "start a worker, or bring one back with `hearth undrain`";
+
 /// The unmet demand of one profile.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Waiting {
@@ -135,7 +137,7 @@ impl DriverWait {
         match self {
             Self::Starting | Self::WorkersNotReady => None,
             Self::NoWorkers => Some("start a worker"),
-            Self::Draining => Some("start a worker, or bring one back with `hearth undrain`"),
+            Self::Draining => Some(DRAINING_REMEDY),
             Self::NoSuitableNode => Some("start a worker on such a node, or kill it and resume it"),
         }
     }
@@ -199,7 +201,7 @@ impl WaitReason {
                 format!("wait for an application in queue {queue} to end, or raise its `max_running_apps`")
             }
             Self::AboveTotalCores { .. } | Self::AtTotalCores { .. } => "submit with a larger --total-cores".to_owned(),
-            Self::Draining { .. } => "start a worker, or bring one back with `hearth undrain`".to_owned(),
+            Self::Draining { .. } => DRAINING_REMEDY.to_owned(),
             Self::BackingOff { .. }
             | Self::Recovering { .. }
             | Self::Excluded { .. }

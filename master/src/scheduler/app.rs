@@ -35,7 +35,6 @@ pub(super) struct App {
     pub assign: Assign,
     pub total_cores: Option<u32>,
     pub next_executor: ExecutorId,
-    pub latest_grant: Option<Timestamp>,
     /// By profile.
     pub asks: SmallVec<[Ask; 1]>,
     pub executors: FxHashMap<ExecutorId, ExecutorKey>,
@@ -117,7 +116,6 @@ impl App {
             assign: Assign::default(),
             total_cores: None,
             next_executor: ExecutorId(0),
-            latest_grant: None,
             asks: SmallVec::new(),
             executors: FxHashMap::default(),
             used: Amounts::default(),

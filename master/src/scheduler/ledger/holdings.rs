@@ -30,9 +30,8 @@ impl Ledger {
     pub(in crate::scheduler) fn add_executor(&mut self, executor: Executor) -> ExecutorKey {
         let amounts = Arc::clone(&executor.amounts);
         let (id, ask, worker, leaving) = (executor.id, executor.ask, executor.worker, executor.leaving);
-        let app = &mut self.apps[ask.app];
-        app.latest_grant = app.latest_grant.max(Some(executor.started));
         let key = ExecutorKey::new(self.executors.insert(executor));
+        let app = &mut self.apps[ask.app];
         app.executors.insert(id, key);
         app.next_executor.0 = app.next_executor.0.max(id.0.saturating_add(1));
         self.workers.change(worker, |worker| worker.executors.push(key));

@@ -122,9 +122,12 @@ impl<'a> Outlook<'a> {
 
     /// An application's only executor has its turn in full, even if it is larger than the share.
     fn end_of_turn(&self, app: AppKey) -> Option<Timestamp> {
-        let app = &self.ledger.apps[app];
-        let end = app.latest_grant? + self.ledger.options.turn.0;
-        (app.executors.len() == 1 && end > self.now).then_some(end)
+        let executors = &self.ledger.apps[app].executors;
+        if executors.len() != 1 {
+            return None;
+        }
+        let started = self.ledger.executors[*executors.values().next()?].started;
+        Some(started + self.ledger.options.turn.0).filter(|end| *end > self.now)
     }
 
     /// Whether room should be found for another of the taker's executors. Part of a gang is of no use, so a gang

@@ -69,7 +69,8 @@ impl Precedence {
         }
     }
 
-    /// One that is already promised to another cannot go twice. A gang's executors stay, unless they wait for the rest of a gang that is younger than the taker.
+    /// One that is already promised to another cannot go twice. A gang's executors stay, unless they wait for the rest
+    /// of a gang that is younger than the taker.
     fn can_go(&self, outlook: &Outlook, executor: &Executor) -> bool {
         let owner = &outlook.ledger[executor.ask];
         let is_younger = self.gang.zip(owner.gang_arrival).is_some_and(|(ours, theirs)| ours < theirs);
