@@ -43,6 +43,7 @@ async fn run_worker(number: u32, endpoint: Endpoint, master: Address) -> anyhow:
         address: listener.address().into(),
         resources: Resources::new(1, 1 << 30),
         memory_enforcement: MemoryEnforcement::Watch,
+        serves_users: true,
         labels: Default::default(),
     };
     tokio::spawn(listener.serve(|request, connection, _| {

@@ -52,6 +52,7 @@ impl Cluster {
                 address: Address { host: format!("host-{number}").into(), port: 1 },
                 resources: Resources::new(16, 64 * GB),
                 memory_enforcement: MemoryEnforcement::Watch,
+                serves_users: true,
                 labels: Default::default(),
             });
         }
@@ -71,7 +72,14 @@ impl Cluster {
         let mut description = ApplicationDescription::new("", Workload::AttachedJob);
         description.time_limit = Some(Duration::from_mins(self.random.u64(60..1440)));
 
-        self.scheduler.add_application(&id, &queue, &description, ExecutorId(0), self.now);
+        self.scheduler.add_application(
+            &id,
+            &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
+            &queue,
+            &description,
+            ExecutorId(0),
+            self.now,
+        );
 
         let profile = Profile::new(Sizing::Fixed(size.clone()), Program::BuiltIn);
         self.scheduler.set_demand(&id, &[ExecutorDemand::new(profile, Count::Exactly(1))], self.now);

@@ -82,6 +82,7 @@ impl Cluster {
             address: Address { host: format!("host-{node}").into(), port: 1 },
             resources: Resources::new(cores, u64::from(cores) * 4 * GB),
             memory_enforcement: MemoryEnforcement::Watch,
+            serves_users: true,
             labels: Default::default(),
         });
         id
@@ -93,7 +94,14 @@ impl Cluster {
         let kind = if self.random.u32(..4) == 0 { Workload::AttachedService } else { Workload::AttachedJob };
         let assign = Some(if self.random.u32(..4) == 0 { Assign::Pack } else { Assign::Spread });
         let description = ApplicationDescription { assign, ..ApplicationDescription::new("", kind) };
-        self.scheduler.add_application(&id, &queue_path(slot / APPS_PER_QUEUE), &description, ExecutorId(0), self.now);
+        self.scheduler.add_application(
+            &id,
+            &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
+            &queue_path(slot / APPS_PER_QUEUE),
+            &description,
+            ExecutorId(0),
+            self.now,
+        );
         let cores = [1, 1, 2, 4][self.random.usize(..4)];
         let app = (id, Resources::new(cores, u64::from(cores) * self.random.u64(1..=5) * GB));
         self.set_demand(&app);

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use crate::model::constraints::Labels;
 use crate::model::ids::{ExecutorId, ProfileId, WorkerId};
 use crate::model::resources::Resources;
+use crate::model::user::User;
 use crate::transport::address::Address;
 use crate::units::Size;
 
@@ -23,6 +24,15 @@ pub struct WorkerInfo {
     pub memory_enforcement: MemoryEnforcement,
     #[serde(default)]
     pub labels: Labels,
+    /// Whether it runs the work of users who are not administrators: it is root, or has `--shared-account`.
+    #[serde(default)]
+    pub serves_users: bool,
+}
+
+impl WorkerInfo {
+    pub fn serves(&self, user: &User) -> bool {
+        self.serves_users || user.is_admin()
+    }
 }
 
 /// How a worker holds executors to their memory.

@@ -11,3 +11,4 @@ pub mod ids;
 pub mod quantity;
 pub mod resources;
 pub mod task;
+pub mod user;

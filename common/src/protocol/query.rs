@@ -125,6 +125,8 @@ pub enum RefusalKind {
     Invalid,
     /// No such application, executor or node.
     NotFound,
+    /// Not for this user. The message names who could allow it.
+    Forbidden,
     /// Not in the state that it is in.
     Conflict,
     /// The master cannot now: its disk is full, or it is at a limit.

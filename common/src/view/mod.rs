@@ -15,6 +15,7 @@ use crate::model::executor::{ExecutorState, KillReason, MemoryEnforcement, Worke
 use crate::model::history::{AttemptState, LeftFiles, Locality, StageState};
 use crate::model::ids::{AppId, ExecutorId, ProfileId, StageId, WorkerId};
 use crate::model::quantity::Quantity;
+use crate::model::user::Name;
 use crate::text::count;
 use crate::time::Timestamp;
 use crate::view::waiting::{DriverWait, Waiting};
@@ -75,13 +76,17 @@ impl WorkerView {
 pub struct ApplicationView {
     pub id: AppId,
     pub name: String,
+    /// Who submitted it.
+    pub user: Name,
     pub queue: String,
-    /// In its queue, higher goes first.
+    /// Among its user's applications in its queue, higher goes first.
     pub priority: i32,
     pub kind: ApplicationKind,
     pub state: ApplicationState,
     /// Why it failed.
     pub error: Option<String>,
+    /// Who killed it.
+    pub ended_by: Option<Name>,
     pub detached: bool,
     /// Held now.
     pub cores: u32,

@@ -48,7 +48,14 @@ pub(crate) fn replay(log: &Log, layout: Layout, limit: Limit) -> Vec<f64> {
         while let Some((index, job)) = arrivals.next_if(|(_, job)| at(job.submitted) <= now) {
             let mut description = ApplicationDescription::new("", Workload::DetachedJob { nodes: BTreeSet::new() });
             description.time_limit = (limit == Limit::Application).then(|| Duration::from_secs_f64(job.limit));
-            scheduler.add_application(&id(index), "default", &description, ExecutorId(0), now);
+            scheduler.add_application(
+                &id(index),
+                &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
+                "default",
+                &description,
+                ExecutorId(0),
+                now,
+            );
             scheduler.set_demand(&id(index), &[demand(job, layout, limit)], now);
         }
         for decision in scheduler.schedule(now) {
@@ -77,6 +84,7 @@ fn cluster(processors: u32, layout: Layout) -> Scheduler {
             address: Address { host: format!("host-{number}").into(), port: 1 },
             resources: Resources::new(cores, 0),
             memory_enforcement: MemoryEnforcement::Watch,
+            serves_users: true,
             labels: Default::default(),
         });
     }

@@ -77,7 +77,7 @@ impl MasterDecider {
                 self.attach(peer, &app, epoch)
             }
             ClientToMaster::AttachApplication { app, epoch } => {
-                let query = Query::Application(app.to_string());
+                let query = Query::Application { name: app.to_string(), caller: None };
                 return self.reads.begin(query, Reader::Attach { peer, app, epoch }, &mut self.cx.journal);
             }
             ClientToMaster::Heartbeat
@@ -146,13 +146,21 @@ impl MasterDecider {
         demand: Vec<ExecutorDemand>,
     ) -> Result<AppId, Refusal> {
         let cx = &mut self.cx;
-        let queue = cx.scheduler.choose_queue(description.queue.as_deref())?;
+        let queue = cx.scheduler.choose_queue(description.queue.as_deref(), &super::interim_owner())?;
         let id = self.admissions.make_id(cx.wall(), |id| self.applications.get(id).is_some());
         log::info!("application {id} ({}) joined queue {queue}", printable(&description.name));
         let is_job_file = matches!(description.workload, Workload::JobFile { .. });
         let submission = if is_job_file { Some(id.as_str().into()) } else { submission };
         let (description, profiles) = (Arc::new(description), Arc::from([]));
-        let spec = ApplicationSpec { id: id.clone(), submission, description, queue, profiles, submitted: cx.wall() };
+        let spec = ApplicationSpec {
+            id: id.clone(),
+            submission,
+            owner: Arc::new(super::interim_owner()),
+            description,
+            queue,
+            profiles,
+            submitted: cx.wall(),
+        };
         let fresh = StoredApplication { spec, status: ApplicationStatus::default(), executors: Vec::new() };
         let app = self.applications.insert(fresh, cx.now());
         app.admit(cx);
@@ -170,7 +178,7 @@ impl MasterDecider {
         demand: Vec<ExecutorDemand>,
     ) -> Result<(), Refusal> {
         let cx = &mut self.cx;
-        let queue = cx.scheduler.choose_queue(description.queue.as_deref())?;
+        let queue = cx.scheduler.choose_queue(description.queue.as_deref(), &super::interim_owner())?;
         let app = self.applications.get_mut(id).ok_or_else(|| no_application(id.as_str()))?;
         self.drivers.release(app, cx);
         app.follow_planner(description, demand, queue, cx);

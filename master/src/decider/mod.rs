@@ -368,3 +368,7 @@ impl MasterDecider {
         }
     }
 }
+
+fn interim_owner() -> hearth_common::model::user::User {
+    hearth_common::model::user::User::holder_of_secret("owner".parse().expect("a name"))
+}

@@ -40,7 +40,7 @@ impl MasterDecider {
                     Some(id) => self.serve_application(ticket, id, request),
                     None => {
                         let reader = Reader::Request { ticket, name: name.clone(), request: Box::new(request) };
-                        self.reads.begin(Query::Application(name), reader, &mut self.cx.journal);
+                        self.reads.begin(Query::Application { name, caller: None }, reader, &mut self.cx.journal);
                         Ok(Reply::Arranged)
                     }
                 }
@@ -187,7 +187,7 @@ impl MasterDecider {
         demand: Vec<ExecutorDemand>,
     ) -> Result<Reply, Refusal> {
         let cx = &mut self.cx;
-        let queue = cx.scheduler.choose_queue(description.queue.as_deref())?;
+        let queue = cx.scheduler.choose_queue(description.queue.as_deref(), &super::interim_owner())?;
         let app =
             self.applications.resume(id, description, demand, queue, cx).ok_or_else(|| no_application(id.as_str()))?;
         self.admissions.begin(id, Applicant::Request(ticket), &cx.journal);

@@ -177,7 +177,7 @@ impl Rules<'_> {
 
     fn check_storable(&self, description: &ApplicationDescription) -> Result<(), Refusal> {
         check_description(description)?;
-        self.cx.scheduler.choose_queue(description.queue.as_deref())?;
+        self.cx.scheduler.choose_queue(description.queue.as_deref(), &super::interim_owner())?;
         self.cx.journal.failure().map_or(Ok(()), |cause| Err(unstorable(cause)))
     }
 

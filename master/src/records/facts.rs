@@ -14,6 +14,7 @@ use hearth_common::model::giving_back::Activity;
 use hearth_common::model::history::{AttemptState, BlocksRecord, Event};
 use hearth_common::model::ids::{AppId, AttemptId, Epoch, ExecutorId, ProfileId, StageId, WorkerId};
 use hearth_common::model::resources::Resources;
+use hearth_common::model::user::{Name, Serial, User};
 use hearth_common::protocol::Attachment;
 use hearth_common::time::Timestamp;
 use hearth_common::view::TaskCounts;
@@ -28,6 +29,7 @@ pub struct Facts {
     pub workers: BTreeMap<WorkerId, Option<WorkerInfo>>,
     /// By node, or by worker id.
     pub drains: BTreeMap<String, Option<DrainRecord>>,
+    pub logins: BTreeMap<Serial, LoginRecord>,
     /// Applications that go with all that is known of them, before `applications` applies.
     pub removed: BTreeSet<AppId>,
     pub applications: BTreeMap<AppId, ApplicationFacts>,
@@ -47,7 +49,11 @@ pub struct ApplicationFacts {
 
 impl Facts {
     pub fn is_empty(&self) -> bool {
-        self.workers.is_empty() && self.drains.is_empty() && self.removed.is_empty() && self.applications.is_empty()
+        self.workers.is_empty()
+            && self.drains.is_empty()
+            && self.logins.is_empty()
+            && self.removed.is_empty()
+            && self.applications.is_empty()
     }
 
     pub fn application(&mut self, app: &AppId) -> &mut ApplicationFacts {
@@ -72,6 +78,7 @@ impl Facts {
     pub fn append(&mut self, later: Self) {
         self.workers.extend(later.workers);
         self.drains.extend(later.drains);
+        self.logins.extend(later.logins);
         for app in later.removed {
             self.remove_application(app);
         }
@@ -92,6 +99,7 @@ pub struct ApplicationSpec {
     pub id: AppId,
     /// The client's random name for its registration.
     pub submission: Option<Arc<str>>,
+    pub owner: Arc<User>,
     pub description: Arc<ApplicationDescription>,
     pub queue: String,
     /// By [`ProfileId`].
@@ -137,6 +145,9 @@ pub struct LifeRecord {
     /// When its time limit runs out.
     pub deadline: Option<Timestamp>,
     pub end: Option<(Timestamp, Outcome)>,
+    /// Who killed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended_by: Option<Name>,
     /// Its client fell silent with its connection open.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_suspended: bool,
@@ -288,4 +299,14 @@ pub struct Dismissal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DrainRecord {
     pub deadline: Option<Timestamp>,
+}
+
+/// A login that `hearth user add` has printed. It stays when it is revoked, so that workers go on refusing it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoginRecord {
+    pub serial: Serial,
+    pub user: Arc<User>,
+    pub token_hash: String,
+    pub added: Timestamp,
+    pub revoked: Option<Timestamp>,
 }

@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use hearth_common::model::application::ApplicationState;
 use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::ids::{AppId, AttemptId, ExecutorId, StageId};
+use hearth_common::model::user::Name;
 use hearth_common::protocol::{Answer, TaskFilter};
 
-use super::{ApplicationSpec, ApplicationStatus, DrainRecord, ExecutorRecord};
+use super::{ApplicationSpec, ApplicationStatus, DrainRecord, ExecutorRecord, LoginRecord};
 
 /// What a master starts from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
     pub workers: Vec<WorkerInfo>,
     pub drains: BTreeMap<String, DrainRecord>,
+    pub logins: Vec<LoginRecord>,
     /// Those that are unfinished or still have executors, and the latest others, in order of arrival.
     pub applications: Vec<StoredApplication>,
 }
@@ -29,8 +31,8 @@ pub struct StoredApplication {
 /// Each names its [`Found`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {
-    /// `Application`: the one with this id, else the latest of this name.
-    Application(String),
+    /// `Application`: the one with this id, else the caller's latest of this name, else anybody's.
+    Application { name: String, caller: Option<Name> },
     /// `Applications`, newest first, without their executors.
     Applications { state: Option<ApplicationState>, offset: u32, limit: u32 },
     /// `Executor`

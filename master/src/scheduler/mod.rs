@@ -37,10 +37,13 @@ mod waits;
 mod worker;
 mod workers;
 
+use std::collections::BTreeMap;
+
 use hearth_common::model::application::{ApplicationDescription, ApplicationKind, ExecutorDemand};
 use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::ids::{AppId, ExecutorId, ProfileId, WorkerId};
 use hearth_common::model::resources::Resources;
+use hearth_common::model::user::{AccessList, User};
 use hearth_common::protocol::Refusal;
 use hearth_common::time::Timestamp;
 use hearth_common::view::QueueView;
@@ -107,8 +110,13 @@ impl Scheduler {
     }
 
     /// The path of the queue that an application which asks for `requested` joins.
-    pub(crate) fn choose_queue(&self, requested: Option<&str>) -> Result<String, Refusal> {
+    pub(crate) fn choose_queue(&self, requested: Option<&str>, _user: &User) -> Result<String, Refusal> {
         self.ledger.queues.choose(requested)
+    }
+
+    /// Who may read and steer others' applications, for each queue where anybody may.
+    pub(crate) fn queue_admins(&self) -> BTreeMap<String, AccessList> {
+        BTreeMap::new()
     }
 
     /// Never refuses, so that it also serves recovery: a `queue` that is gone comes back until it is empty.
@@ -116,6 +124,7 @@ impl Scheduler {
     pub fn add_application(
         &mut self,
         app: &AppId,
+        _owner: &User,
         queue: &str,
         description: &ApplicationDescription,
         next_executor: ExecutorId,

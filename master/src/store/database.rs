@@ -89,8 +89,8 @@ impl Database {
 
     pub(super) fn find(&self, query: &Query) -> Result<Found> {
         let answer = match query {
-            Query::Application(name) => {
-                return Ok(found(self.find_application(name)?.map(Box::new), Found::Application));
+            Query::Application { name, caller } => {
+                return Ok(found(self.find_application(name, caller.as_ref())?.map(Box::new), Found::Application));
             }
             Query::Applications { state, offset, limit } => {
                 return self.list_applications(*state, *offset, *limit).map(Found::Applications);

@@ -6,6 +6,7 @@ use hearth_common::model::application::ApplicationState;
 use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::history::{FinishedAttempt, Locality, TaskRecord, UnendedAttempt};
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId, StageId};
+use hearth_common::model::user::Name;
 use hearth_common::protocol::MAX_PAGE;
 use rusqlite::types::FromSqlError;
 use rusqlite::{Result, Row};
@@ -21,6 +22,7 @@ impl Database {
     pub fn snapshot(&self) -> Result<Snapshot> {
         let workers = self.all("SELECT record FROM workers", [], |row| json(row, 0))?;
         let drains = self.all("SELECT id, record FROM drains", [], |row| Ok((row.get(0)?, json(row, 1)?)))?;
+        let logins = self.all("SELECT record FROM logins", [], |row| json(row, 0))?;
         let applications = self.all(
             "SELECT number, spec, status FROM applications LEFT JOIN specs ON app = number
              WHERE finished IS NULL
@@ -31,14 +33,15 @@ impl Database {
             |row| self.whole_application(row),
         )?;
         check_references(&workers, &applications)?;
-        Ok(Snapshot { workers, drains: drains.into_iter().collect(), applications })
+        Ok(Snapshot { workers, drains: drains.into_iter().collect(), logins, applications })
     }
 
-    pub(super) fn find_application(&self, name: &str) -> Result<Option<StoredApplication>> {
+    pub(super) fn find_application(&self, name: &str, caller: Option<&Name>) -> Result<Option<StoredApplication>> {
         let by_id = "SELECT number, spec, status FROM applications LEFT JOIN specs ON app = number WHERE id = ?1";
-        let by_name = "SELECT number, spec, status FROM applications LEFT JOIN specs ON app = number WHERE name = ?1 ORDER BY number DESC LIMIT 1";
+        let by_name = "SELECT number, spec, status FROM applications LEFT JOIN specs ON app = number WHERE name = ?1
+                       ORDER BY user IS ?2 DESC, number DESC LIMIT 1";
         match self.first(by_id, [name], |row| self.whole_application(row))? {
-            None => self.first(by_name, [name], |row| self.whole_application(row)),
+            None => self.first(by_name, (name, caller.map(Name::as_str)), |row| self.whole_application(row)),
             found => Ok(found),
         }
     }

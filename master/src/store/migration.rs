@@ -9,6 +9,7 @@ use hearth_common::model::application::{
 };
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId};
 use hearth_common::model::resources::Resources;
+use hearth_common::model::user::{Name, User};
 use hearth_common::time::Timestamp;
 use hearth_common::view::TaskCounts;
 use rusqlite::Result;
@@ -118,7 +119,7 @@ impl From<OldProfile> for Profile {
 }
 
 impl WholeRecord {
-    fn split(self, stages: Vec<TaskCounts>) -> (ApplicationSpec, ApplicationStatus) {
+    fn split(self, owner: Arc<User>, stages: Vec<TaskCounts>) -> (ApplicationSpec, ApplicationStatus) {
         let Self { id, submission, description, queue, submitted, tallies, scaled, .. } = self;
         let Self { epoch, resumed_in, events, drivers, next_executor, core_seconds, revision, started, end, .. } = self;
         let (profiles, requests): (Vec<_>, Vec<_>) =
@@ -131,11 +132,12 @@ impl WholeRecord {
             false => DemandRecord { scaled, ..DemandRecord::default() },
         };
         let deadline = started.zip(description.time_limit).map(|(started, limit)| started + limit);
-        let mut spec = ApplicationSpec { id, submission, description, queue, profiles: profiles.into(), submitted };
+        let mut spec =
+            ApplicationSpec { id, submission, owner, description, queue, profiles: profiles.into(), submitted };
         if end.is_some() {
             spec.erase_variables();
         }
-        let life = LifeRecord { revision, started, deadline, end, is_suspended: false };
+        let life = LifeRecord { revision, started, deadline, end, ended_by: None, is_suspended: false };
         let progress = ProgressRecord { epoch, resumed_in, events, stages };
         (spec, ApplicationStatus { life, demand, progress, drivers, next_executor, core_seconds })
     }
@@ -144,11 +146,14 @@ impl WholeRecord {
 pub(super) fn from_version_1(database: &Database, files: &BlobFolder) -> Result<()> {
     let transaction = database.0.unchecked_transaction()?;
     database.0.execute_batch(
-        "ALTER TABLE applications RENAME record TO status; ALTER TABLE attachments RENAME TO old_attachments",
+        "ALTER TABLE applications RENAME record TO status; ALTER TABLE applications ADD user TEXT NOT NULL DEFAULT '';
+         ALTER TABLE attachments RENAME TO old_attachments",
     )?;
     database.0.execute_batch(SCHEMA)?;
+    // Version 1 knew no users. Its applications go to the one whose master this is.
+    let owner = Arc::new(User::holder_of_secret(Name::of_caller()));
     for app in database.all("SELECT number FROM applications", [], |row| row.get(0))? {
-        split_application(database, app)?;
+        split_application(database, app, &owner)?;
     }
     for row in database.all("SELECT rowid FROM old_attachments", [], |row| row.get(0))? {
         hash_attachment(database, files, row)?;
@@ -158,11 +163,11 @@ pub(super) fn from_version_1(database: &Database, files: &BlobFolder) -> Result<
     transaction.commit()
 }
 
-fn split_application(database: &Database, app: i64) -> Result<()> {
+fn split_application(database: &Database, app: i64, owner: &Arc<User>) -> Result<()> {
     let sql = "SELECT status FROM applications WHERE number = ?1";
     let record: WholeRecord = database.0.query_row(sql, [app], |row| json(row, 0))?;
     let sql = "SELECT tasks, running, finished, failed FROM stages WHERE app = ?1 ORDER BY id";
-    let (spec, status) = record.split(database.all(sql, [app], task_counts)?);
+    let (spec, status) = record.split(owner.clone(), database.all(sql, [app], task_counts)?);
     super::write_facts::put_spec(database, app, &spec)?;
     super::write_facts::put_status(database, app, &status)
 }

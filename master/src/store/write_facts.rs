@@ -18,6 +18,9 @@ pub(super) fn put_facts(database: &Database, facts: &Facts) -> Result<Vec<FileCh
     for (target, drain) in &facts.drains {
         put_record(database, "drains", target, drain.as_ref())?;
     }
+    for (serial, login) in &facts.logins {
+        put_record(database, "logins", &serial.0.to_string(), Some(login))?;
+    }
     for id in &facts.removed {
         database.execute("INSERT INTO garbage SELECT number FROM applications WHERE id = ?1", [id.as_str()])?;
         database.execute("DELETE FROM applications WHERE id = ?1", [id.as_str()])?;
@@ -61,7 +64,8 @@ fn find_or_insert(database: &Database, id: &AppId, facts: &ApplicationFacts) -> 
 }
 
 pub(super) fn put_spec(database: &Database, app: i64, spec: &ApplicationSpec) -> Result<()> {
-    database.execute("UPDATE applications SET name = ?2 WHERE number = ?1", (app, &spec.description.name))?;
+    let names = (app, &spec.description.name, spec.owner.name.as_str());
+    database.execute("UPDATE applications SET name = ?2, user = ?3 WHERE number = ?1", names)?;
     let values = (app, padding(spec.holds_variables()), Json(spec));
     database.execute("REPLACE INTO specs VALUES (?1, zeroblob(?2), ?3)", values)
 }

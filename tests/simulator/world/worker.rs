@@ -50,6 +50,7 @@ impl World {
             address: Address { host: node_name(node).into(), port: node as u16 },
             resources: Resources::new(self.cores[node], 1 << 30),
             memory_enforcement: MemoryEnforcement::Watch,
+            serves_users: true,
             labels: Default::default(),
         };
         Settings {

@@ -150,6 +150,7 @@ impl Setup {
             address: fixtures.address.clone(),
             resources: offer.resources,
             memory_enforcement: memory.kind(),
+            serves_users: true,
             labels: offer.labels,
         };
         log::info!("node {} offers {} at {}", worker.node, worker.resources, worker.address);

@@ -38,6 +38,7 @@ pub(super) fn worker_info(number: usize, cores: u32) -> WorkerInfo {
         address: Address { host: format!("w{number}").into(), port: 1 },
         resources: Resources::new(cores, 0),
         memory_enforcement: MemoryEnforcement::Watch,
+        serves_users: true,
         labels: Default::default(),
     }
 }

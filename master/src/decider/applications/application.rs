@@ -341,7 +341,14 @@ impl Application {
     /// Puts it before the scheduler, and starts its timers.
     fn activate(&mut self, cx: &mut Context) {
         let (spec, now) = (&self.spec, cx.now());
-        cx.scheduler.add_application(&spec.id, &spec.queue, &spec.description, self.executors.next_id(), now);
+        cx.scheduler.add_application(
+            &spec.id,
+            &spec.owner,
+            &spec.queue,
+            &spec.description,
+            self.executors.next_id(),
+            now,
+        );
         self.tell_scheduler(cx);
         self.start_lease(cx);
         self.start_time_limit(cx);

@@ -36,7 +36,9 @@ pub(crate) fn view(app: &Application, detail: Detail, wall: Timestamp) -> Applic
     ApplicationView {
         id: spec.id.clone(),
         name: spec.description.name.clone(),
+        user: spec.owner.name.clone(),
         queue: spec.queue.clone(),
+        ended_by: life.ended_by.clone(),
         priority: spec.description.priority,
         kind: spec.description.workload.kind(),
         state: app.state(),

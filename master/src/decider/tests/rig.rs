@@ -307,6 +307,7 @@ pub(super) fn worker(name: &str, cores: u32) -> WorkerInfo {
         address: Address { host: name.into(), port: 1 },
         resources: Resources::new(cores, 1 << 30),
         memory_enforcement: MemoryEnforcement::Watch,
+        serves_users: true,
         labels: Default::default(),
     }
 }

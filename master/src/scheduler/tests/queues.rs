@@ -131,14 +131,25 @@ fn a_refusal_names_the_open_queues() {
         "queues = { default.closed = true, etl = {}, lab.queues.x = {}, old = { closed = true, queues.y = {} } }",
         &[],
     );
-    assert_eq!(rig.scheduler.choose_queue(Some("root.lab.x")).unwrap(), "lab.x");
+    assert_eq!(
+        rig.scheduler
+            .choose_queue(
+                Some("root.lab.x"),
+                &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap())
+            )
+            .unwrap(),
+        "lab.x"
+    );
     for (requested, problem) in [
         (None, "queue default is closed"),
         (Some("old.y"), "queue old.y is closed"),
         (Some("lab"), "queue \"lab\" holds other queues, not applications"),
         (Some("et\nl"), "there is no queue \"et\\nl\""),
     ] {
-        let refusal = rig.scheduler.choose_queue(requested).unwrap_err();
+        let refusal = rig
+            .scheduler
+            .choose_queue(requested, &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()))
+            .unwrap_err();
         assert_eq!(refusal.message, format!("{problem}; use one of: etl, lab.x"));
     }
 }
@@ -151,7 +162,13 @@ fn a_removed_queue_empties_first_under_its_old_rules() {
     rig.release_one("old.x");
     assert_eq!(rig.cores(["old.x"]), [2]);
     assert_eq!(names(&rig), ["default", "old", "old.x"]);
-    assert!(rig.scheduler.choose_queue(Some("old.x")).unwrap_err().message.contains("no longer in the queue file"));
+    assert!(
+        rig.scheduler
+            .choose_queue(Some("old.x"), &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()))
+            .unwrap_err()
+            .message
+            .contains("no longer in the queue file")
+    );
     rig.finish("old.x");
     assert_eq!(names(&rig), ["default"]);
 }

@@ -110,6 +110,7 @@ impl Rig {
             address: Address::parse(&format!("h{}", self.workers), 1).unwrap(),
             resources,
             memory_enforcement: MemoryEnforcement::Watch,
+            serves_users: true,
             labels: Default::default(),
         });
         self.workers += 1;
@@ -126,8 +127,21 @@ impl Rig {
 
     /// Without a pass, so that several can arrive together.
     pub(super) fn admit(&mut self, name: &str, description: ApplicationDescription, demand: &[ExecutorDemand]) {
-        let queue = self.scheduler.choose_queue(description.queue.as_deref()).unwrap();
-        self.scheduler.add_application(&app(name), &queue, &description, ExecutorId(0), self.now);
+        let queue = self
+            .scheduler
+            .choose_queue(
+                description.queue.as_deref(),
+                &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
+            )
+            .unwrap();
+        self.scheduler.add_application(
+            &app(name),
+            &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
+            &queue,
+            &description,
+            ExecutorId(0),
+            self.now,
+        );
         self.scheduler.set_demand(&app(name), demand, self.now);
     }
 

@@ -61,6 +61,7 @@ fn contents() -> Batch {
         address: Address { host: "node.example".into(), port: 7078 },
         resources: Resources { named: [("gpu".to_owned(), 2.into())].into(), ..Resources::new(8, 1 << 30) },
         memory_enforcement: MemoryEnforcement::CgroupV2,
+        serves_users: false,
         labels: Default::default(),
     };
     let driver = DriverRecord { epoch: Epoch(0), worker: worker.id.clone(), node: "node".to_owned(), pid: Some(41) };

@@ -43,6 +43,7 @@ fn settings() -> Settings {
             address: Address::parse("n", 1).unwrap(),
             resources: resources(4, 3),
             memory_enforcement: MemoryEnforcement::Watch,
+            serves_users: true,
             labels: Default::default(),
         },
         resource_ids: [("gpu".to_owned(), ["x", "y", "z"].map(str::to_owned).into())].into(),
