@@ -80,7 +80,7 @@ fn obey(order: MasterToWorker) -> Option<WorkerToMaster> {
     let (app, executor, state) = match order {
         MasterToWorker::LaunchExecutor(launch) => (launch.app, launch.executor, ProcessState::Running { pid: 0 }),
         MasterToWorker::KillExecutor { app, executor, reason } => {
-            (app, executor, ProcessState::Ended(ExitCause::Killed(reason)))
+            (app, executor, ProcessState::ended(ExitCause::Killed(reason)))
         }
         _ => return None,
     };
@@ -119,6 +119,7 @@ fn finished_at_once() -> TaskStatus {
         stderr: Payload::Empty,
         stderr_tail: String::new(),
         remote_bytes: 0,
+        usage: None,
         left: None,
     }))
 }

@@ -30,6 +30,7 @@ fn finished(index: u32) -> Event {
         error: None,
         stderr_tail: String::new(),
         remote_bytes: 0,
+        usage: None,
         left: None,
         was_last_chance: false,
         blocks: None,

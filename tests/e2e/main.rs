@@ -27,6 +27,7 @@ mod shuffle;
 mod submit;
 mod surroundings;
 mod upgrade;
+mod usage;
 mod waiting;
 mod web;
 mod why;

@@ -20,6 +20,7 @@ mod submit;
 mod summary;
 mod task_logs;
 mod tasks;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -60,6 +61,8 @@ pub enum Command {
     Forget(nodes::Forget),
     /// Show the live queues, or what a queue file means
     Queues(queues::Queues),
+    /// Show who has used how much of the cluster
+    Usage(usage::Usage),
     /// Check a job file, and show its stages
     Check(check::Check),
     /// Print a link that logs in to the web page
@@ -88,6 +91,7 @@ pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitC
             Command::Undrain(undrain) => undrain.run(&context()?).await,
             Command::Forget(forget) => forget.run(&context()?).await,
             Command::Queues(queues) => queues.run(&context()?, read_queues).await,
+            Command::Usage(usage) => usage.run(&context()?).await,
             Command::Check(check) => check.run(&context()?).await,
             Command::Ui(ui) => ui.run(&context()?).await,
             Command::Driver(driver) => driver.run().await,

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use crate::model::executor::ExitCause;
 use crate::model::ids::{AttemptId, ExecutorId, StageId, WorkerId};
 use crate::model::task::Keep;
+use crate::model::usage::AttemptUsage;
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,6 +103,7 @@ pub struct AttemptRecord {
     pub error: Option<String>,
     pub stderr_tail: String,
     pub remote_bytes: u64,
+    pub usage: Option<AttemptUsage>,
     /// What it left on its worker for other stages.
     pub blocks: Option<BlocksRecord>,
     pub left: Option<LeftFiles>,

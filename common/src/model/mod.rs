@@ -11,4 +11,5 @@ pub mod ids;
 pub mod quantity;
 pub mod resources;
 pub mod task;
+pub mod usage;
 pub mod user;

@@ -13,6 +13,7 @@ use crate::model::executor::ExitStatus;
 use crate::model::history::{LeftFiles, Locality};
 use crate::model::ids::{AttemptId, ExecutorId, StageId, WorkerId};
 use crate::model::resources::Resources;
+use crate::model::usage::AttemptUsage;
 use crate::text::OsText;
 use crate::time::Timestamp;
 use crate::transport::address::Address;
@@ -217,6 +218,8 @@ pub struct TaskReport {
     /// Input that came from another worker or from the driver.
     pub remote_bytes: u64,
     pub left: Option<LeftFiles>,
+    /// `None` if no process was started.
+    pub usage: Option<AttemptUsage>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,6 +12,8 @@ use super::{Answer, ApplicationRequest, ClusterRequest, LogId, LogSource, Member
 use crate::model::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::model::history::TaskRecord;
 use crate::model::ids::{AttemptId, Epoch, ExecutorId, StageId};
+use crate::model::usage::UsageFilter;
+use crate::view::usage::UsageReport;
 use crate::view::{ApplicationView, ClusterView, ProgressView, QueueView, TaskView, TimelineView, WhyView, WorkerView};
 
 /// A request whose reply is an `R`.
@@ -88,6 +90,10 @@ pub fn node(target: impl ToString) -> Call<Vec<WorkerView>> {
 /// Drops those of them that are gone from the lists.
 pub fn forget(target: impl ToString) -> Call<()> {
     of_cluster(ClusterRequest::Forget { target: target.to_string() })
+}
+
+pub fn usage(filter: UsageFilter) -> Call<UsageReport> {
+    of_cluster(ClusterRequest::Usage(filter))
 }
 
 pub fn application(app: impl ToString) -> Call<ApplicationView> {

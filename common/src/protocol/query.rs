@@ -10,7 +10,9 @@ use super::{LogId, Member};
 use crate::model::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::model::history::{AttemptState, TaskRecord};
 use crate::model::ids::{AttemptId, Epoch, ExecutorId, StageId};
+use crate::model::usage::UsageFilter;
 use crate::transport::address::Address;
+use crate::view::usage::UsageReport;
 use crate::view::{ApplicationView, ClusterView, ProgressView, QueueView, TaskView, TimelineView, WhyView, WorkerView};
 
 /// The most rows in one answer.
@@ -36,6 +38,7 @@ pub enum ClusterRequest {
     Undrain { target: String },
     Node { target: String },
     Forget { target: String },
+    Usage(UsageFilter),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +96,7 @@ pub enum Answer {
     LogSource(LogSource),
     Description(ApplicationDescription),
     Resumed(Epoch),
+    Usage(UsageReport),
 }
 
 impl TryFrom<Answer> for ApplicationView {

@@ -27,6 +27,12 @@ pub enum WorkerToMaster {
         executor: ExecutorId,
         state: ProcessState,
     },
+    /// The CPU time of a running executor's tree so far.
+    ExecutorCpu {
+        app: AppId,
+        executor: ExecutorId,
+        cpu: Duration,
+    },
     DriverStateChanged {
         app: AppId,
         epoch: Epoch,
@@ -58,7 +64,29 @@ pub enum ProcessState {
         pid: u32,
     },
     /// The whole process tree is gone.
-    Ended(ExitCause),
+    Ended(ProcessEnd),
+}
+
+impl ProcessState {
+    pub const fn ended(cause: ExitCause) -> Self {
+        Self::Ended(ProcessEnd::new(cause))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessEnd {
+    pub cause: ExitCause,
+    /// Of the whole tree.
+    pub cpu: Duration,
+    /// How long ago it ended. The master may have been away.
+    pub ago: Duration,
+}
+
+impl ProcessEnd {
+    /// Just now, with nothing measured.
+    pub const fn new(cause: ExitCause) -> Self {
+        Self { cause, cpu: Duration::ZERO, ago: Duration::ZERO }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

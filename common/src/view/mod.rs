@@ -3,6 +3,7 @@
 
 pub mod explanation;
 pub mod log_choice;
+pub mod usage;
 pub mod waiting;
 
 use std::collections::BTreeMap;
@@ -181,6 +182,10 @@ pub struct TaskView {
     pub error: Option<String>,
     pub stderr_tail: String,
     pub remote_bytes: u64,
+    /// User and system time of its processes. Known once it has ended, unless it was lost.
+    pub cpu_seconds: Option<f64>,
+    /// In bytes.
+    pub peak_memory: Option<u64>,
     /// What it wrote in a folder of Hearth's, for `hearth fetch`.
     pub left_files: Option<LeftFiles>,
 }

@@ -149,10 +149,10 @@ impl Drivers {
         match (unfinished.filter(|app| is_current(app)), state) {
             (Some(_), ProcessState::Launching) => {}
             (Some(app), ProcessState::Running { pid }) => app.note_driver_running(pid, cx),
-            (Some(app), ProcessState::Ended(cause)) if worker.is_to_blame_for(&cause) => {
+            (Some(app), ProcessState::Ended(end)) if worker.is_to_blame_for(&end.cause) => {
                 self.replace(app, KillReason::Orphaned, cx);
             }
-            (Some(app), ProcessState::Ended(cause)) => return self.handle_end(app, &cause, cx),
+            (Some(app), ProcessState::Ended(end)) => return self.handle_end(app, &end.cause, cx),
             (None, ProcessState::Ended(_)) => {}
             (None, ProcessState::Launching | ProcessState::Running { .. }) if is_unfinished => {
                 cx.tell_worker(

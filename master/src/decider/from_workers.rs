@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hearth_common::model::executor::{ExitCause, KillReason, WorkerInfo};
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId, WorkerId};
 use hearth_common::model::resources::Resources;
-use hearth_common::protocol::{MasterToClient, MasterToWorker, ProcessState, Redial, WorkerToMaster};
+use hearth_common::protocol::{MasterToClient, MasterToWorker, ProcessEnd, ProcessState, Redial, WorkerToMaster};
 use hearth_common::time::Timestamp;
 use hearth_common::units::Span;
 
@@ -38,6 +38,13 @@ impl MasterDecider {
             }
             WorkerToMaster::ExecutorStateChanged { app, executor, state } => {
                 self.handle_executor_state(&id, app, executor, state);
+            }
+            WorkerToMaster::ExecutorCpu { app, executor, cpu } => {
+                if worker.executors().contains(&(app.clone(), executor))
+                    && let Some(app) = self.applications.get_mut(&app)
+                {
+                    app.note_cpu(executor, cpu, &mut self.cx);
+                }
             }
             WorkerToMaster::DriverStateChanged { app, epoch, state } => {
                 self.handle_driver_state(&id, DriverReport { app, epoch, state });
@@ -139,11 +146,13 @@ impl MasterDecider {
             match (reported.contains_key(&key), record.dismissal, record.pid) {
                 (true, ..) => app.enforce_dismissal(executor, &mut self.cx),
                 (false, Some(dismissal), _) => {
-                    self.end_executor(id, app_id, executor, ExitCause::Killed(dismissal.reason))
+                    self.end_executor(id, app_id, executor, ProcessEnd::new(ExitCause::Killed(dismissal.reason)))
                 }
-                (false, None, Some(_)) => self.end_executor(id, app_id, executor, ExitCause::WorkerLost),
+                (false, None, Some(_)) => {
+                    self.end_executor(id, app_id, executor, ProcessEnd::new(ExitCause::WorkerLost))
+                }
                 (false, None, None) if has_shrunk => {
-                    self.end_executor(id, app_id, executor, ExitCause::Killed(KillReason::Drained));
+                    self.end_executor(id, app_id, executor, ProcessEnd::new(ExitCause::Killed(KillReason::Drained)));
                 }
                 (false, None, None) => app.send_launch(executor, &mut self.cx),
             }
@@ -177,9 +186,9 @@ impl MasterDecider {
                     app.note_running(executor, pid, &mut self.cx);
                 }
             }
-            ProcessState::Ended(cause) => {
+            ProcessState::Ended(end) => {
                 let was_stray = worker.remove_stray(&app, executor);
-                self.end_executor(id, &app, executor, cause);
+                self.end_executor(id, &app, executor, end);
                 self.cx.tell_worker(id, MasterToWorker::ExecutorEndStored { app, executor });
                 if was_stray {
                     self.review_worker(id);
@@ -203,13 +212,13 @@ impl MasterDecider {
     }
 
     /// Does nothing unless the master has that executor on that worker.
-    fn end_executor(&mut self, id: &WorkerId, app_id: &AppId, executor: ExecutorId, cause: ExitCause) {
+    fn end_executor(&mut self, id: &WorkerId, app_id: &AppId, executor: ExecutorId, end: ProcessEnd) {
         let (Some(worker), Some(app)) = (self.workers.get_mut(id), self.applications.get_mut(app_id)) else { return };
         if !worker.remove_executor(app_id, executor) {
             return;
         }
-        let is_worker_to_blame = worker.is_to_blame_for(&cause);
-        if let Some(outcome) = app.end_executor(executor, cause, is_worker_to_blame, &mut self.cx) {
+        let is_worker_to_blame = worker.is_to_blame_for(&end.cause);
+        if let Some(outcome) = app.end_executor(executor, end, is_worker_to_blame, &mut self.cx) {
             self.end_application(app_id, outcome);
         }
     }
@@ -291,7 +300,7 @@ impl MasterDecider {
             self.cx.close(peer);
         }
         for (app, executor) in self.executors_on(id) {
-            self.end_executor(id, &app, executor, ExitCause::WorkerLost);
+            self.end_executor(id, &app, executor, ProcessEnd::new(ExitCause::WorkerLost));
         }
         self.replace_drivers_on(id, KillReason::Orphaned);
         self.workers.remove(id, departure, &mut self.cx);

@@ -100,6 +100,7 @@ impl MasterDecider {
             ClusterRequest::Applications { state, offset, limit } => {
                 Reply::FromStore(Query::Applications { state, offset, limit: limit.min(MAX_PAGE) }, None)
             }
+            ClusterRequest::Usage(filter) => Reply::FromStore(Query::Usage { filter, now: self.cx.wall() }, None),
             ClusterRequest::Register { description, demand } => {
                 let id = self.submit(Applicant::Request(ticket), None, description, demand)?;
                 self.show(&id)?

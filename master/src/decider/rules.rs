@@ -43,6 +43,7 @@ impl Rules<'_> {
             | ClusterRequest::Workers
             | ClusterRequest::Node { .. }
             | ClusterRequest::Queues
+            | ClusterRequest::Usage(_)
             | ClusterRequest::Applications { .. } => Ok(()),
             ClusterRequest::Register { description, demand } => match description.workload {
                 Workload::DetachedService | Workload::PolledService if !description.ships_files => {

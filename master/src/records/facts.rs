@@ -20,7 +20,7 @@ use hearth_common::time::Timestamp;
 use hearth_common::view::TaskCounts;
 use serde::{Deserialize, Serialize};
 
-use super::BlobHash;
+use super::{BlobHash, Metering};
 
 /// The facts that changed in one batch. They are stored whole or not at all. In a map, `None` deletes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -285,6 +285,8 @@ pub struct ExecutorRecord {
     pub pid: Option<u32>,
     pub dismissal: Option<Dismissal>,
     pub end: Option<(Timestamp, ExitCause)>,
+    #[serde(default)]
+    pub metering: Metering,
     pub revision: u64,
 }
 

@@ -8,6 +8,7 @@ mod blob;
 mod facts;
 mod history;
 mod query;
+mod usage;
 
 use hearth_common::model::history::Event;
 use hearth_common::model::ids::{AppId, Epoch};
@@ -16,6 +17,7 @@ pub use self::blob::{BlobHash, Content, Upload};
 pub use self::facts::*;
 pub use self::history::{ApplicationHistory, History};
 pub use self::query::{Found, Query, Snapshot, StoredApplication};
+pub use self::usage::{DailyUsage, Metering};
 
 /// How many finished applications the master keeps in memory, and how many ended executors of each.
 pub(crate) const RECENT_APPLICATIONS: usize = 128;

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use hearth_common::model::application::ApplicationState;
 use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::ids::{AppId, AttemptId, ExecutorId, StageId};
+use hearth_common::model::usage::UsageFilter;
 use hearth_common::model::user::Name;
 use hearth_common::protocol::{Answer, TaskFilter};
+use hearth_common::time::Timestamp;
 
-use super::{ApplicationSpec, ApplicationStatus, DrainRecord, ExecutorRecord, LoginRecord};
+use super::{ApplicationSpec, ApplicationStatus, DailyUsage, DrainRecord, ExecutorRecord, LoginRecord};
 
 /// What a master starts from.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +20,8 @@ pub struct Snapshot {
     pub logins: Vec<LoginRecord>,
     /// Those that are unfinished or still have executors, and the latest others, in order of arrival.
     pub applications: Vec<StoredApplication>,
+    /// Oldest first. A live executor counts until its latest report of CPU time.
+    pub recent_usage: Vec<DailyUsage>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +49,8 @@ pub enum Query {
     Tasks { app: AppId, filter: TaskFilter, after: Option<AttemptId>, limit: u32 },
     /// `Answer`
     TaskRecords { app: AppId, after: Option<(StageId, u32)> },
+    /// `Answer`. Live executors count until `now`.
+    Usage { filter: UsageFilter, now: Timestamp },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -104,6 +104,7 @@ impl Database {
             Query::Tasks { app, filter, after, limit } => {
                 self.history(app)?.map(|it| it.tasks(filter, *after, *limit).map(Answer::Tasks))
             }
+            Query::Usage { filter, now } => Some(self.usage(*filter, *now).map(Answer::Usage)),
             Query::TaskRecords { app, after } => {
                 self.task_records(app, *after)?.map(|records| Ok(Answer::TaskRecords(records)))
             }

@@ -123,7 +123,8 @@ impl HistoryReader<'_> {
         let after = after.map_or(first, |id| first.max((id.stage.0.into(), id.index.into(), i64::from(id.attempt))));
         let mut statement = self.database.0.prepare_cached(&format!(
             "SELECT stage, task, executor, locality, {state}, started, duration,
-                    attempt, item, node, speculative, exit_code, error, stderr_tail, remote_bytes, left_files
+                    attempt, item, node, speculative, exit_code, error, stderr_tail, remote_bytes, left_files,
+                    cpu / 1e6, peak_memory
              FROM attempts CROSS JOIN placements USING (app, executor)
              WHERE app = ?1 AND (stage, task, attempt) > (?2, ?3, ?4) AND (stage, task) <= (?5, ?6)
                AND (?7 IS NULL OR task = ?7) AND (?8 IS NULL OR item = ?8) AND (?9 IS NULL OR {state} = ?9)
@@ -217,5 +218,7 @@ fn task_view(row: &Row<'_>, steps: &[String]) -> Result<TaskView> {
         stderr_tail: row.get(13)?,
         remote_bytes: unsigned(row, 14)?,
         left_files: row.get::<_, Option<Json<_>>>(15)?.map(|Json(left)| left),
+        cpu_seconds: row.get(16)?,
+        peak_memory: row.get::<_, Option<i64>>(17)?.map(i64::cast_unsigned),
     })
 }

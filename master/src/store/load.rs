@@ -33,7 +33,13 @@ impl Database {
             |row| self.whole_application(row),
         )?;
         check_references(&workers, &applications)?;
-        Ok(Snapshot { workers, drains: drains.into_iter().collect(), logins, applications })
+        Ok(Snapshot {
+            workers,
+            drains: drains.into_iter().collect(),
+            logins,
+            applications,
+            recent_usage: self.recent_usage()?,
+        })
     }
 
     pub(super) fn find_application(&self, name: &str, caller: Option<&Name>) -> Result<Option<StoredApplication>> {

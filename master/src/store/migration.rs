@@ -169,7 +169,16 @@ fn split_application(database: &Database, app: i64, owner: &Arc<User>) -> Result
     let sql = "SELECT tasks, running, finished, failed FROM stages WHERE app = ?1 ORDER BY id";
     let (spec, status) = record.split(owner.clone(), database.all(sql, [app], task_counts)?);
     super::write_facts::put_spec(database, app, &spec)?;
-    super::write_facts::put_status(database, app, &status)
+    super::write_facts::put_status(database, app, &status)?;
+    meter_executors(database, app, &spec.queue)
+}
+
+/// Version 1 measured no CPU time, so its executors count by what they held.
+fn meter_executors(database: &Database, app: i64, queue: &str) -> Result<()> {
+    let sql = "UPDATE executors SET record = json_set(record, '$.metering.queue', ?2) WHERE app = ?1";
+    database.execute(sql, (app, queue))?;
+    let sql = "SELECT record FROM executors WHERE app = ?1 AND ended IS NOT NULL";
+    database.all(sql, [app], |row| database.charge(app, None, &json(row, 0)?)).map(drop)
 }
 
 /// A file whose bytes another attachment has too is left to the sweep that follows each start.

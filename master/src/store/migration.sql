@@ -20,4 +20,6 @@ ALTER TABLE placements DROP worker;
 ALTER TABLE attempts DROP invalidated;
 ALTER TABLE attempts DROP blocks;
 ALTER TABLE attempts ADD left_files TEXT;
+ALTER TABLE attempts ADD cpu INTEGER;
+ALTER TABLE attempts ADD peak_memory INTEGER;
 DROP TABLE old_attachments;

@@ -15,6 +15,7 @@ mod retention;
 pub(crate) mod samples;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod write_facts;
 mod write_history;
 mod writer;

@@ -31,6 +31,7 @@ pub(crate) fn attempt(index: u32, attempt: u32, state: AttemptState) -> AttemptR
         error: None,
         stderr_tail: String::new(),
         remote_bytes: 0,
+        usage: None,
         left: None,
         was_last_chance: false,
         blocks: None,

@@ -37,6 +37,7 @@ CREATE TABLE IF NOT EXISTS executors (
     PRIMARY KEY (app, id)
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS executors_by_end ON executors (app, ended);
+CREATE INDEX live_executors ON executors (app) WHERE ended IS NULL;
 
 CREATE TABLE attachments (app INTEGER, kind TEXT, hash TEXT NOT NULL, PRIMARY KEY (app, kind)) WITHOUT ROWID;
 CREATE INDEX attachments_by_hash ON attachments (hash);
@@ -66,6 +67,14 @@ CREATE TABLE executor_workers (
     PRIMARY KEY (app, executor)
 ) WITHOUT ROWID;
 
+-- What each application held and used on each day, counted from 1970. It follows from the records of executors, and
+-- stays when they go. `resource_seconds` is a JSON object, or null for none.
+CREATE TABLE usage (
+    day INTEGER, app INTEGER, queue TEXT, user TEXT NOT NULL, application TEXT NOT NULL,
+    core_seconds REAL NOT NULL, cpu_seconds REAL NOT NULL, memory_byte_seconds REAL NOT NULL, resource_seconds TEXT,
+    PRIMARY KEY (day, app, queue)
+) WITHOUT ROWID;
+
 -- Blobs --------------------------------------------------------------------------------------------------------------
 
 -- Either `content`, or a `file` in the attachment folder. A blob goes with the last attachment that names it.
@@ -92,7 +101,7 @@ CREATE TABLE IF NOT EXISTS attempts (
     epoch INTEGER NOT NULL, state INTEGER NOT NULL, executor INTEGER NOT NULL, locality INTEGER NOT NULL,
     speculative INTEGER NOT NULL,
     started INTEGER NOT NULL, duration INTEGER, exit_code INTEGER, remote_bytes INTEGER NOT NULL,
-    item TEXT, error TEXT, stderr_tail TEXT NOT NULL, left_files TEXT,
+    item TEXT, error TEXT, stderr_tail TEXT NOT NULL, left_files TEXT, cpu INTEGER, peak_memory INTEGER,
     PRIMARY KEY (app, stage, task, attempt)
 ) WITHOUT ROWID;
 

@@ -79,6 +79,7 @@ pub(super) fn put_status(database: &Database, app: i64, status: &ApplicationStat
 }
 
 fn put_executor(database: &Database, app: i64, executor: &ExecutorRecord) -> Result<()> {
+    database.charge_news(app, executor)?;
     let ended = executor.end.as_ref().map(|_| signed(executor.revision));
     database.execute("REPLACE INTO executors VALUES (?1, ?2, ?3, ?4)", (app, executor.id.0, ended, Json(executor)))
 }

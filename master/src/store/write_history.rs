@@ -45,7 +45,8 @@ fn put_stages(database: &Database, app: i64, stages: &[StageOutline]) -> Result<
 
 fn put_attempts(database: &Database, app: i64, attempts: &[(Epoch, AttemptRecord)]) -> Result<()> {
     let mut statement = database.0.prepare_cached(
-        "REPLACE INTO attempts VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17)",
+        "REPLACE INTO attempts
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)",
     )?;
     let mut placed = BTreeSet::new();
     for (epoch, attempt) in attempts {
@@ -71,6 +72,8 @@ fn put_attempts(database: &Database, app: i64, attempts: &[(Epoch, AttemptRecord
             attempt.error,
             attempt.stderr_tail,
             attempt.left.as_ref().map(Json),
+            attempt.usage.map(|usage| i64::try_from(usage.cpu.as_micros()).unwrap_or(i64::MAX)),
+            attempt.usage.and_then(|usage| usage.peak_memory).map(signed),
         ])?;
     }
     Ok(())

@@ -154,7 +154,7 @@ impl<F: Fn(StoreReport)> WriterThread<F> {
         if self.folder.is_on_reserve() {
             return Ok(retention.retention_interval.0);
         }
-        if self.folder.collect_garbage()? {
+        if self.folder.collect_garbage()? || self.folder.database.expire_usage(Timestamp::wall())? {
             return Ok(GARBAGE_PAUSE);
         }
         self.folder.refill_reserve();

@@ -161,6 +161,7 @@ impl World {
             stderr: Payload::Empty,
             stderr_tail: String::new(),
             remote_bytes: 0,
+            usage: None,
             left: None,
         };
         self.tell_executor(pid, attempt, TaskEvent::Ended(report.into()));

@@ -89,7 +89,7 @@ impl World {
         for (&parent, worker) in &mut self.workers {
             if let Some((id, _)) = worker.children.extract_if(.., |_, (child, _)| *child == pid).next() {
                 return self.kernel.soon(parent, move |world| {
-                    world.in_worker(parent, |decider, now| decider.handle_ended(&id, cause, now));
+                    world.in_worker(parent, |decider, now| decider.handle_ended(&id, cause, Duration::ZERO, now));
                 });
             }
         }

@@ -273,7 +273,7 @@ impl Handler<Reported> for Worker {
     type Result = ();
 
     fn handle(&mut self, Reported(id, report): Reported, context: &mut Context<Self>) {
-        if let Report::Ended(_) = report {
+        if let Report::Ended { .. } = report {
             self.supervisors.remove(&id);
         }
         // No other worker will ever join an embedded cluster, so its tasks fail instead of waiting.
@@ -290,8 +290,9 @@ impl Handler<Reported> for Worker {
             Report::Started { pid } => decider.handle_started(&id, pid, now),
             Report::Renewed(remaining) => decider.handle_renewal(&id, remaining, now),
             Report::DiskFull(problem) => decider.handle_disk(Some(problem)),
-            Report::Ended(cause) => {
-                decider.handle_ended(&id, cause, now);
+            Report::Cpu(cpu) => decider.handle_cpu(&id, cpu),
+            Report::Ended { cause, cpu } => {
+                decider.handle_ended(&id, cause, cpu, now);
                 if let Some(cause) = decider.cause_of_end(&id) {
                     log::info!("{id} ended: {}", printable(&cause.to_string()));
                 }

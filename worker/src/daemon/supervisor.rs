@@ -98,11 +98,13 @@ impl Supervisor {
         let supervisor = Self { instructions: sender, remains: remains.into(), idle: Idle::default() };
         let (remains, idle) = (supervisor.remains.clone(), supervisor.idle.clone());
         actix_rt::spawn(async move {
-            let cause = match keeper.await {
+            let (cause, cpu) = match keeper.await {
                 Ok(keeper) => keeper.follow(&remains, &idle, instructions, &report).await,
-                Err(error) => ExitCause::LaunchFailed(format!("the worker cannot start a process: {error}")),
+                Err(error) => {
+                    (ExitCause::LaunchFailed(format!("the worker cannot start a process: {error}")), Duration::ZERO)
+                }
             };
-            report(Report::Ended(cause)).await;
+            report(Report::Ended { cause, cpu }).await;
         });
         supervisor
     }
@@ -150,7 +152,7 @@ impl Keeper {
         idle: &Idle,
         instructions: mpsc::Receiver<Instruction>,
         report: &impl AsyncFn(Report),
-    ) -> ExitCause {
+    ) -> (ExitCause, Duration) {
         let Self { process, mut socket } = self;
         let contact = Contact { pid: process.pid, socket: socket.as_raw_fd() };
         let (reader, writer) = socket.split();
@@ -158,32 +160,32 @@ impl Keeper {
             instruct(writer, instructions, &process).await;
             std::future::pending().await
         };
-        let cause = tokio::select! {
-            cause = listen(reader, contact, idle, report) => cause,
+        let end = tokio::select! {
+            end = listen(reader, contact, idle, report) => end,
             never = speaking => never,
         };
         let status = reap(&process).await;
         keepers().remove(&process.pid);
-        if let Some(cause) = cause {
-            return cause;
+        if let Some(end) = end {
+            return end;
         }
         clear_up_after(&process, remains.clone()).await;
         let status = status.unwrap_or(ExitStatus::Code(1));
-        ExitCause::Crashed { status, stderr_tail: "its keeper process ended".to_owned() }
+        (ExitCause::Crashed { status, stderr_tail: "its keeper process ended".to_owned() }, Duration::ZERO)
     }
 }
 
-/// Returns how the tree ended, if the keeper lived to say so.
+/// Returns how the tree ended and its CPU time, if the keeper lived to say so.
 async fn listen(
     mut reader: ReadHalf<'_>,
     contact: Contact,
     idle: &Idle,
     report: &impl AsyncFn(Report),
-) -> Option<ExitCause> {
+) -> Option<(ExitCause, Duration)> {
     let mut unread = BytesMut::new();
     loop {
         match codec::decode(&mut unread).ok()? {
-            Some(Report::Ended(cause)) => return Some(cause),
+            Some(Report::Ended { cause, cpu }) => return Some((cause, cpu)),
             Some(other) => report(other).await,
             None => {
                 idle.set(unread.is_empty().then_some(contact));

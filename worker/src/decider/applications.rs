@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use hearth_common::model::executor::ExitCause;
 use hearth_common::model::ids::AppId;
+use hearth_common::protocol::ProcessEnd;
 use hearth_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -79,7 +80,7 @@ impl WorkerDecider {
             Err(DownloadError::Failed(cause)) => {
                 application.files = Files::Absent;
                 for id in self.waiting_for_files().into_iter().filter(|id| id.app == *app) {
-                    self.end(&id, ExitCause::LaunchFailed(cause.clone()));
+                    self.end(&id, ProcessEnd::new(ExitCause::LaunchFailed(cause.clone())), now);
                 }
             }
         }

@@ -3,16 +3,15 @@
 //! Launches and downloads that have not begun or ended are left out. The master repeats the launches once the worker
 //! has registered again.
 
-use hearth_common::model::executor::ExitCause;
 use hearth_common::model::ids::AppId;
 use hearth_common::model::resources::Resources;
-use hearth_common::protocol::Timers;
+use hearth_common::protocol::{ProcessEnd, Timers};
 use hearth_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::applications::Application;
 use super::inventory::{Inventory, SharedIds};
-use super::processes::{Process, Tree, TreeRecord};
+use super::processes::{Process, Tree, TreeRecord, aged};
 use super::shutdown::Shutdown;
 use super::{ProcessId, ResourceIds, Settings, WorkerDecider};
 
@@ -23,7 +22,7 @@ pub struct Handover {
     running: Vec<(ProcessId, TreeRecord)>,
     shared_ids: SharedIds,
     /// Those whose end the master has yet to store.
-    ended: Vec<(ProcessId, ExitCause)>,
+    ended: Vec<(ProcessId, ProcessEnd)>,
     applications: Vec<(AppId, Application)>,
     disk_problem: Option<String>,
 }
@@ -51,7 +50,7 @@ impl WorkerDecider {
             match process {
                 Process::Waiting(_) => {}
                 Process::Launched(tree) => running.push((id.clone(), tree.record(now))),
-                Process::Ended(cause) => ended.push((id.clone(), cause.clone())),
+                Process::Ended(at, end) => ended.push((id.clone(), aged(end, *at, now))),
             }
         }
         Ok(Handover {
@@ -77,7 +76,7 @@ impl WorkerDecider {
             decider.effects.extend(tree.last_signal(&id));
             decider.processes.insert(id, Process::Launched(tree));
         }
-        decider.processes.extend(handover.ended.into_iter().map(|(id, cause)| (id, Process::Ended(cause))));
+        decider.processes.extend(handover.ended.into_iter().map(|(id, end)| (id, Process::Ended(now, end))));
         decider.applications.extend(handover.applications);
         decider.disk_problem = handover.disk_problem;
         Ok(decider)

@@ -116,8 +116,8 @@ impl WorkerDecider {
         let (mut executors, mut drivers) = (Vec::new(), Vec::new());
         for (ProcessId { app, role }, process) in &self.processes {
             match *role {
-                Role::Executor(executor) => executors.push((app.clone(), executor, process.state())),
-                Role::Driver(epoch) => drivers.push((app.clone(), epoch, process.state())),
+                Role::Executor(executor) => executors.push((app.clone(), executor, process.state(now))),
+                Role::Driver(epoch) => drivers.push((app.clone(), epoch, process.state(now))),
             }
         }
         let (worker, applications) = (self.settings.worker.clone(), self.applications_held());
@@ -171,8 +171,8 @@ impl WorkerDecider {
                 self.shut_down_refused(reason, now);
             }
             MasterToWorker::Heartbeat => {}
-            MasterToWorker::LaunchExecutor(launch) => self.accept(Launch::of_executor(*launch)),
-            MasterToWorker::LaunchDriver { app, epoch } => self.accept(Launch::of_driver(app, epoch)),
+            MasterToWorker::LaunchExecutor(launch) => self.accept(Launch::of_executor(*launch), now),
+            MasterToWorker::LaunchDriver { app, epoch } => self.accept(Launch::of_driver(app, epoch), now),
             MasterToWorker::KillExecutor { app, executor, reason } => {
                 self.terminate(&ProcessId::executor(app, executor), reason, now);
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hearth_common::files::open_files::processes_within;
 use hearth_common::model::executor::{ExitCause, KillReason};
-use hearth_common::protocol::{ProcessState, WorkerToMaster};
+use hearth_common::protocol::{ProcessEnd, ProcessState, WorkerToMaster};
 use hearth_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,8 @@ pub(super) enum Process {
     /// was cut off.
     Waiting(Box<Launch>),
     Launched(Tree),
-    Ended(ExitCause),
+    /// With its end as it was told then.
+    Ended(Timestamp, ProcessEnd),
 }
 
 #[derive(Debug)]
@@ -92,16 +93,16 @@ pub enum Presence {
 }
 
 impl Process {
-    pub(super) fn state(&self) -> ProcessState {
+    pub(super) fn state(&self, now: Timestamp) -> ProcessState {
         match self {
             Self::Launched(Tree { pid: Some(pid), .. }) => ProcessState::Running { pid: *pid },
             Self::Waiting(_) | Self::Launched(_) => ProcessState::Launching,
-            Self::Ended(cause) => ProcessState::Ended(cause.clone()),
+            Self::Ended(at, end) => ProcessState::Ended(aged(end, *at, now)),
         }
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        matches!(self, Self::Ended(_))
+        matches!(self, Self::Ended(..))
     }
 
     pub(super) fn holding(&self) -> Option<&Holding> {
@@ -116,12 +117,17 @@ impl Process {
     }
 }
 
+/// An end that was told `at` some time, as it is told `now`.
+pub(super) fn aged(end: &ProcessEnd, at: Timestamp, now: Timestamp) -> ProcessEnd {
+    ProcessEnd { ago: end.ago + now.since(at), ..end.clone() }
+}
+
 impl WorkerDecider {
     pub fn presence(&self, id: &ProcessId) -> Presence {
-        match self.processes.get(id).map(Process::state) {
-            Some(ProcessState::Launching) => Presence::Launching,
-            Some(ProcessState::Running { .. }) => Presence::Running,
-            Some(ProcessState::Ended(_)) => Presence::Gone,
+        match self.processes.get(id) {
+            Some(Process::Launched(Tree { pid: Some(_), .. })) => Presence::Running,
+            Some(Process::Waiting(_) | Process::Launched(_)) => Presence::Launching,
+            Some(Process::Ended(..)) => Presence::Gone,
             None if self.applications.get(&id.app).is_some_and(|app| app.has_seen_end(id.role)) => Presence::Gone,
             None => Presence::Unknown,
         }
@@ -129,7 +135,7 @@ impl WorkerDecider {
 
     /// Known until the master has stored it.
     pub(crate) fn cause_of_end(&self, id: &ProcessId) -> Option<&ExitCause> {
-        if let Process::Ended(cause) = self.processes.get(id)? { Some(cause) } else { None }
+        if let Process::Ended(_, end) = self.processes.get(id)? { Some(&end.cause) } else { None }
     }
 
     pub fn handle_started(&mut self, id: &ProcessId, pid: u32, now: Timestamp) {
@@ -146,16 +152,23 @@ impl WorkerDecider {
         }
     }
 
+    /// The CPU time of its tree so far. A report that cannot be sent is made up for by the next.
+    pub fn handle_cpu(&mut self, id: &ProcessId, cpu: Duration) {
+        if let Role::Executor(executor) = id.role {
+            self.send(WorkerToMaster::ExecutorCpu { app: id.app.clone(), executor, cpu });
+        }
+    }
+
     /// Its whole tree is gone.
-    pub fn handle_ended(&mut self, id: &ProcessId, cause: ExitCause, now: Timestamp) {
+    pub fn handle_ended(&mut self, id: &ProcessId, cause: ExitCause, cpu: Duration, now: Timestamp) {
         let Some(Process::Launched(tree)) = self.processes.get_mut(id) else { return };
         self.inventory.give_back(&tree.holding);
         let cause = tree.verdict.take().unwrap_or(cause);
-        self.end(id, cause);
+        self.end(id, ProcessEnd { cpu, ..ProcessEnd::new(cause) }, now);
         self.settle(now);
     }
 
-    pub(super) fn accept(&mut self, launch: Launch) {
+    pub(super) fn accept(&mut self, launch: Launch, now: Timestamp) {
         let id = launch.id.clone();
         if self.presence(&id) != Presence::Unknown {
             return;
@@ -165,7 +178,7 @@ impl WorkerDecider {
                 self.applications.entry(id.app.clone()).or_default().admit(&launch);
                 self.processes.insert(id, Process::Waiting(launch.into()));
             }
-            Err(problem) => self.end(&id, ExitCause::LaunchFailed(problem)),
+            Err(problem) => self.end(&id, ProcessEnd::new(ExitCause::LaunchFailed(problem)), now),
         }
     }
 
@@ -201,13 +214,13 @@ impl WorkerDecider {
     pub(super) fn terminate(&mut self, id: &ProcessId, reason: KillReason, now: Timestamp) {
         let cause = ExitCause::Killed(reason);
         match self.processes.get_mut(id) {
-            None => self.report(id, ProcessState::Ended(cause)),
-            Some(Process::Waiting(_)) => self.end(id, cause),
+            None => self.report(id, ProcessState::ended(cause)),
+            Some(Process::Waiting(_)) => self.end(id, ProcessEnd::new(cause), now),
             Some(Process::Launched(tree)) if tree.verdict.is_none() => {
                 (tree.verdict, tree.grace_ends) = (Some(cause), Some(now + self.settings.kill_grace));
                 self.effects.push_back(Effect::Terminate(id.clone()));
             }
-            Some(Process::Launched(_) | Process::Ended(_)) => {}
+            Some(Process::Launched(_) | Process::Ended(..)) => {}
         }
     }
 
@@ -244,12 +257,12 @@ impl WorkerDecider {
         }
     }
 
-    pub(super) fn end(&mut self, id: &ProcessId, cause: ExitCause) {
+    pub(super) fn end(&mut self, id: &ProcessId, end: ProcessEnd, now: Timestamp) {
         if let Some(application) = self.applications.get_mut(&id.app) {
             application.note_end(id.role);
         }
-        self.report(id, ProcessState::Ended(cause.clone()));
-        self.processes.insert(id.clone(), Process::Ended(cause));
+        self.report(id, ProcessState::Ended(end.clone()));
+        self.processes.insert(id.clone(), Process::Ended(now, end));
     }
 
     pub(super) fn forget(&mut self, id: &ProcessId) {

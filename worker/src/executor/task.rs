@@ -20,6 +20,7 @@ use super::input::feed::Feed;
 use super::input::remote::Remote;
 use super::output::capture::Capture;
 use super::output::store::{Store, new_sorter};
+use super::processes::meter::Meter;
 use super::processes::pipeline::{Runner, Sink};
 use super::processes::setup::{StageSetup, TaskSetup};
 use super::task_folders::{FolderPool, TaskFolders};
@@ -47,8 +48,8 @@ impl Task {
         let stdout_log = (task.stdout == Destination::Log || !Store::is_needed(stage, task)).then_some(&*self.log);
         let mut stdout = Capture::new(shared, control, OutputStream::Stdout, &task.stdout, stdout_log);
         let mut stderr = Capture::new(shared, control, OutputStream::Stderr, &task.stderr, Some(&self.log));
-        let mut left = None;
-        let outcome = self.in_folders(&mut stdout, &mut stderr, &mut left).await;
+        let (mut left, meter) = (None, Meter::default());
+        let outcome = self.in_folders(&mut stdout, &mut stderr, &mut left, &meter).await;
         self.log.borrow_mut().end(task.id);
 
         if outcome.is_err() && matches!(task.stdout, Destination::Folder(_)) {
@@ -65,7 +66,8 @@ impl Task {
         });
         let stdout = if is_staged { Payload::Staged } else { stdout };
         let (duration, remote_bytes) = (started.elapsed(), received_bytes.load(Relaxed));
-        let report = TaskReport { result, duration, stdout, stderr, stderr_tail, remote_bytes, left };
+        let report =
+            TaskReport { result, duration, stdout, stderr, stderr_tail, remote_bytes, left, usage: meter.usage() };
         control.notify(Notice::Event(TaskEvent::Ended(report.into())));
     }
 
@@ -75,13 +77,14 @@ impl Task {
         stdout: &mut Capture<'_>,
         stderr: &mut Capture<'_>,
         left: &mut Option<LeftFiles>,
+        meter: &Meter,
     ) -> Result<(TaskProduct, bool), TaskFailure> {
         let (stage_setup, control) = (self.stage_setup.clone()?, &self.remote.control);
         if stage_setup.missing_folder().is_some() {
             control.notify(Notice::Event(TaskEvent::WorkingDirectoryMissing));
         }
         let folders = self.folders.take(stage_setup.needs_workspace()).await.map_err(io_failure)?;
-        let outcome = self.execute(&stage_setup, &folders, stdout, stderr).await;
+        let outcome = self.execute(&stage_setup, &folders, stdout, stderr, meter).await;
         *left = self.folders.give_back(folders, control.attempt).await.map_err(io_failure)?;
         if let (Ok(_), Some(folder), Some(left)) = (&outcome, stage_setup.missing_folder(), left)
             && self.is_folder_seen().await?
@@ -106,11 +109,12 @@ impl Task {
         folders: &TaskFolders,
         stdout: &mut Capture<'_>,
         stderr: &mut Capture<'_>,
+        meter: &Meter,
     ) -> Result<(TaskProduct, bool), TaskFailure> {
         let Remote { shared, control, .. } = &self.remote;
         let setup = TaskSetup::of(&self.launch, stage_setup, folders)?;
         let limit = self.memory_limit().map_err(io_failure)?;
-        let runner = Runner { control, setup, limit };
+        let runner = Runner { control, setup, limit, meter };
         let feed = self.open_input().await?;
         if !Store::is_needed(&self.launch.stage, &self.launch.task) {
             runner.run(&stage_setup.steps, feed, stdout, stderr).await?;

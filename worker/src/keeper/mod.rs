@@ -8,6 +8,7 @@
 //! There is one for each executor, so it has no runtime, no second thread and only four descriptors.
 
 mod child;
+mod cpu;
 mod monitor;
 mod output;
 pub(crate) mod protocol;
@@ -69,7 +70,7 @@ fn keep() -> Result<(), TransportError> {
     if let Some(problem) = disk::lack_of_room(&order.work_folder) {
         send(&worker, &Report::DiskFull(problem))?;
     }
-    send(&worker, &Report::Ended(cause))
+    send(&worker, &Report::Ended { cause, cpu: cpu::of_reaped() })
 }
 
 /// Reads nothing beyond the order, as an instruction may follow at once.

@@ -11,6 +11,7 @@ use hearth_common::model::task::OutputStream;
 use hearth_common::transport::codec;
 
 use super::child::{Child, LEFT_IDLE};
+use super::cpu::CpuReports;
 use super::output::Output;
 use super::protocol::{Instruction, Order, Program, Report};
 use super::tree::Tree;
@@ -37,6 +38,7 @@ pub(super) struct Monitor<'a> {
     look_at: Option<Instant>,
     kill_pause: Duration,
     kills: RecentKills,
+    cpu: CpuReports,
 }
 
 /// What the child's standard output carries.
@@ -72,6 +74,7 @@ impl<'a> Monitor<'a> {
             exceeded: None,
             kill_pause: FIRST_KILL_PAUSE,
             kills: RecentKills::start(),
+            cpu: CpuReports::start(),
         })
     }
 
@@ -114,6 +117,9 @@ impl<'a> Monitor<'a> {
             if recount_at <= now {
                 recount_at = now + RECOUNT_INTERVAL;
                 self.kills.recount();
+            }
+            if let Some((worker, cpu)) = self.worker.zip(self.cpu.poll(now)) {
+                _ = super::send(worker, &Report::Cpu(cpu));
             }
             if status.is_none() && self.look_at.is_some_and(|look_at| look_at <= now) {
                 self.look();

@@ -62,6 +62,11 @@ pub(crate) enum Report {
     Renewed(Duration),
     /// The work folder has no room, in these words.
     DiskFull(String),
+    /// The CPU time of the tree so far.
+    Cpu(Duration),
     /// The last. The whole tree is gone.
-    Ended(ExitCause),
+    Ended {
+        cause: ExitCause,
+        cpu: Duration,
+    },
 }

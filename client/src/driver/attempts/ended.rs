@@ -67,11 +67,12 @@ impl EndedAttempt {
         report: TaskReport,
         now: Timestamp,
     ) -> (Self, Option<TaskFailure>) {
-        let TaskReport { result, duration, stdout, stderr, stderr_tail, remote_bytes, left } = report;
+        let TaskReport { result, duration, stdout, stderr, stderr_tail, remote_bytes, left, usage } = report;
         // A report can have waited for its driver, so a start that is known counts for more than the time of this.
         let started = (now - duration).min(attempt.started.unwrap_or(now)).max(attempt.launched);
         let finished = (started + duration).min(now);
-        let record = AttemptRecord { started, finished: Some(finished), stderr_tail, remote_bytes, left, ..running };
+        let record =
+            AttemptRecord { started, finished: Some(finished), stderr_tail, remote_bytes, left, usage, ..running };
         match result {
             Ok(product) => (Self { attempt, record, product: Some(product), stdout, stderr }, None),
             Err(failure) => (Self { attempt, record, product: None, stdout, stderr }, Some(failure)),

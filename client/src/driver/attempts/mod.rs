@@ -93,6 +93,7 @@ pub(super) fn running_record(id: AttemptId, label: Option<OsText>, running: Unen
         error: None,
         stderr_tail: String::new(),
         remote_bytes: 0,
+        usage: None,
         blocks: None,
         left: None,
         was_last_chance: false,

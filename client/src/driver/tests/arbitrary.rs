@@ -13,6 +13,7 @@ use hearth_common::model::resources::Resources;
 use hearth_common::model::task::{
     BlockId, BlockKind, Keep, OutputStream, Payload, Provenance, TaskFailure, TaskProduct, TaskReport,
 };
+use hearth_common::model::usage::AttemptUsage;
 use hearth_common::protocol::session::Session;
 use hearth_common::protocol::{
     DriverToExecutor, ExecutorToDriver, HeldAttempt, HeldState, MasterToClient, Member, Registration, TaskStatus,
@@ -305,6 +306,7 @@ impl Case {
             stderr: self.rng.choice(&payloads).unwrap().clone(),
             stderr_tail: String::new(),
             remote_bytes: self.large(),
+            usage: Some(AttemptUsage { cpu: Duration::from_secs(self.large()), peak_memory: Some(self.large()) }),
             left: None,
         }
     }

@@ -138,6 +138,7 @@ impl Executor {
             stderr: Payload::Empty,
             stderr_tail: String::new(),
             remote_bytes: 0,
+            usage: None,
             left: None,
         };
         self.running.insert(attempt, Running { ends_at: now + duration, report, blocks });

@@ -12,7 +12,7 @@ use hearth_common::model::giving_back::Quota;
 use hearth_common::model::history::{AttemptState, Event, StageOutline};
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId, WorkerId};
 use hearth_common::protocol::{
-    Answer, Attachment, ExecutorLaunch, MasterToClient, MasterToWorker, Member, Registration,
+    Answer, Attachment, ExecutorLaunch, MasterToClient, MasterToWorker, Member, ProcessEnd, Registration,
 };
 use hearth_common::text::printable;
 use hearth_common::time::Timestamp;
@@ -34,7 +34,7 @@ use crate::decider::sessions::Role;
 use crate::decider::timers::{Silence, Timer};
 use crate::records::{
     ApplicationSpec, ApplicationStatus, DemandRecord, Dismissal, DriverRecord, ExecutorRecord, ExecutorRequest,
-    LifeRecord, ProgressRecord, StoredApplication,
+    LifeRecord, Metering, ProgressRecord, StoredApplication,
 };
 use crate::scheduler::Grant;
 
@@ -697,6 +697,7 @@ impl Application {
             pid: None,
             dismissal: None,
             end: None,
+            metering: Metering { queue: self.spec.queue.clone(), ..Metering::default() },
             revision: 0,
         });
         self.workers.insert(worker.id.clone());
@@ -735,6 +736,13 @@ impl Application {
     pub(crate) fn note_running(&mut self, id: ExecutorId, pid: u32, cx: &mut Context) {
         if self.executors.set_pid(id, pid) {
             self.publish_executor(id, Urgency::Lazy, updated, cx);
+        }
+    }
+
+    /// No client or watcher hears of it, so it makes no new revision.
+    pub(crate) fn note_cpu(&mut self, id: ExecutorId, cpu: Duration, cx: &mut Context) {
+        if let Some(executor) = self.executors.meter(id, cpu, cx.wall()) {
+            cx.journal.facts(Urgency::Lazy).application(&self.spec.id).executors.insert(id, executor.clone());
         }
     }
 
@@ -781,14 +789,14 @@ impl Application {
     pub(crate) fn end_executor(
         &mut self,
         id: ExecutorId,
-        reported: ExitCause,
+        reported: ProcessEnd,
         is_worker_to_blame: bool,
         cx: &mut Context,
     ) -> Option<Outcome> {
         let executor = self.executors.live(id)?.clone();
-        let cause = executor.true_cause(reported, !self.workload.is_plain_service(), cx.wall());
+        let cause = executor.true_cause(reported.cause.clone(), !self.workload.is_plain_service(), cx.wall());
         *cx.metrics.executors.entry(cause.state()).or_default() += 1;
-        self.executors.end(id, cause.clone(), cx.wall());
+        self.executors.end(id, cause.clone(), &reported, cx.wall());
         // A service's executor that exits 0 is not replaced. If the service had too many anyway, that must not lower
         // its total, or a second executor would go for it.
         let was_wanted = self.demand.wanted(executor.profile).exceeds(self.executors.active(executor.profile));

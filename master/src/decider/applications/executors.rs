@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hearth_common::model::executor::{ExecutorInfo, ExecutorState, ExecutorStatus, ExitCause, KillReason};
 use hearth_common::model::ids::{ExecutorId, ProfileId};
+use hearth_common::protocol::ProcessEnd;
 use hearth_common::time::Timestamp;
 
 use crate::decider::clock::Jump;
@@ -105,6 +106,12 @@ impl Executors {
         self.live.get_mut(&id).is_some_and(|executor| executor.pid.replace(pid) != Some(pid))
     }
 
+    pub(super) fn meter(&mut self, id: ExecutorId, cpu: Duration, wall: Timestamp) -> Option<&ExecutorRecord> {
+        let executor = self.live.get_mut(&id)?;
+        executor.meter(cpu, wall);
+        Some(executor)
+    }
+
     /// The first reason and the earliest kill count. Returns whether that is news.
     pub(super) fn dismiss(&mut self, id: ExecutorId, reason: KillReason, kill_at: Option<Timestamp>) -> bool {
         let Some(executor) = self.live.get_mut(&id) else { return false };
@@ -118,11 +125,12 @@ impl Executors {
         executor.dismissal.replace(dismissal) != Some(dismissal)
     }
 
-    pub(super) fn end(&mut self, id: ExecutorId, cause: ExitCause, wall: Timestamp) {
+    pub(super) fn end(&mut self, id: ExecutorId, cause: ExitCause, reported: &ProcessEnd, wall: Timestamp) {
         let Some(mut executor) = self.live.remove(&id) else { return };
         if executor.dismissal.is_none() {
             deactivate(&mut self.active, executor.profile);
         }
+        executor.meter_end(reported, wall);
         executor.end = Some((wall, cause));
         self.core_seconds += executor.core_seconds(wall);
         self.ended.push_back(executor);
@@ -215,9 +223,5 @@ impl ExecutorRecord {
     pub(super) fn info(&self) -> ExecutorInfo {
         let (worker, resources) = (self.worker.clone(), self.resources.clone());
         ExecutorInfo { id: self.id, profile: self.profile, worker, resources, status: self.status() }
-    }
-
-    pub(super) fn core_seconds(&self, until: Timestamp) -> f64 {
-        f64::from(self.resources.cores) * until.since(self.started).as_secs_f64()
     }
 }

@@ -65,7 +65,8 @@ impl Peers {
 
     fn process_state(&mut self) -> ProcessState {
         let causes = [ExitCause::LaunchFailed("no".to_owned()), ExitCause::WorkerLost, ExitCause::LeaseExpired];
-        let other = ProcessState::Ended(self.pick(causes));
+        let other =
+            ProcessState::Ended(ProcessEnd { cause: self.pick(causes), cpu: self.duration(), ago: self.duration() });
         self.pick([ProcessState::Launching, RUNNING, DONE, KILLED, crashed(), other])
     }
 
@@ -164,6 +165,9 @@ impl Peers {
                 registration
             }
             6 if self.random.bool() => WorkerToMaster::Vacant(self.random.bool()),
+            6 if self.random.bool() => {
+                WorkerToMaster::ExecutorCpu { app, executor: ExecutorId(number), cpu: self.duration() }
+            }
             6 => WorkerToMaster::Heartbeat,
             7 if self.random.bool() => WorkerToMaster::Leaving { within: self.duration() },
             7 | 8 => WorkerToMaster::DiskFull { problem: self.maybe(|_| "é".repeat(9_001)) },

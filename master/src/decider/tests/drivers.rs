@@ -145,7 +145,7 @@ fn an_executor_that_leaves_a_silent_client_just_before_the_lease_ends_is_not_rep
     assert_eq!(rig.orders(a).len(), 1);
     rig.clients.remove(&client);
     rig.pass(18 * SECOND);
-    rig.report(a, &app, 0, ProcessState::Ended(ExitCause::Killed(KillReason::Released)));
+    rig.report(a, &app, 0, ProcessState::ended(ExitCause::Killed(KillReason::Released)));
     assert_eq!(rig.status(&app).held_executors, 0);
     assert_eq!(driver_wait(&mut rig, &app), Some(DriverWait::Suspended));
 }

@@ -12,4 +12,5 @@ mod queued;
 mod rig;
 mod services;
 mod storing;
+mod usage;
 mod workers;

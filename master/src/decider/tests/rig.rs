@@ -341,10 +341,10 @@ pub(super) fn demand(kind: ApplicationKind, total: u32) -> Vec<ExecutorDemand> {
 }
 
 pub(super) const RUNNING: ProcessState = ProcessState::Running { pid: 7 };
-pub(super) const DONE: ProcessState = ProcessState::Ended(ExitCause::Done);
-pub(super) const KILLED: ProcessState = ProcessState::Ended(ExitCause::Killed(KillReason::ByUser));
+pub(super) const DONE: ProcessState = ProcessState::ended(ExitCause::Done);
+pub(super) const KILLED: ProcessState = ProcessState::ended(ExitCause::Killed(KillReason::ByUser));
 pub(super) const NOTHING: [&str; 0] = [];
 
 pub(super) fn crashed() -> ProcessState {
-    ProcessState::Ended(ExitCause::Crashed { status: ExitStatus::Code(1), stderr_tail: "no licence\n".to_owned() })
+    ProcessState::ended(ExitCause::Crashed { status: ExitStatus::Code(1), stderr_tail: "no licence\n".to_owned() })
 }

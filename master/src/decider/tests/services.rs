@@ -39,7 +39,7 @@ fn a_service_that_has_never_started_fails_without_the_growing_delays() {
     let (app, _) = rig.submit(service(), 1);
     for executor in 0..10 {
         assert!(time_until_launch(&mut rig, a) <= 25 * MILLISECOND);
-        rig.report(a, &app, executor, ProcessState::Ended(ExitCause::LaunchFailed("x was not found".to_owned())));
+        rig.report(a, &app, executor, ProcessState::ended(ExitCause::LaunchFailed("x was not found".to_owned())));
     }
     assert_eq!(rig.status(&app).error.unwrap(), "it cannot be started on a: x was not found");
 }

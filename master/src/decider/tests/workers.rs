@@ -223,7 +223,7 @@ fn launches_that_fail_on_a_full_disk_are_no_fault_of_the_application() {
     let mut rig = Rig::new();
     let a = rig.add_worker("a", 1);
     let ((plain, _), (job, _)) = (rig.submit(service(), 1), rig.submit(detached_tasks(), 0));
-    let state = ProcessState::Ended(ExitCause::LaunchFailed("no space".to_owned()));
+    let state = ProcessState::ended(ExitCause::LaunchFailed("no space".to_owned()));
     for number in 0..20 {
         rig.worker_says(a, disk_full());
         rig.report(a, &plain, number, state.clone());

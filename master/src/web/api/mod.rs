@@ -6,6 +6,7 @@ mod fields;
 mod hold;
 mod submission;
 mod tasks;
+mod usage;
 
 use actix_web::web::{Json, ServiceConfig, resource};
 use utoipa::OpenApi;
@@ -20,6 +21,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         .service(resource("/cluster").get(cluster::read_cluster))
         .service(resource("/workers").get(cluster::list_workers))
         .service(resource("/queues").get(cluster::list_queues))
+        .service(resource("/usage").get(usage::read_usage))
         .service(resource("/nodes/{node}/drain").post(cluster::drain_node))
         .service(resource("/nodes/{node}/undrain").post(cluster::undrain_node))
         .service(resource("/nodes/{node}/forget").post(cluster::forget_node))
@@ -46,6 +48,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         cluster::read_cluster,
         cluster::list_workers,
         cluster::list_queues,
+        usage::read_usage,
         cluster::drain_node,
         cluster::undrain_node,
         cluster::forget_node,

@@ -29,7 +29,9 @@ fn the_next_program_reports_all_but_what_had_not_been_launched() {
     let mut bench = Bench::registered();
     bench.run(service(0));
     bench.run(service(1));
-    bench.exit(1);
+    let end = ProcessEnd { cause: ExitCause::Done, cpu: Duration::from_secs(3), ago: Duration::from_secs(1) };
+    bench.event(|decider, now| decider.handle_ended(&id(1), ExitCause::Done, end.cpu, now));
+    bench.now = bench.now + end.ago;
     assert_eq!(bench.launch(ExecutorLaunch { ships_files: true, ..service(2) }), [Effect::Download(app())]);
 
     assert_eq!(bench.restart(settings()), Ok(vec![Effect::Dial]));
@@ -37,7 +39,7 @@ fn the_next_program_reports_all_but_what_had_not_been_launched() {
     let [Effect::Send(WorkerToMaster::RegisterWorker { executors, applications, .. })] = &registration[..] else {
         panic!("{registration:?}")
     };
-    let states = [(0, ProcessState::Running { pid: 7 }), (1, ProcessState::Ended(ExitCause::Done))];
+    let states = [(0, ProcessState::Running { pid: 7 }), (1, ProcessState::Ended(end))];
     assert_eq!(*executors, states.map(|(executor, state)| (app(), ExecutorId(executor), state)));
     assert_eq!(*applications, [app()]);
     assert_eq!(bench.launch(ExecutorLaunch { ships_files: true, ..service(2) }), [Effect::Download(app())]);

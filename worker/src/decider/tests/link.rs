@@ -34,12 +34,13 @@ fn a_registration_tells_what_runs_and_what_ended_unacknowledged() {
     bench.store_end(0);
     assert_eq!(bench.event(WorkerDecider::handle_disconnected), []);
     assert_eq!(bench.exit(1), []);
-    assert_eq!(bench.wait().1, [Effect::Dial]);
+    let (ago, effects) = bench.wait();
+    assert_eq!(effects, [Effect::Dial]);
 
     let registration = WorkerToMaster::RegisterWorker {
         worker: Box::new(settings().worker),
         executors: vec![
-            (app(), ExecutorId(1), ProcessState::Ended(ExitCause::Done)),
+            (app(), ExecutorId(1), ProcessState::Ended(ProcessEnd { ago, ..ProcessEnd::new(ExitCause::Done) })),
             (app(), ExecutorId(2), ProcessState::Running { pid: 7 }),
         ],
         drivers: vec![(app(), Epoch(2), ProcessState::Launching)],

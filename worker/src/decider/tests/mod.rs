@@ -12,7 +12,7 @@ use hearth_common::model::application::{Program, ServiceCommand};
 use hearth_common::model::executor::{ExitCause, MemoryEnforcement};
 use hearth_common::model::ids::{Epoch, ExecutorId};
 use hearth_common::model::resources::Resources;
-use hearth_common::protocol::{ExecutorLaunch, ProcessState};
+use hearth_common::protocol::{ExecutorLaunch, ProcessEnd, ProcessState};
 use hearth_common::transport::address::Address;
 
 use super::*;
@@ -86,7 +86,7 @@ fn reported(executor: u32, state: ProcessState) -> Effect {
 }
 
 fn ended(executor: u32, cause: ExitCause) -> Effect {
-    reported(executor, ProcessState::Ended(cause))
+    reported(executor, ProcessState::ended(cause))
 }
 
 struct Bench {
@@ -139,7 +139,7 @@ impl Bench {
     }
 
     fn exit(&mut self, executor: u32) -> Vec<Effect> {
-        self.event(|decider, now| decider.handle_ended(&id(executor), ExitCause::Done, now))
+        self.event(|decider, now| decider.handle_ended(&id(executor), ExitCause::Done, Duration::ZERO, now))
     }
 
     fn store_end(&mut self, executor: u32) -> Vec<Effect> {

@@ -116,7 +116,7 @@ proptest! {
             match (random.u8(..10), random.choice(&launched)) {
                 (0, Some(id)) => decider.handle_started(id, 7, now),
                 (1, Some(id)) => decider.handle_renewal(id, any_duration(&mut random), now),
-                (2, Some(id)) => decider.handle_ended(id, ExitCause::Done, now),
+                (2, Some(id)) => decider.handle_ended(id, ExitCause::Done, Duration::ZERO, now),
                 (3, _) => {
                     bench.now = now + Duration::from_secs(random.u64(..30));
                     decider.handle_timeout(bench.now);
@@ -150,7 +150,7 @@ proptest! {
             if random.u8(..4) == 0 && let Some(attempt) = running.pop() {
                 let result = if random.bool() { Ok(Default::default()) } else { Err(TaskFailure::DiskFull(String::new())) };
                 let (stdout, stderr, stderr_tail) = (Payload::Empty, Payload::Empty, String::new());
-                let report = TaskReport { result, duration: Duration::ZERO, stdout, stderr, stderr_tail, remote_bytes: 0, left: None };
+                let report = TaskReport { result, duration: Duration::ZERO, stdout, stderr, stderr_tail, remote_bytes: 0, usage: None, left: None };
                 executor.handle_task(attempt, TaskEvent::Ended(report.into()), now);
             }
             driver.send(from_driver(&mut random));

@@ -131,6 +131,6 @@ fn an_executor_waits_while_the_open_files_allow_no_more_and_a_driver_does_not() 
     let driver = bench.receive(MasterToWorker::LaunchDriver { app: app(), epoch: Epoch(0) });
     assert_eq!(driver, [Effect::Launch(Launch::of_driver(app(), Epoch(0)).into())]);
 
-    bench.decider.handle_ended(&id(0), ExitCause::Done, bench.now);
+    bench.decider.handle_ended(&id(0), ExitCause::Done, Duration::ZERO, bench.now);
     assert_eq!(bench.effects(), [ended(0, ExitCause::Done), launched(built_in(1))]);
 }

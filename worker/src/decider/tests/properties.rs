@@ -89,7 +89,7 @@ impl World {
             (50..60, Some(id)) => decider.handle_started(&id, 7, *now),
             (60..70, Some(id)) => {
                 self.trees.remove(&id);
-                decider.handle_ended(&id, ExitCause::Done, *now);
+                decider.handle_ended(&id, ExitCause::Done, Duration::ZERO, *now);
             }
             (70..80, _) => {
                 let results = [Ok(()), Err(DownloadError::Interrupted), Err(DownloadError::Failed(String::new()))];
@@ -133,7 +133,7 @@ proptest! {
         while !world.has_exited {
             let doomed = world.doomed.iter().find(|id| world.trees.contains_key(id)).cloned();
             let effects = match doomed.and_then(|id| world.trees.remove_entry(&id)) {
-                Some((id, _)) => bench.event(|decider, now| decider.handle_ended(&id, ExitCause::Done, now)),
+                Some((id, _)) => bench.event(|decider, now| decider.handle_ended(&id, ExitCause::Done, Duration::ZERO, now)),
                 None => bench.wait().1,
             };
             world.absorb(effects);

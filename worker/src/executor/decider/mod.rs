@@ -319,6 +319,7 @@ impl Executor {
             stderr: Payload::Empty,
             stderr_tail: String::new(),
             remote_bytes: 0,
+            usage: None,
             left: None,
         };
         self.send(ExecutorToDriver::StatusUpdate { attempt: task.id, status: TaskStatus::Ended(report.into()) });

@@ -50,7 +50,16 @@ fn launch(index: u32) -> DriverToExecutor {
 
 fn report(result: Result<TaskProduct, TaskFailure>) -> TaskReport {
     let (stdout, stderr, stderr_tail) = Default::default();
-    TaskReport { result, duration: Duration::ZERO, stdout, stderr, stderr_tail, remote_bytes: 0, left: None }
+    TaskReport {
+        result,
+        duration: Duration::ZERO,
+        stdout,
+        stderr,
+        stderr_tail,
+        remote_bytes: 0,
+        usage: None,
+        left: None,
+    }
 }
 
 /// An executor joined to the driver's end of a session. Each step returns all that came of it, in short words:

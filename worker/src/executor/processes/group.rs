@@ -6,13 +6,14 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use hearth_common::model::executor::ExitStatus;
-use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, sleep};
 
+use super::meter::Meter;
 use super::spawn;
-use crate::system::process::status::exit_status;
 use crate::system::process::table;
+use crate::system::process::usage::{self, ProcessUsage};
 
 /// Nothing tells when a group has become empty, so that is asked this often at first.
 const PROBE_INTERVAL: Duration = Duration::from_millis(2);
@@ -86,8 +87,10 @@ impl ProcessGroup {
     }
 
     /// Once the steps have [exited](Self::exited).
-    pub(crate) fn reap(self) -> (Vec<ExitStatus>, Remainder) {
-        (self.started().map(|(pid, _)| reap(*pid)).collect(), Remainder(self.leader()))
+    pub(crate) fn reap(self, meter: &Meter) -> (Vec<ExitStatus>, Remainder) {
+        let (statuses, usages): (_, Vec<_>) = self.started().map(|(pid, _)| reap(*pid)).unzip();
+        meter.note_reaped(&usages);
+        (statuses, Remainder(self.leader()))
     }
 }
 
@@ -144,8 +147,6 @@ impl Remainder {
     }
 }
 
-fn reap(pid: Pid) -> ExitStatus {
-    let waited = rustix::io::retry_on_intr(|| process::waitpid(Some(pid), WaitOptions::empty()));
-    let (_, status) = waited.ok().flatten().expect("nothing else waits for the executor's children");
-    exit_status(status.as_raw())
+fn reap(pid: Pid) -> (ExitStatus, ProcessUsage) {
+    usage::reap(pid).expect("nothing else waits for the executor's children")
 }

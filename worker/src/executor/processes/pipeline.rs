@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::group::ProcessGroup;
+use super::meter::Meter;
 use super::setup::{Step, TaskSetup};
 use super::spawn;
 use crate::executor::control::{Control, io_failure};
@@ -32,6 +33,7 @@ pub(crate) struct Runner<'a> {
     pub control: &'a Control,
     pub setup: TaskSetup<'a>,
     pub limit: Option<MemoryLimit>,
+    pub meter: &'a Meter,
 }
 
 /// Added to the standard error of a task that it applies to.
@@ -135,23 +137,32 @@ impl Runner<'_> {
             group.exited().await;
             Ok(())
         };
+        let terminate = || {
+            self.meter.sample(group.pids());
+            group.terminate();
+        };
         let cut_short = tokio::select! {
         biased;
         ran = running => ran.err(),
         failure = &mut trouble => Some(failure),
-        () = stopped(control, || group.terminate()) => Some(TaskFailure::Killed),
+        () = stopped(control, terminate) => Some(TaskFailure::Killed),
         exceeded = watch_memory(self.limit.as_ref(), &group, &mut kills) => Some(out_of_memory(exceeded)),
+        never = self.meter.keep_sampling(|| group.pids()) => never,
         };
         if cut_short.is_some() {
+            self.meter.sample(group.pids());
             group.kill();
             group.exited().await;
         }
         let pids = group.pids();
-        let (statuses, mut remainder) = group.reap();
+        let (statuses, mut remainder) = group.reap(self.meter);
         let mut result = match cut_short.or(control.signal().map(|_| TaskFailure::Killed)) {
             Some(failure) => Err(failure),
             None => self.blame(steps, &statuses, &pids, kills).map_or(Ok(false), Err),
         };
+        if let Err(TaskFailure::OutOfMemory { peak, .. }) = result {
+            self.meter.note_memory(peak);
+        }
         if result.is_ok() {
             result = tokio::select! {
             biased;

@@ -20,6 +20,7 @@ use self::group::MemoryGroup;
 pub(crate) use self::group::{Delegation, DelegationRecord};
 pub(crate) use self::machine::{RECOUNT_INTERVAL, RecentKills, raise_oom_score};
 use self::watch::Watcher;
+pub(crate) use self::watch::owned_by_all;
 use crate::system::cgroup::{Cgroup, Version};
 
 /// The kernel does the killing in a cgroup. Looking only ends the rest of a tree that has lost a member.

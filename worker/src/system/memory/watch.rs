@@ -75,7 +75,7 @@ fn resident_bytes(process: &Process) -> u64 {
     process.resident_pages * rustix::param::page_size() as u64
 }
 
-fn owned_by_all(members: &[Process]) -> u64 {
+pub(crate) fn owned_by_all(members: &[Process]) -> u64 {
     members.iter().filter(|member| !borrows_parents_memory(member.pid)).map(owned_bytes).sum()
 }
 

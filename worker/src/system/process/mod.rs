@@ -7,3 +7,4 @@ pub(crate) mod replace;
 pub(crate) mod start;
 pub(crate) mod status;
 pub(crate) mod table;
+pub(crate) mod usage;

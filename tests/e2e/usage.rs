@@ -1,0 +1,1 @@
+//! What attempts and executors used, and `hearth usage`.
