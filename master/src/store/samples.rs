@@ -6,7 +6,7 @@ use hearth_common::model::application::{ApplicationDescription, Assign, Profile,
 use hearth_common::model::history::{AttemptRecord, AttemptState, Event, Locality, StageOutline};
 use hearth_common::model::ids::{AttemptId, ExecutorId, StageId};
 use hearth_common::model::resources::Resources;
-use hearth_common::model::user::User;
+use hearth_common::model::user::{Name, User};
 use hearth_common::protocol::Attachment;
 use hearth_common::time::Timestamp;
 
@@ -64,7 +64,7 @@ pub(crate) fn application(id: &str) -> Sample {
     let spec = ApplicationSpec {
         id: id.parse().unwrap(),
         submission: Some("random".into()),
-        owner: User::holder_of_secret("owner".parse().unwrap()).into(),
+        owner: User::holder_of_secret(Name::of_caller()).into(),
         description: description.into(),
         queue: "etl".to_owned(),
         profiles: [profile].into(),

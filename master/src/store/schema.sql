@@ -18,10 +18,10 @@ CREATE TABLE IF NOT EXISTS applications (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
     name TEXT NOT NULL,
-    user TEXT NOT NULL DEFAULT '',
     state TEXT NOT NULL,
     finished INTEGER,
-    status TEXT NOT NULL
+    status TEXT NOT NULL,
+    user TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX IF NOT EXISTS applications_by_name ON applications (name);
 CREATE INDEX IF NOT EXISTS applications_by_end ON applications (finished);

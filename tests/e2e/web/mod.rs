@@ -5,3 +5,4 @@ mod api;
 mod http;
 mod pages;
 mod pollers;
+mod usage;

@@ -79,18 +79,29 @@ struct Books {
 impl Books {
     const CORES: u32 = 4;
 
-    fn take_launches(&mut self) {
-        for message in self.rig.worker_hears(self.worker) {
-            if let MasterToWorker::LaunchExecutor(launch) = message {
-                self.running.insert((launch.app, launch.executor.0), Duration::ZERO);
+    fn take_orders(&mut self) {
+        let orders = self.rig.worker_hears(self.worker);
+        if orders.is_empty() {
+            return;
+        }
+        for order in orders {
+            match order {
+                MasterToWorker::LaunchExecutor(launch) => {
+                    self.running.insert((launch.app, launch.executor.0), Duration::ZERO);
+                }
+                MasterToWorker::KillExecutor { app, executor, reason } => {
+                    self.end((app, executor.0), ExitCause::Killed(reason));
+                }
+                _ => {}
             }
         }
+        self.take_orders();
     }
 
     /// Second by second, so that no launch and no midnight falls within a step.
     fn pass(&mut self, seconds: u32) {
         for _ in 0..seconds {
-            self.take_launches();
+            self.take_orders();
             *self.held.entry(Day::of(self.rig.now)).or_default() += self.running.len() as u32 * SECOND;
             self.running.values_mut().for_each(|cpu| *cpu += SECOND / 4);
             self.rig.pass(SECOND);
@@ -98,7 +109,7 @@ impl Books {
     }
 
     fn end(&mut self, (app, executor): (AppId, u32), cause: ExitCause) {
-        let cpu = self.running.remove(&(app.clone(), executor)).unwrap();
+        let cpu = self.running.remove(&(app.clone(), executor)).unwrap_or_default();
         self.cpu_of_ended += cpu;
         // The second stands for a report that is repeated.
         for _ in 0..2 {
@@ -130,7 +141,7 @@ fn usage_adds_up_to_what_ran_across_midnight_restarts_and_a_full_disk() {
             Books { rig, worker, running: BTreeMap::new(), held: BTreeMap::new(), cpu_of_ended: Duration::ZERO };
         books.rig.submit(service(), 2);
         for _ in 0..80 {
-            books.take_launches();
+            books.take_orders();
             match (random.u32(0..10), random.choice(books.running.keys()).cloned()) {
                 (0, _) => _ = books.rig.apply(service(), random.u32(1..3)),
                 (1, _) => books.restart_master(),
@@ -143,7 +154,7 @@ fn usage_adds_up_to_what_ran_across_midnight_restarts_and_a_full_disk() {
         }
         books.pass(1);
         books.report_cpu();
-        let cpu = books.cpu_of_ended + books.running.values().sum();
+        let cpu = books.cpu_of_ended + books.running.values().sum::<Duration>();
         // The reports are stored with the next batch.
         books.pass(1);
 
