@@ -6,6 +6,8 @@
 use std::env;
 use std::time::Duration;
 
+use hearth_common::access::Principal;
+use hearth_common::access::credential::Authority;
 use hearth_common::home::Home;
 use hearth_common::model::executor::{ExitCause, MemoryEnforcement, WorkerInfo};
 use hearth_common::model::resources::Resources;
@@ -27,7 +29,8 @@ async fn main() -> anyhow::Result<()> {
         return Ok(());
     };
     let master = Address::parse(master, MASTER_PORT)?;
-    let endpoint = Endpoint::new(&Home::from_env()?.secret()?);
+    let endpoint =
+        Endpoint::new(&Authority::new(&Home::from_env()?.secret()?).own_keys(Principal::worker_with_secret()));
     let mut workers: JoinSet<_> =
         (0..count.parse()?).map(|number| run_worker(number, endpoint.clone(), master.clone())).collect();
     // A worker only ends by losing its master, which spoils the measurement.
@@ -54,7 +57,7 @@ async fn run_worker(number: u32, endpoint: Endpoint, master: Address) -> anyhow:
 
     // The master cuts off the oldest of too many handshakes, and unlike a real worker this one never dials again.
     tokio::time::sleep(Duration::from_millis(5) * number).await;
-    let Connection { mut reader, mut writer } = endpoint.dial(&master).await?;
+    let Connection { mut reader, mut writer } = endpoint.dial_master(&master).await?;
     writer.queue(&MasterHello::Worker)?;
     writer
         .send(&WorkerToMaster::RegisterWorker {

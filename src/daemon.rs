@@ -49,7 +49,8 @@ pub(crate) struct Master {
 
 #[derive(Args)]
 pub(crate) struct Worker {
-    /// hearth://host:port, host:port or host [default: the config file's, or the master running from HEARTH_HOME]
+    /// hearth://host:port, host:port or host [default: the config file's, the master running from HEARTH_HOME, or the
+    /// login's]
     #[arg(env = "HEARTH_MASTER")]
     master: Option<String>,
     #[command(flatten)]
@@ -166,7 +167,7 @@ fn find_master(
     let address = given.or_else(|| config.master().map(str::to_owned));
     // The local master may be down during a restart.
     let address = address.or_else(|| Some(predecessor?.master().url()));
-    let address = address.or_else(|| Some(Announcement::current(home)?.master));
+    let address = if address.is_some() { address } else { home.master()? };
     let address = address.context("no master runs here: name one, as in `hearth worker HOST:7077`")?;
     Ok(Address::parse(&address, MASTER_PORT)?)
 }

@@ -47,21 +47,15 @@ fn main() -> ExitCode {
 /// What a worker starts for each executor and detached job.
 #[derive(Parser)]
 #[command(name = "hearth")]
-enum Launched {
-    #[command(flatten)]
-    UnderWorker(hearth_worker::Command),
-    Driver(hearth_client::cli::Driver),
+struct Launched {
+    #[command(subcommand)]
+    command: hearth_worker::Command,
 }
 
 /// Describing every subcommand's flags takes more time and memory than the rest of a keeper's start.
 fn parse() -> Command {
-    if !env::args_os().nth(1).is_some_and(|subcommand| subcommand == "keep" || subcommand == "driver") {
-        return Command::parse();
-    }
-    match Launched::parse() {
-        Launched::UnderWorker(command) => Command::UnderWorker(command),
-        Launched::Driver(driver) => Command::Client(Box::new(hearth_client::cli::Command::Driver(driver))),
-    }
+    let is_keeper = env::args_os().nth(1).is_some_and(|subcommand| subcommand == "keep");
+    if is_keeper { Command::UnderWorker(Launched::parse().command) } else { Command::parse() }
 }
 
 fn run() -> anyhow::Result<ExitCode> {
@@ -74,7 +68,7 @@ fn run() -> anyhow::Result<ExitCode> {
         }
         Command::UnderWorker(command) => {
             logging::start_for_command();
-            return Ok(command.run());
+            return Ok(command.run(hearth_client::cli::drive));
         }
         Command::Master(master) => master.run()?,
         Command::Worker(worker) => worker.run()?,

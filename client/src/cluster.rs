@@ -22,7 +22,7 @@ use crate::submission;
 
 const MAX_WAITING_UPDATES: usize = 1 << 15;
 
-/// A master to submit to, and the secret that lets us.
+/// A master to submit to, and the login or the secret that lets us.
 ///
 /// Its methods block. They work on a thread of their own, so they may be called under any async runtime,
 /// from where it allows blocking. Jobs take their defaults from the config file and from `HEARTH_SUBMIT_*`
@@ -34,13 +34,13 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The cluster that the `hearth` command would use: that of `HEARTH_MASTER`, of the config file, or the
-    /// master that runs from `HEARTH_HOME`. Nothing is dialled yet.
+    /// The cluster that the `hearth` command would use: that of `HEARTH_MASTER`, of the config file, the
+    /// master that runs from `HEARTH_HOME`, or that of the login there. Nothing is dialled yet.
     pub fn from_env() -> Result<Self, Error> {
         Self::find(Home::from_env(), None).map_err(Error::new)
     }
 
-    /// The master at `hearth://host:port`, with the secret and the config file in the folder `home`.
+    /// The master at `hearth://host:port`, with the login or the secret, and the config file in the folder `home`.
     pub fn new(master: &str, home: impl AsRef<Path>) -> Result<Self, Error> {
         Self::find(Home::at(home), Some(master)).map_err(Error::new)
     }
@@ -53,7 +53,7 @@ impl Cluster {
         };
         let defaults = Layer::defaults(&config)?;
         let patience = defaults.settings().application.master_patience.0;
-        Ok(Self { inner: submission::cluster_at(master, &home, patience)?, defaults })
+        Ok(Self { inner: submission::cluster_at(master, &home.keys()?, patience), defaults })
     }
 
     /// Runs a job to its end, with this process as its driver, whatever its `detach` and `master` say.

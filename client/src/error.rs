@@ -1,8 +1,8 @@
 //! The one error of the public API.
 
+use hearth_common::access::secret::SecretError;
 use hearth_common::protocol::{Refusal, RefusalKind};
 use hearth_common::transport::TransportError;
-use hearth_common::transport::secret::SecretError;
 
 use crate::run::RunError;
 
@@ -23,7 +23,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// The job, a file that it names or the request is wrong.
     Invalid,
-    /// The cluster cannot be reached, or will not have us now.
+    /// The cluster cannot be reached, will not have us now, or does not allow this user that.
     Unavailable,
 }
 
@@ -42,7 +42,9 @@ impl Error {
         let cause = cause.into();
         let is_unavailable = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref() {
             Some(RunError::Unreachable { .. } | RunError::MasterLost { .. }) => true,
-            Some(RunError::Refused(Refusal { kind, .. })) => *kind == RefusalKind::Unavailable,
+            Some(RunError::Refused(Refusal { kind, .. })) => {
+                matches!(kind, RefusalKind::Unavailable | RefusalKind::Forbidden)
+            }
             _ => cause.is::<Absent>() || cause.is::<TransportError>() || cause.is::<SecretError>(),
         };
         let kind = if cause.chain().any(is_unavailable) { ErrorKind::Unavailable } else { ErrorKind::Invalid };

@@ -5,7 +5,6 @@ use std::env;
 use anyhow::Context;
 use hearth_common::home::Home;
 use hearth_common::home::config::Config;
-use hearth_common::home::discovery::Announcement;
 use hearth_common::transport::address::{Address, MASTER_PORT};
 
 use crate::error::Absent;
@@ -20,14 +19,14 @@ pub(crate) enum Master {
 }
 
 impl Master {
-    /// `named`, else `HEARTH_MASTER`, else the config file's, else the one that runs from `home`.
+    /// `named`, else `HEARTH_MASTER`, else the config file's, else the one that runs from `home`, else its login's.
     pub(crate) fn find(named: Option<&str>, config: &Config, home: &Home) -> anyhow::Result<Option<Self>> {
         let variable = env::var_os("HEARTH_MASTER").filter(|text| !text.is_empty());
         Ok(Some(match (named, variable, config.master()) {
             (Some(text), ..) => Self::parse(text)?,
             (_, Some(text), _) => Self::parse(&text.to_string_lossy()).context("HEARTH_MASTER")?,
             (.., Some(text)) => Self::parse(text).map_err(|error| config.error(error.to_string()))?,
-            _ => return Announcement::current(home).map(|running| Self::parse(&running.master)).transpose(),
+            _ => return home.master()?.as_deref().map(Self::parse).transpose(),
         }))
     }
 

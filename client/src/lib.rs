@@ -23,6 +23,7 @@
 #[doc(hidden)]
 pub mod cli;
 mod cluster;
+mod detached;
 #[doc(hidden)]
 pub mod driver;
 mod error;

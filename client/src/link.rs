@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use hearth_common::access::Access;
 use hearth_common::model::ids::{AppId, AttemptId};
 use hearth_common::protocol::call::{self, Call, Reply};
 use hearth_common::protocol::remote::Requests;
-use hearth_common::protocol::{MAX_PAGE, Refusal, TaskFilter};
+use hearth_common::protocol::{MAX_PAGE, Refusal, RefusalKind, TaskFilter};
 use hearth_common::transport::TransportError;
 use hearth_common::transport::backoff::retry;
 use hearth_common::view::{ApplicationView, ProgressView, TaskView};
@@ -85,6 +86,14 @@ impl Link {
             view = self.watch(&view, WATCH_WAIT).await?;
         }
         Ok(view)
+    }
+
+    /// Whether the caller may see more of it than everybody does.
+    pub(crate) async fn may_read(&mut self, app: &AppId) -> Result<bool, RunError> {
+        match self.call(call::check(app, Access::Read)).await {
+            Err(RunError::Refused(Refusal { kind: RefusalKind::Forbidden, .. })) => Ok(false),
+            checked => checked.map(|()| true),
+        }
     }
 
     pub(crate) async fn progress(&mut self, app: &AppId) -> Result<ProgressView, RunError> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use hearth_common::home::Home;
+use hearth_common::access::credential::Keys;
 use hearth_common::model::application::{ApplicationKind, Workload};
 use hearth_common::model::ids::{AppId, random_hex};
 use hearth_common::protocol::call;
@@ -17,8 +17,8 @@ use crate::survey;
 
 const SUBMISSION_BYTES: usize = 16;
 
-pub(crate) fn cluster_at(master: Address, home: &Home, patience: Duration) -> anyhow::Result<Cluster> {
-    Ok(Cluster { endpoint: Endpoint::new(&home.secret()?), master, patience })
+pub(crate) fn cluster_at(master: Address, keys: &Keys, patience: Duration) -> Cluster {
+    Cluster { endpoint: Endpoint::new(keys), master, patience }
 }
 
 /// Resolves a job, asking the workers for its `data:` inputs if it has any.

@@ -2,6 +2,7 @@
 //!
 //! This crate is an implementation detail of the other three, and can change in any release. Programs use `hearth-client`.
 
+pub mod access;
 pub mod files;
 pub mod home;
 pub mod model;

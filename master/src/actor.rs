@@ -1,12 +1,14 @@
 //! The Master actor: it feeds the decider, and carries out its effects.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{
     Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, MessageResult, ResponseFuture,
     WrapFuture,
 };
+use hearth_common::access::{Policy, Principal};
 use hearth_common::protocol::{Answer, ClientToMaster, MasterToClient, MasterToWorker, Refusal, WorkerToMaster};
 use hearth_common::time::Timestamp;
 use hearth_common::time::alarm::{Alarm, Alarmed};
@@ -14,7 +16,7 @@ use hearth_common::transport::{Endpoint, Outbox};
 use tokio::sync::{oneshot, watch};
 
 use crate::decider::{Effect, MasterDecider, PeerId, Ticket};
-use crate::handle::{Ask, ReadMetrics, stopping};
+use crate::handle::{Ask, Identify, ReadMetrics, stopping};
 use crate::metrics::{Histogram, Metrics};
 use crate::records::Upload;
 use crate::scheduler::QueueConfig;
@@ -24,7 +26,7 @@ pub(crate) enum Input {
     WorkerConnected(PeerId, Outbox<MasterToWorker>),
     ClientConnected(PeerId, Outbox<MasterToClient>, Vec<Upload>),
     FromWorker(PeerId, Vec<WorkerToMaster>),
-    FromClient(PeerId, Vec<ClientToMaster>),
+    FromClient(PeerId, Principal, Vec<ClientToMaster>),
     Disconnected(PeerId),
     Store(StoreReport),
     Queues(QueueConfig),
@@ -49,6 +51,8 @@ pub(crate) struct Services {
     pub blobs: BlobFolder,
     /// While it is true, connections hold back drivers' events.
     pub congested: watch::Sender<bool>,
+    /// The decider's, for the port and the web server.
+    pub policy: watch::Sender<Arc<Policy>>,
 }
 
 pub(crate) struct Master {
@@ -98,6 +102,10 @@ impl Master {
         let now = self.read_clocks();
         self.decider.advance(now);
         self.pass_duration.observe(began.elapsed());
+        let policy = self.decider.policy();
+        if !Arc::ptr_eq(policy, &self.services.policy.borrow()) {
+            self.services.policy.send_replace(policy.clone());
+        }
         while let Some(effect) = self.decider.poll_effect() {
             self.carry_out(effect, context);
         }
@@ -192,8 +200,8 @@ impl Handler<Input> for Master {
             Input::FromWorker(peer, messages) => {
                 messages.into_iter().for_each(|it| decider.handle_worker(peer, it, now))
             }
-            Input::FromClient(peer, messages) => {
-                messages.into_iter().for_each(|it| decider.handle_client(peer, it, now))
+            Input::FromClient(peer, caller, messages) => {
+                messages.into_iter().for_each(|it| decider.handle_client(peer, &caller, it, now))
             }
             Input::Disconnected(peer) => {
                 decider.handle_disconnect(peer, now);
@@ -210,14 +218,22 @@ impl Handler<Input> for Master {
 impl Handler<Ask> for Master {
     type Result = ResponseFuture<Result<Answer, Refusal>>;
 
-    fn handle(&mut self, Ask(request): Ask, context: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Ask(caller, request): Ask, context: &mut Context<Self>) -> Self::Result {
         let (asker, answer) = oneshot::channel();
         self.tickets_made += 1;
         self.askers.insert(Ticket(self.tickets_made), asker);
         let now = self.read_clocks();
-        self.decider.handle_request(Ticket(self.tickets_made), request, now);
+        self.decider.handle_request(Ticket(self.tickets_made), caller, request, now);
         self.advance_soon(context);
         Box::pin(async { answer.await.unwrap_or_else(|_| Err(stopping())) })
+    }
+}
+
+impl Handler<Identify> for Master {
+    type Result = Option<Principal>;
+
+    fn handle(&mut self, Identify(bearer): Identify, _: &mut Context<Self>) -> Self::Result {
+        self.decider.identify(&bearer)
     }
 }
 

@@ -1,18 +1,20 @@
 //! The master's port: one task for each connection, which reads for the actor or serves the peer itself.
 
+use std::fmt::Display;
 use std::io;
-use std::net::SocketAddr;
-use std::time::Duration;
 
 use actix::Recipient;
 use futures_util::FutureExt;
+use hearth_common::access::{Need, Principal};
 use hearth_common::model::ids::{AppId, WorkerId};
 use hearth_common::protocol::{
     Answer, ApplicationRequest, Attachment, ClientToMaster, MAX_ATTACHMENT_BYTES, MasterHello, MasterToClient, Refusal,
     RefusalKind, Request, call,
 };
 use hearth_common::transport::address::{Address, WORKER_PORT};
-use hearth_common::transport::{Chunk, Connection, Endpoint, FrameReader, Listener, Outbox, TransportError};
+use hearth_common::transport::{
+    Chunk, Connection, Endpoint, FrameReader, Listener, Outbox, Peer, REFUSAL_PATIENCE, TransportError,
+};
 use hearth_common::units::Size;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -27,8 +29,6 @@ use crate::store::{BlobFolder, Readers, UploadError};
 
 /// The most messages of one connection that share a turn of the actor. Few, since each may hold many events.
 const MAX_BURST: usize = 4;
-/// How long a refused upload may go on, so that its sender gets to read the refusal.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) struct Port {
@@ -42,9 +42,9 @@ pub(crate) struct Port {
 }
 
 /// One connection, and how many others were open when it came.
-#[derive(Clone, Copy)]
 struct Arrival {
     peer: PeerId,
+    caller: Principal,
     others: usize,
 }
 
@@ -56,22 +56,40 @@ impl Port {
         let serving = listener.serve(|hello, connection, from| {
             while conversations.try_join_next().is_some() {}
             peers_seen += 1;
-            let arrival = Arrival { peer: PeerId(peers_seen), others: conversations.len() };
+            let arrival =
+                Arrival { peer: PeerId(peers_seen), caller: from.principal.clone(), others: conversations.len() };
             conversations.spawn(self.clone().converse(arrival, hello, connection, from));
         });
         serving.await;
     }
 
-    async fn converse(self, arrival: Arrival, hello: MasterHello, connection: Connection, from: SocketAddr) {
-        match self.follow_hello(arrival, hello, connection).await {
+    async fn converse(self, arrival: Arrival, hello: MasterHello, connection: Connection, from: Peer) {
+        let ending = match self.check(&arrival.caller, &hello).await {
+            Ok(()) => tokio::select! {
+                ending = self.follow_hello(&arrival, hello, connection) => ending,
+                () = self.handle.revocation_of(&arrival.caller) => {
+                    log::info!("hung up on {from}, whose login is revoked");
+                    return self.tell(Input::Disconnected(arrival.peer)).await;
+                }
+            },
+            Err(refusal) => refuse(refusal, &from, connection).await,
+        };
+        match ending {
             Ok(()) | Err(TransportError::Closed) => {}
             Err(error) => log::warn!("dropped {from}: {error}"),
         }
     }
 
+    async fn check(&self, caller: &Principal, hello: &MasterHello) -> Result<(), Refusal> {
+        match hello.need() {
+            Need::Cluster(privilege) => self.handle.permit(caller, privilege),
+            Need::Application(access, app) => self.handle.ask(caller, call::check(app, access)).await.map(drop),
+        }
+    }
+
     async fn follow_hello(
-        self,
-        arrival: Arrival,
+        &self,
+        arrival: &Arrival,
         mut hello: MasterHello,
         mut connection: Connection,
     ) -> Result<(), TransportError> {
@@ -90,20 +108,23 @@ impl Port {
                 MasterHello::Download { app, attachment } => {
                     Box::pin(self.send_attachment(app, attachment, &mut connection)).await?;
                     hello = connection.reader.receive().await?;
+                    if let Err(refusal) = self.check(&arrival.caller, &hello).await {
+                        return refuse(refusal, &arrival.caller, connection).await;
+                    }
                 }
             }
         }
     }
 
     /// A worker or a driver is dropped and not refused, so that it dials again and loses no work.
-    fn check_member(&self, arrival: Arrival) -> Result<(), TransportError> {
+    fn check_member(&self, arrival: &Arrival) -> Result<(), TransportError> {
         if arrival.others < self.budget.for_members() {
             return Ok(());
         }
         Err(TransportError::Local(io::Error::other(self.budget.refusal("stop some workers or clients"))))
     }
 
-    fn may_stay(&self, arrival: Arrival) -> bool {
+    fn may_stay(&self, arrival: &Arrival) -> bool {
         arrival.others < self.budget.for_newcomers()
     }
 
@@ -126,8 +147,8 @@ impl Port {
     }
 
     async fn listen_to_client(
-        mut self,
-        arrival: Arrival,
+        &self,
+        arrival: &Arrival,
         attachments: Vec<Attachment>,
         mut connection: Connection,
     ) -> Result<(), TransportError> {
@@ -145,13 +166,13 @@ impl Port {
         };
         let (peer, Connection { mut reader, writer }) = (arrival.peer, connection);
         self.tell(Input::ClientConnected(peer, Outbox::spawn(writer), uploads)).await;
-        self.tell(Input::FromClient(peer, vec![greeting])).await;
+        self.tell(Input::FromClient(peer, arrival.caller.clone(), vec![greeting])).await;
         loop {
             let (messages, state) = receive_burst(&mut reader).await;
             if messages.iter().any(|message| matches!(message, ClientToMaster::RecordEvents { .. })) {
-                _ = self.congested.wait_for(|congested| !congested).await;
+                _ = self.congested.clone().wait_for(|congested| !congested).await;
             }
-            self.tell(Input::FromClient(peer, messages)).await;
+            self.tell(Input::FromClient(peer, arrival.caller.clone(), messages)).await;
             if state.is_err() {
                 self.tell(Input::Disconnected(peer)).await;
                 return state;
@@ -160,7 +181,7 @@ impl Port {
     }
 
     /// A client's first message, if there is room for what it wants. One that detaches leaves at once.
-    async fn receive_greeting(&self, arrival: Arrival, reader: &mut FrameReader) -> Result<ClientToMaster, Rejection> {
+    async fn receive_greeting(&self, arrival: &Arrival, reader: &mut FrameReader) -> Result<ClientToMaster, Rejection> {
         let greeting = reader.receive().await?;
         match &greeting {
             ClientToMaster::RegisterApplication { description, .. } if description.workload.is_detached() => {}
@@ -189,13 +210,13 @@ impl Port {
         Ok(uploads)
     }
 
-    async fn answer_requests(&self, arrival: Arrival, mut connection: Connection) -> Result<(), TransportError> {
+    async fn answer_requests(&self, arrival: &Arrival, mut connection: Connection) -> Result<(), TransportError> {
         loop {
             let answer = match connection.reader.receive().await? {
                 Request::Application(_, ApplicationRequest::Watch { .. }) if !self.may_stay(arrival) => {
                     Err(self.budget.refusal("ask with `hearth status` instead of waiting"))
                 }
-                request => self.handle.ask(request).await,
+                request => self.handle.ask(&arrival.caller, request).await,
             };
             connection.writer.send(&answer).await?;
         }
@@ -203,12 +224,12 @@ impl Port {
 
     async fn relay(
         &self,
-        arrival: Arrival,
+        arrival: &Arrival,
         worker: WorkerId,
         mut connection: Connection,
     ) -> Result<(), TransportError> {
         self.check_member(arrival)?;
-        let dialled = self.dial_worker(&worker).await;
+        let dialled = self.dial_worker(&worker, &arrival.caller).await;
         connection.writer.send(&dialled.as_ref().map(drop)).await?;
         match dialled {
             Ok(worker) => connection.relay(worker).await,
@@ -216,15 +237,16 @@ impl Port {
         }
     }
 
-    async fn dial_worker(&self, id: &WorkerId) -> Result<Connection, String> {
-        let views = match self.handle.ask(call::node(id).into()).await {
+    async fn dial_worker(&self, id: &WorkerId, caller: &Principal) -> Result<Connection, String> {
+        let views = match self.handle.ask(&Principal::Master, call::node(id)).await {
             Ok(Answer::Node(views)) => views,
             Ok(_) | Err(_) => Vec::new(),
         };
         let worker = views.into_iter().find(|worker| worker.id == *id && !worker.state.is_gone());
         let worker = worker.ok_or_else(|| format!("the master has no worker {id}"))?;
         let address = Address::parse(&worker.address, WORKER_PORT).map_err(|error| error.to_string())?;
-        self.endpoint.dial(&address).await.map_err(|error| format!("the master cannot reach {address}: {error}"))
+        let dialled = self.endpoint.acting_for(caller.clone()).dial_worker(&address).await;
+        dialled.map_err(|error| format!("the master cannot reach {address}: {error}"))
     }
 
     async fn send_attachment(
@@ -250,6 +272,15 @@ impl Port {
             Err(cause) => connection.writer.send(&Chunk::Failed(cause)).await,
         }
     }
+}
+
+/// Only a download can be refused for another reason than who asks, and it then fails like any byte stream.
+async fn refuse(refusal: Refusal, peer: &impl Display, mut connection: Connection) -> Result<(), TransportError> {
+    if refusal.kind != RefusalKind::Forbidden {
+        return connection.writer.send(&Chunk::Failed(refusal.message)).await;
+    }
+    log::warn!("refused {peer}: {refusal}");
+    connection.forbid(&refusal.message).await
 }
 
 /// The next message with those that have arrived behind it, and whether the connection is still good.

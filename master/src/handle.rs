@@ -1,14 +1,26 @@
 //! How the web server and the request connections reach the Master actor, from any thread.
 
-use actix::{Message, Recipient};
-use hearth_common::protocol::{Answer, Refusal, RefusalKind, Request};
+use std::sync::Arc;
 
+use actix::{Addr, Message};
+use hearth_common::access::{Action, Policy, Principal, Privilege};
+use hearth_common::protocol::{Answer, Refusal, RefusalKind, Request};
+use tokio::sync::watch;
+
+use crate::actor::Master;
+use crate::decider::Bearer;
 use crate::metrics::Metrics;
 
-pub(crate) struct Ask(pub Request);
+pub(crate) struct Ask(pub Principal, pub Request);
 
 impl Message for Ask {
     type Result = Result<Answer, Refusal>;
+}
+
+pub(crate) struct Identify(pub Bearer);
+
+impl Message for Identify {
+    type Result = Option<Principal>;
 }
 
 pub(crate) struct ReadMetrics;
@@ -19,17 +31,34 @@ impl Message for ReadMetrics {
 
 #[derive(Clone)]
 pub(crate) struct MasterHandle {
-    pub(crate) asks: Recipient<Ask>,
-    pub(crate) metrics: Recipient<ReadMetrics>,
+    actor: Addr<Master>,
+    policy: watch::Receiver<Arc<Policy>>,
 }
 
 impl MasterHandle {
-    pub(crate) async fn ask(&self, request: Request) -> Result<Answer, Refusal> {
-        self.asks.send(Ask(request)).await.map_err(|_| stopping())?
+    pub(crate) fn new(actor: Addr<Master>, policy: watch::Receiver<Arc<Policy>>) -> Self {
+        Self { actor, policy }
+    }
+
+    pub(crate) async fn ask(&self, caller: &Principal, request: impl Into<Request>) -> Result<Answer, Refusal> {
+        self.actor.send(Ask(caller.clone(), request.into())).await.map_err(|_| stopping())?
+    }
+
+    pub(crate) async fn identify(&self, bearer: Bearer) -> Result<Option<Principal>, Refusal> {
+        self.actor.send(Identify(bearer)).await.map_err(|_| stopping())
     }
 
     pub(crate) async fn metrics(&self) -> Result<Metrics, Refusal> {
-        self.metrics.send(ReadMetrics).await.map_err(|_| stopping())
+        self.actor.send(ReadMetrics).await.map_err(|_| stopping())
+    }
+
+    /// For turning a caller away early. The decider checks each request by itself.
+    pub(crate) fn permit(&self, caller: &Principal, privilege: Privilege) -> Result<(), Refusal> {
+        self.policy.borrow().permit(caller, Action::Cluster(privilege))
+    }
+
+    pub(crate) async fn revocation_of(&self, caller: &Principal) {
+        Policy::revocation(self.policy.clone(), caller).await;
     }
 }
 

@@ -1,15 +1,18 @@
 //! Starting and stopping a master.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Addr, AsyncContext, Context};
 use anyhow::Context as _;
+use hearth_common::access::credential::Authority;
+use hearth_common::access::secret::Secret;
+use hearth_common::access::{Policy, Principal};
 use hearth_common::home::Home;
-use hearth_common::model::ids::random_hex;
+use hearth_common::model::ids::random_bytes;
 use hearth_common::time::Timestamp;
 use hearth_common::transport::address::Address;
-use hearth_common::transport::secret::Secret;
 use hearth_common::transport::{Endpoint, Listener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -43,17 +46,18 @@ pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -
     // With a handler, a write past `ulimit -f` fails like one to a full disk, and does not end the process.
     _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));
     let (watch, queues) = options.queues.as_deref().map(QueueWatch::open).transpose()?.unzip();
-    let endpoint = Endpoint::new(&secret);
+    let authority = Authority::new(&secret);
+    let endpoint = Endpoint::new(&authority.own_keys(Principal::Master));
     let listener = endpoint.listen(&options.host, options.port).await?;
     let address = Address::advertised(options.advertise.as_deref(), listener.address())?;
     let state_dir = options.state_dir.unwrap_or_else(|| home.state_dir());
     let (folder, snapshot) = StateFolder::open(&state_dir, Durability::Always)?;
 
-    let context = Context::new();
+    let (context, policy) = (Context::new(), watch::Sender::default());
     let web_context = WebContext {
         host: options.host,
         master: address.clone(),
-        handle: handle(&context.address()),
+        handle: MasterHandle::new(context.address(), policy.subscribe()),
         secret,
         endpoint: endpoint.clone(),
         check_job,
@@ -61,11 +65,11 @@ pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -
     let web = web::start(&options.web, web_context).await?;
 
     let scheduler = Scheduler::new(options.scheduler.into(), queues.unwrap_or_default());
-    let identity = identity(&address, Some(web.url()));
+    let identity = identity(&address, Some(web.url()), authority);
     let settings = Settings { max_drivers: FileBudget::of_this_process().for_drivers(), ..options.failures.into() };
     let mut decider = MasterDecider::new(settings, identity, scheduler, snapshot, Timestamp::now());
     decider.call_workers();
-    let (actor, mut tasks) = launch(context, decider, folder, Some(options.retention), endpoint, listener)?;
+    let (actor, mut tasks) = launch(context, policy, decider, folder, Some(options.retention), endpoint, listener)?;
     if let Some(watch) = watch {
         let actor = actor.clone();
         tasks.spawn(watch.run(options.queues_interval.0, move |queues| actor.do_send(Input::Queues(queues))));
@@ -76,16 +80,18 @@ pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -
 /// A master for one process's own use: on a free port of the loopback address, with no web page.
 /// Whatever an earlier run in `state_dir` left unfinished fails as `client lost`, and can be resumed.
 pub async fn start_embedded(state_dir: &Path, secret: &Secret) -> anyhow::Result<RunningMaster> {
-    let endpoint = Endpoint::new(secret);
+    let authority = Authority::new(secret);
+    let endpoint = Endpoint::new(&authority.own_keys(Principal::Master));
     let listener = endpoint.listen("127.0.0.1", 0).await?;
     let address = Address::from(listener.address());
     let (folder, snapshot) = StateFolder::open(state_dir, Durability::After(EMBEDDED_SYNC_DELAY))?;
 
     let scheduler = Scheduler::new(SchedulerOptions::default(), QueueConfig::default());
     let now = Timestamp::now();
-    let mut decider = MasterDecider::new(Settings::default(), identity(&address, None), scheduler, snapshot, now);
+    let mut decider =
+        MasterDecider::new(Settings::default(), identity(&address, None, authority), scheduler, snapshot, now);
     decider.write_off_everything();
-    let (actor, tasks) = launch(Context::new(), decider, folder, None, endpoint, listener)?;
+    let (actor, tasks) = launch(Context::new(), watch::Sender::default(), decider, folder, None, endpoint, listener)?;
     Ok(RunningMaster { address, web: None, actor, tasks })
 }
 
@@ -112,18 +118,14 @@ impl RunningMaster {
     }
 }
 
-fn identity(address: &Address, web: Option<String>) -> Identity {
-    let salt = u32::from_str_radix(&random_hex(4), 16).expect("it is hexadecimal");
-    Identity { address: address.clone(), web, salt }
-}
-
-fn handle(actor: &Addr<Master>) -> MasterHandle {
-    MasterHandle { asks: actor.clone().recipient(), metrics: actor.clone().recipient() }
+fn identity(address: &Address, web: Option<String>, authority: Authority) -> Identity {
+    Identity { address: address.clone(), web, salt: u32::from_le_bytes(random_bytes()), authority }
 }
 
 /// Starts the store's thread, the actor and the port.
 fn launch(
     context: Context<Master>,
+    policy: watch::Sender<Arc<Policy>>,
     decider: MasterDecider,
     folder: StateFolder,
     retention: Option<Retention>,
@@ -131,11 +133,12 @@ fn launch(
     listener: Listener,
 ) -> anyhow::Result<(Addr<Master>, JoinSet<()>)> {
     let (actor, congested) = (context.address(), watch::Sender::new(false));
+    policy.send_replace(decider.policy().clone());
     let (readers, blobs) = (Readers::new(folder.database_path()), folder.blobs());
     let port = Port {
         endpoint: endpoint.clone(),
         master: actor.clone().recipient(),
-        handle: handle(&actor),
+        handle: MasterHandle::new(actor.clone(), policy.subscribe()),
         readers: readers.clone(),
         blobs: blobs.clone(),
         congested: congested.subscribe(),
@@ -143,7 +146,7 @@ fn launch(
     };
     let writer = Writer::spawn(folder, retention, move |report| actor.do_send(Input::Store(report)));
     let writer = writer.context("cannot start the store's thread")?;
-    let actor = context.run(Master::new(decider, Services { endpoint, writer, readers, blobs, congested }));
+    let actor = context.run(Master::new(decider, Services { endpoint, writer, readers, blobs, congested, policy }));
     let mut tasks = JoinSet::new();
     tasks.spawn(port.serve(listener));
     Ok((actor, tasks))

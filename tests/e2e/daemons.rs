@@ -37,8 +37,8 @@ fn strangers_are_dropped_and_disturb_nobody() {
 #[tokio::test]
 async fn an_oversized_frame_ends_only_its_own_connection() {
     let cluster = Cluster::start(1, 1);
-    let endpoint = Endpoint::new(&Home::at(cluster.home()).unwrap().secret().unwrap());
-    let connection = endpoint.dial(&Address::parse(&cluster.address, 0).unwrap()).await.unwrap();
+    let endpoint = Endpoint::new(&Home::at(cluster.home()).unwrap().keys().unwrap());
+    let connection = endpoint.dial_master(&Address::parse(&cluster.address, 0).unwrap()).await.unwrap();
     let (mut raw, relayed) = tokio::io::duplex(64);
     tokio::io::AsyncWriteExt::write_all(&mut raw, &u32::MAX.to_be_bytes()).await.unwrap();
     drop(raw);

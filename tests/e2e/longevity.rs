@@ -40,7 +40,7 @@ fn finished(index: u32) -> Event {
 /// Sends all its events as fast as the master takes them, and waits until it has ended and they are all stored.
 async fn run_application(endpoint: &Endpoint, master: &Address, tasks: u32) {
     let description = ApplicationDescription::new("job", Workload::AttachedJob);
-    let mut connection = endpoint.dial(master).await.unwrap();
+    let mut connection = endpoint.dial_master(master).await.unwrap();
     let writer = &mut connection.writer;
     writer.queue(&MasterHello::Client { attachments: Vec::new() }).unwrap();
     writer
@@ -72,7 +72,7 @@ async fn run_application(endpoint: &Endpoint, master: &Address, tasks: u32) {
 async fn hundreds_of_applications_leave_the_store_bounded_and_lose_no_worker() {
     let flags = ["--retention-size", "8m", "--retention-interval", "200ms"];
     let cluster = Cluster::start_master(Sandbox::new(), &flags).with_workers(1, 1);
-    let endpoint = Endpoint::new(&Home::at(cluster.home()).unwrap().secret().unwrap());
+    let endpoint = Endpoint::new(&Home::at(cluster.home()).unwrap().keys().unwrap());
     let (master, start) = (Address::parse(&cluster.address, 0).unwrap(), Instant::now());
     for number in 0..500 {
         let tasks = if number % 100 == 50 { 100_000 } else { 10 };

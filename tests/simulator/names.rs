@@ -1,5 +1,6 @@
 //! What Hearth calls the simulated machines, connections and queues.
 
+use hearth_common::access::Principal;
 use hearth_common::transport::address::Address;
 use hearth_master::decider::PeerId;
 
@@ -22,4 +23,8 @@ pub(crate) fn host_at(address: &Address) -> Host {
 /// The master's name for the connection of this dialler's socket.
 pub(crate) fn peer_id(socket: Socket) -> PeerId {
     PeerId(socket.peer().0)
+}
+
+pub(crate) fn owner() -> Principal {
+    Principal::holder_of_secret("owner".parse().unwrap())
 }

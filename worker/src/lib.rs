@@ -20,6 +20,7 @@ mod system;
 use std::process::ExitCode;
 
 pub use crate::daemon::{Predecessor, RunningWorker, TRIAL_FLAG, start, start_embedded, take_over, try_take_over};
+pub use crate::keeper::Drive;
 pub use crate::options::WorkerOptions;
 
 /// Has the worker of this process id restart in place, and returns its words once it has.
@@ -42,10 +43,10 @@ pub enum Command {
 
 impl Command {
     /// Call it before starting any thread.
-    pub fn run(self) -> ExitCode {
+    pub fn run(self, drive: Drive) -> ExitCode {
         match self {
             Self::Barrier => executor::barrier(),
-            Self::Keep { .. } => keeper::run(),
+            Self::Keep { .. } => keeper::run(drive),
         }
     }
 }

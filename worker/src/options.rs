@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use hearth_common::model::constraints::check_label;
 use hearth_common::model::resources::is_resource_name;
 use hearth_common::settings;
-use hearth_common::settings::{choice, number, parsed, path, text};
+use hearth_common::settings::{choice, number, parsed, path, switch, text};
 use hearth_common::transport::address::WORKER_PORT;
 use hearth_common::units::{Size, Span};
 
@@ -47,6 +47,9 @@ settings! {
         pub tmp_dir: Option<PathBuf> = path("DIR").optional(),
         /// A variable of this process that tasks get too, besides those that find programs. May be repeated
         pub pass_env: Vec<String> = text("NAME", variable_name).comma_separated(),
+        /// Without root: run every user's work under this one account, where each can read the others'. It takes a
+        /// worker's login in place of the secret
+        pub shared_account: bool = switch(),
         /// How long a process has between TERM and KILL
         pub kill_grace: Span = parsed("DURATION").or(Span::seconds(5)),
         /// How long running work may go on after the worker gets TERM

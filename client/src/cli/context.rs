@@ -22,14 +22,14 @@ use crate::submission::cluster_at;
 #[derive(clap::Args)]
 pub(super) struct MasterFlag {
     /// hearth://host:port, host:port or host; local for embedded runs [default: HEARTH_MASTER, the config file's,
-    /// or the master that runs from HEARTH_HOME]
+    /// the master that runs from HEARTH_HOME, or the login's]
     #[arg(long, value_name = "ADDRESS")]
     pub(super) master: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub(super) struct AppArgument {
-    /// An application's id, or its name for the latest of that name
+    /// An application's id, or its name for your latest of that name
     pub(super) app: String,
     #[command(flatten)]
     pub(super) master: MasterFlag,
@@ -70,12 +70,26 @@ impl Context {
     }
 
     pub(super) fn connect(&self, master: Address) -> anyhow::Result<Session> {
-        Ok(Session { link: Link::new(cluster_at(master, &self.home, Duration::ZERO)?), embedded: None })
+        Ok(Session { link: Link::new(cluster_at(master, &self.home.keys()?, Duration::ZERO)), embedded: None })
+    }
+
+    /// An embedded cluster is of this home's own secret, whatever login there is.
+    fn connect_embedded(&self, master: Address) -> anyhow::Result<Link> {
+        Ok(Link::new(cluster_at(master, &self.home.keys_of_secret()?, Duration::ZERO)))
+    }
+
+    /// For a command that makes no sense of an embedded cluster.
+    pub(super) fn standing_cluster(&self, flag: &MasterFlag) -> anyhow::Result<Link> {
+        match self.find_master(flag.master.as_deref())? {
+            Some(Master::At(master)) => Ok(self.connect(master)?.link),
+            Some(Master::Embedded { .. }) => bail!("an embedded cluster has no users: name a master"),
+            None => bail!(no_master(&self.home)),
+        }
     }
 
     pub(super) fn embed(&self, folder: RunFolder, cores: Option<u32>) -> anyhow::Result<Session> {
         let run = folder.open(&self.home, self.embed, cores)?;
-        Ok(Session { link: self.connect(run.master.clone())?.link, embedded: Some(run) })
+        Ok(Session { link: self.connect_embedded(run.master.clone())?, embedded: Some(run) })
     }
 
     /// For a command about the whole cluster. With `local`, that is the latest embedded run's.
@@ -119,7 +133,7 @@ impl Context {
 
     fn reopen(&self, (folder, label): (RunFolder, Label), cores: Option<u32>) -> anyhow::Result<Session> {
         match folder.live_master() {
-            Some(master) => self.connect(master),
+            Some(master) => Ok(Session { link: self.connect_embedded(master)?, embedded: None }),
             None => self.embed(folder, cores.or(label.cores)),
         }
     }

@@ -154,10 +154,24 @@ impl Fetcher<'_> {
         let mut listed = Err(TransportError::StreamFailed("no worker runs there".to_owned()));
         for holder in &holders {
             if listed.is_err() {
-                listed = async { ask(endpoint.dial(holder).await?).await }.await;
+                listed = async { ask(endpoint.dial_worker(holder).await?).await }.await;
             }
         }
         listed.with_context(|| format!("from {node}"))
+    }
+
+    /// One task can leave a link where another leaves a folder, and they need not be the caller's tasks.
+    fn check_inside(&self, folder: &Path) -> anyhow::Result<()> {
+        let mut below = folder.ancestors().take_while(|folder| *folder != self.folder);
+        if let Some(existing) = below.find(|folder| folder.symlink_metadata().is_ok()) {
+            let stays = existing.canonicalize()?.starts_with(self.folder.join(".").canonicalize()?);
+            ensure!(
+                stays,
+                "a link at {} leads out of the folder: remove it, or fetch into another",
+                existing.display()
+            );
+        }
+        Ok(())
     }
 
     /// Puts it at `path` or, where something else is, beside that.
@@ -169,6 +183,7 @@ impl Fetcher<'_> {
         author: &Author,
     ) -> anyhow::Result<()> {
         let parent = path.parent().unwrap_or(self.folder);
+        self.check_inside(parent)?;
         fs::create_dir_all(parent)?;
         let mut copy = NamedTempFile::new_in(parent)?;
         if file.link.is_none() {

@@ -21,12 +21,13 @@ mod summary;
 mod task_logs;
 mod tasks;
 mod usage;
+mod users;
 
 use std::process::ExitCode;
 
 pub use embedded::{Embedded, Embedder};
+use hearth_common::protocol::DriverAssignment;
 pub use queues::QueueReader;
-pub use submit::Driver;
 
 use self::context::Context;
 use self::exit::Exit;
@@ -67,9 +68,13 @@ pub enum Command {
     Check(check::Check),
     /// Print a link that logs in to the web page
     Ui(status::Ui),
-    /// Drive a detached application. Workers start this
-    #[command(hide = true)]
-    Driver(submit::Driver),
+    /// Add, list and revoke logins
+    #[command(subcommand)]
+    User(users::User),
+    /// Put a login into this HEARTH_HOME
+    Login(users::LogIn),
+    /// Say who the master takes you to be
+    Whoami(users::WhoAmI),
 }
 
 /// Runs a command to its end, and reports any error. It must be called outside of any runtime.
@@ -94,12 +99,23 @@ pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitC
             Command::Usage(usage) => usage.run(&context()?).await,
             Command::Check(check) => check.run(&context()?).await,
             Command::Ui(ui) => ui.run(&context()?).await,
-            Command::Driver(driver) => driver.run().await,
+            Command::User(user) => user.run(&context()?).await,
+            Command::Login(login) => login.run(&context()?),
+            Command::Whoami(whoami) => whoami.run(&context()?).await,
         }
     };
+    to_the_end(running).into()
+}
+
+/// Is the driver of a detached application, in a process that a worker has started for it. Gives the exit status.
+pub fn drive(assignment: DriverAssignment) -> u8 {
+    to_the_end(async { crate::detached::drive(assignment).await.map(|()| Exit::Success) }) as u8
+}
+
+fn to_the_end(running: impl Future<Output = anyhow::Result<Exit>>) -> Exit {
     let system = actix_rt::System::new();
     let exit = system.block_on(running).unwrap_or_else(Exit::report);
     // Dropping the runtime would wait for a write to a reader that has stalled.
     std::mem::forget(system);
-    exit.into()
+    exit
 }

@@ -37,7 +37,9 @@ impl Status {
             Some(app) => match context.application(app, &self.master).await? {
                 (_, view) if self.json => output::print_json(&view)?,
                 (mut session, view) => {
-                    output::print(&describe_application(&view, &session.link.progress(&view.id).await?))?
+                    let may_read = session.link.may_read(&view.id).await?;
+                    let progress = if may_read { session.link.progress(&view.id).await? } else { Default::default() };
+                    output::print(&describe_application(&view, &progress))?
                 }
             },
         }
@@ -50,11 +52,12 @@ fn describe_cluster(ClusterView { master, web, workers, applications }: &Cluster
     let worker_header =
         ["WORKER", "NODE", "RACK", "STATE", "CORES", "MEMORY", "DRIVERS", "RESOURCES", "ENFORCEMENT", "LABELS"];
     let application_header =
-        ["APPLICATION", "NAME", "QUEUE", "STATE", "CORES", "EXECUTORS", "TARGET", "TASKS", "TIME", "PRIORITY"];
+        ["APPLICATION", "NAME", "USER", "QUEUE", "STATE", "CORES", "EXECUTORS", "TARGET", "TASKS", "TIME", "PRIORITY"];
     let application_row = |view: &ApplicationView| {
         [
             view.id.to_string(),
             view.name.clone(),
+            view.user.to_string(),
             view.queue.clone(),
             view.state.to_string(),
             view.cores.to_string(),
@@ -146,10 +149,11 @@ fn describe_application(view: &ApplicationView, progress: &ProgressView) -> Stri
     let facts = [
         ("id", Some(view.id.to_string())),
         ("name", Some(view.name.clone())),
+        ("user", Some(view.user.to_string())),
         ("queue", Some(view.queue.clone())),
         ("priority", priority(view)),
         ("kind", Some(format!("{}{}", view.kind, if view.detached { ", detached" } else { "" }))),
-        ("state", Some(view.state.to_string())),
+        ("state", Some(view.ended_by.as_ref().map_or(view.state.to_string(), |name| format!("killed by {name}")))),
         ("error", view.error.clone()),
         ("submitted", Some(view.submitted.format("%Y-%m-%d %H:%M:%S UTC"))),
         ("time", Some(format!("{}, {:.1} core-seconds", elapsed(view.submitted, view.finished), view.core_seconds))),
@@ -241,7 +245,7 @@ impl Ui {
         let mut session = context.cluster(&self.master)?;
         let web = session.link.call(call::overview()).await?.web;
         let web = web.context("this master serves no web page: one started with `hearth master` does")?;
-        let link = format!("{}/login?token={}", web.trim_end_matches('/'), context.home.secret()?.token());
+        let link = format!("{}/login?token={}", web.trim_end_matches('/'), context.home.token()?);
         output::print(&printable(&link)).map(|()| Exit::Success)
     }
 }

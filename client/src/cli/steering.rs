@@ -1,6 +1,7 @@
 //! `hearth wait`, `kill` and `scale`.
 
 use anyhow::bail;
+use hearth_common::access::Access;
 use hearth_common::model::application::{ApplicationState, Outcome};
 use hearth_common::model::history::{AttemptState, LeftFiles};
 use hearth_common::model::ids::ExecutorId;
@@ -30,6 +31,18 @@ impl Wait {
             output::notice(&format!("waiting for {} to end", view.id));
         }
         let view = session.link.wait_for_end(view).await?;
+        let ending = summary::ending_lines(&match (view.state, &view.error, &view.ended_by) {
+            (ApplicationState::Killed, _, Some(name)) if *name != view.user => {
+                format!("{} was killed by {name}", view.id)
+            }
+            (ApplicationState::Killed, ..) => format!("{} was killed", view.id),
+            (state, Some(error), _) => format!("{} {state}: {error}", view.id),
+            (state, None, _) => format!("{} {state}", view.id),
+        });
+        if !session.link.may_read(&view.id).await? {
+            output::tell(&Vec::from_iter(ending).join("\n"));
+            return Ok(Exit::after(view.state));
+        }
         let failures = failed_tasks(&mut session.link, &view).await?;
         let mut lines = Vec::new();
         // Nobody has seen a detached job's notices, and they may explain its failure.
@@ -39,11 +52,7 @@ impl Wait {
             );
         }
         lines.extend(summary::failure_lines(&view.id, failures.iter().map(Failure::of_view), view.tasks.failed));
-        lines.extend(summary::ending_lines(&match (view.state, &view.error) {
-            (ApplicationState::Killed, _) => format!("{} was killed", view.id),
-            (state, Some(error)) => format!("{} {state}: {error}", view.id),
-            (state, None) => format!("{} {state}", view.id),
-        }));
+        lines.extend(ending);
         lines.extend(summary::left_line(&view.id, &left_files(&mut session.link, &view).await?));
         output::tell(&lines.join("\n"));
         Ok(Exit::after(view.state))
@@ -109,6 +118,8 @@ impl Kill {
 
     async fn kill(&self, context: &Context, app: &str) -> anyhow::Result<()> {
         let (mut session, view) = context.application(app, &self.master).await?;
+        // The master gets the name as it was given, since another user's application must be given by its id.
+        session.link.call(call::check(app, Access::Steer)).await?;
         let app = view.id.to_string();
         let done = if !self.executors.is_empty() {
             let executors = self.executors.iter().copied().map(ExecutorId).collect();
@@ -136,7 +147,7 @@ pub struct Scale {
 impl Scale {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
-        session.link.call(call::scale(&view.id, self.executors)).await?;
+        session.link.call(call::scale(&self.app.app, self.executors)).await?;
         output::notice(&format!("{} is scaled to {}", view.id, count(self.executors, "executor")));
         Ok(Exit::Success)
     }

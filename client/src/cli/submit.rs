@@ -1,16 +1,13 @@
-//! `hearth submit` and `hearth resume`, and the driver that workers start for what they detach.
+//! `hearth submit` and `hearth resume`.
 
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, bail};
-use hearth_common::home::Home;
-use hearth_common::model::application::{ApplicationState, Workload};
-use hearth_common::model::ids::{AppId, Epoch};
+use anyhow::bail;
+use hearth_common::access::Access;
+use hearth_common::model::application::ApplicationState;
 use hearth_common::protocol::{DataQuery, call};
-use hearth_common::transport::address::{Address, MASTER_PORT};
-use hearth_common::transport::backoff::retry;
 use hearth_common::units::Span;
 
 use super::attended::attend;
@@ -20,9 +17,8 @@ use super::exit::Exit;
 use super::output;
 use crate::finding::Master;
 use crate::job::{self, Configured, DataListing, Job, Layer, Requirement, Resolved, Step};
-use crate::link::Link;
-use crate::run::{self, RunError, Start};
-use crate::{http_job, submission};
+use crate::run::{self, Start};
+use crate::submission;
 
 const USAGE: &str = "hearth submit [OPTIONS] -- COMMAND [ARG]...\n       hearth submit [OPTIONS] JOB.toml";
 const AFTER_HELP: &str = "\
@@ -164,6 +160,7 @@ pub struct Resume {
 impl Resume {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
+        session.link.call(call::check(&self.app.app, Access::Drive)).await?;
         match view.state {
             ApplicationState::Failed | ApplicationState::Killed => {}
             ApplicationState::Finished => bail!("{} has finished, so there is nothing to resume", view.id),
@@ -187,39 +184,5 @@ impl Resume {
             output::notice("resuming with the --file files as they were shipped: to use changed ones, submit it again");
         }
         if self.detach { detach(&session, start).await } else { attend(context, session, start, false).await }
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Driver {
-    #[arg(long)]
-    master: String,
-    #[arg(long)]
-    app: AppId,
-    #[arg(long)]
-    epoch: u32,
-}
-
-impl Driver {
-    pub(super) async fn run(self) -> anyhow::Result<Exit> {
-        // Like its worker, it waits for the master for ever: nobody else could take its place meanwhile.
-        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(100 * 365 * 86_400);
-        let master = Address::parse(&self.master, MASTER_PORT)?;
-        let cluster = submission::cluster_at(master, &Home::from_env()?, PATIENCE)?;
-        let mut link = Link::new(cluster);
-        link.ride_out_restarts();
-        let driving = async {
-            // It may start just as the master restarts.
-            let may_pass = |error: &RunError| matches!(error, RunError::Unreachable { .. });
-            match retry(PATIENCE, may_pass, async |_| run::stored_plan(&link.cluster, &self.app).await).await {
-                Ok(plan) => Ok(run::drive_detached(&link.cluster, self.app.clone(), Epoch(self.epoch), plan).await?),
-                // A job file has no plan yet.
-                Err(error) => match link.call(call::description(&self.app)).await?.workload {
-                    Workload::JobFile { nodes, .. } => http_job::plan(&mut link, &self.app, nodes).await,
-                    _ => Err(error.into()),
-                },
-            }
-        };
-        driving.await.with_context(|| format!("the driver of {}", self.app)).map(|()| Exit::Success)
     }
 }

@@ -218,7 +218,7 @@ impl<'a> TaskLogs<'a> {
         for (holder, logs) in by_holder {
             let connection = match self.connections.remove(holder) {
                 Some(connection) => Ok(connection),
-                None => self.link.cluster.endpoint.dial(holder).await,
+                None => self.link.cluster.endpoint.dial_worker(holder).await,
             };
             let request = WorkerRequest::ReadLogs { app: app.clone(), logs, stream: self.stream, follow: false };
             if let Ok(mut connection) = connection

@@ -217,7 +217,7 @@ async fn next_piece(
     let mut connection = match kept.take() {
         Some(connection) => connection,
         None => {
-            let mut connection = reach.endpoint.dial(worker).await?;
+            let mut connection = reach.endpoint.dial_worker(worker).await?;
             connection.writer.send(request).await?;
             connection
         }

@@ -9,7 +9,7 @@ use hearth_common::model::application::{ApplicationDescription, ExecutorDemand, 
 use hearth_common::model::environment::Inheritance;
 use hearth_common::model::ids::AppId;
 use hearth_common::model::task::OutputStream;
-use hearth_common::protocol::Refusal;
+use hearth_common::protocol::{Refusal, RefusalKind};
 use hearth_common::transport::address::Address;
 use hearth_common::transport::{Endpoint, TransportError};
 use hearth_common::units::Span;
@@ -28,7 +28,10 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(super) fn unreachable(&self, cause: TransportError) -> RunError {
-        RunError::Unreachable { master: self.master.clone(), cause }
+        match cause {
+            TransportError::Forbidden(words) => RefusalKind::Forbidden.because(words).into(),
+            cause => RunError::Unreachable { master: self.master.clone(), cause },
+        }
     }
 }
 

@@ -12,7 +12,9 @@ use futures_util::{StreamExt, stream};
 use hearth_common::files::split::{Fingerprint, Piece, PieceReader};
 use hearth_common::model::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId, WorkerId};
 use hearth_common::protocol::remote::{self, Requests};
-use hearth_common::protocol::{Attachment, ExecutorHello, MasterHello, WorkerRequest, call};
+use hearth_common::protocol::{
+    Attachment, ExecutorHello, MasterHello, MasterToClient, RefusalKind, WorkerRequest, call,
+};
 use hearth_common::text::OsText;
 use hearth_common::transport::address::Address;
 use hearth_common::transport::{Chunk, Connection, Endpoint, Outbox, TransportError};
@@ -63,7 +65,13 @@ pub(super) async fn master(cluster: Cluster, attachments: Rc<Attachments>, gener
         Ok(connection) => converse(connection, report).await,
         Err(error) => error,
     };
-    report(LinkEvent::Failed(error));
+    report(match error {
+        // Redialling would not help.
+        TransportError::Forbidden(words) => {
+            LinkEvent::Received(MasterToClient::Refused(RefusalKind::Forbidden.because(words)))
+        }
+        error => LinkEvent::Failed(error),
+    });
 }
 
 async fn dial_master(
@@ -72,7 +80,7 @@ async fn dial_master(
 ) -> Result<Connection, TransportError> {
     let mut connection = match dialled.take() {
         Some(connection) => connection,
-        None => cluster.endpoint.dial(&cluster.master).await?,
+        None => cluster.endpoint.dial_master(&cluster.master).await?,
     };
     let of_plan = plan.iter().flat_map(|_| [Attachment::Plan, Attachment::Environment]);
     let attachments = of_plan.chain(files.as_ref().map(|_| Attachment::Files)).collect();
@@ -158,7 +166,7 @@ fn open_input(expected: &Fingerprint, piece: &Piece) -> Result<PieceReader<File>
 pub(super) async fn seek_folder(reach: Reach, workers: Vec<Address>, folder: OsText, mailbox: Mailbox) {
     let request = WorkerRequest::Sees { files: Vec::new(), folders: vec![folder] };
     let sees = async |worker: Address| {
-        let asking = async { reach.endpoint.dial(&worker).await?.call::<bool>(&request).await };
+        let asking = async { reach.endpoint.dial_worker(&worker).await?.call::<bool>(&request).await };
         matches!(timeout(reach.lease / 4, asking).await, Ok(Ok(true)))
     };
     let is_seen = stream::iter(workers).map(sees).buffer_unordered(MAX_DIALS).any(std::future::ready).await;

@@ -114,7 +114,7 @@ pub(crate) async fn download(
 }
 
 async fn dial(cluster: &Cluster) -> Result<Connection, RunError> {
-    cluster.endpoint.dial(&cluster.master).await.map_err(|error| cluster.unreachable(error))
+    cluster.endpoint.dial_master(&cluster.master).await.map_err(|error| cluster.unreachable(error))
 }
 
 async fn download_over(

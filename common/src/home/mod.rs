@@ -1,4 +1,4 @@
-//! `HEARTH_HOME`: the secret, the config file, and where daemons keep their things by default.
+//! `HEARTH_HOME`: the secret or a login, the config file, and where daemons keep their things by default.
 
 pub mod config;
 pub mod discovery;
@@ -8,7 +8,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
-use crate::transport::secret::{Secret, SecretError};
+use self::discovery::Announcement;
+use crate::access::Principal;
+use crate::access::credential::{Authority, Keys};
+use crate::access::login::{Login, MAX_LOGIN_BYTES};
+use crate::access::secret::{Secret, SecretError, replace_private_file};
+use crate::model::user::Name;
+use crate::text::read_document;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Home(PathBuf);
@@ -37,6 +43,14 @@ impl Home {
         self.0.join("secret")
     }
 
+    pub fn login_file(&self) -> PathBuf {
+        self.0.join("login")
+    }
+
+    pub fn token_file(&self) -> PathBuf {
+        self.0.join("token")
+    }
+
     pub fn state_dir(&self) -> PathBuf {
         self.0.join("state")
     }
@@ -59,11 +73,53 @@ impl Home {
         Secret::load(&self.secret_file())
     }
 
+    /// A login counts before the secret, which is then that of embedded runs. It does not count while a master runs from
+    /// here, since that is the cluster which commands find.
+    pub fn login(&self) -> Result<Option<Login>, SecretError> {
+        let login = match read_document(&self.login_file(), MAX_LOGIN_BYTES) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Ok(_) if Announcement::current(self).is_some() => return Ok(None),
+            text => text.and_then(|text| Login::parse(&text).map_err(io::Error::other)),
+        };
+        login.map(|(login, _)| Some(login)).map_err(|error| SecretError::Io(self.login_file(), error))
+    }
+
+    /// The address of the master that runs from here, or else that of the login.
+    pub fn master(&self) -> Result<Option<String>, SecretError> {
+        match Announcement::current(self) {
+            Some(running) => Ok(Some(running.master)),
+            None => Ok(self.login()?.and_then(|login| login.masters.into_iter().next())),
+        }
+    }
+
+    /// Replaces any earlier login, and the token.
+    pub fn save_login(&self, login: &Login) -> Result<(), SecretError> {
+        create_private_dir(&self.0).map_err(|error| SecretError::Io(self.0.clone(), error))?;
+        replace_private_file(&self.login_file(), &login.to_text())?;
+        replace_private_file(&self.token_file(), &login.token)
+    }
+
+    /// Those of the login, or else of the secret.
+    pub fn keys(&self) -> Result<Keys, SecretError> {
+        self.login()?.map_or_else(|| self.keys_of_secret(), |login| Ok(login.keys))
+    }
+
+    /// Whoever holds the secret is an administrator, under their login name.
+    pub fn keys_of_secret(&self) -> Result<Keys, SecretError> {
+        Ok(Authority::new(&self.secret()?).own_keys(Principal::holder_of_secret(Name::of_caller())))
+    }
+
+    pub fn token(&self) -> Result<String, SecretError> {
+        self.login()?.map_or_else(|| Ok(self.secret()?.token()), |login| Ok(login.token))
+    }
+
     /// For a daemon or an embedded cluster: creates the folder, the secret and the token where they are missing.
     pub fn initialize(&self) -> Result<Secret, SecretError> {
         create_private_dir(&self.0).map_err(|error| SecretError::Io(self.0.clone(), error))?;
         let secret = Secret::load_or_create(&self.secret_file())?;
-        secret.save_token(&self.0.join("token"))?;
+        if !self.login_file().exists() {
+            secret.save_token(&self.token_file())?;
+        }
         Ok(secret)
     }
 }

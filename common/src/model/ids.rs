@@ -121,11 +121,18 @@ impl fmt::Display for AttemptId {
     }
 }
 
-/// Hexadecimal digits from the system's secure random source, two for each of `bytes`.
+/// From the system's secure random source.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut random = [0; N];
+    SystemRandom::new().fill(&mut random).expect("the kernel gives random bytes");
+    random
+}
+
+/// Hexadecimal digits from the same source, two for each of `bytes`.
 pub fn random_hex(bytes: usize) -> String {
     let mut random = vec![0; bytes];
     SystemRandom::new().fill(&mut random).expect("the kernel gives random bytes");
-    random.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(random)
 }
 
 #[cfg(test)]

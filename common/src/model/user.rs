@@ -9,9 +9,13 @@ use nix::unistd;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::model::ids::random_bytes;
+
 const MAX_NAME_BYTES: usize = 64;
 /// The most groups that a user is in.
 pub const MAX_GROUPS: usize = 64;
+/// Unix accounts below this are the system's, and no login maps to one.
+pub const FIRST_USER_UID: u32 = 1000;
 
 /// Text that cannot be a name.
 #[derive(Debug, thiserror::Error)]
@@ -31,16 +35,18 @@ impl Name {
         &self.0
     }
 
+    /// That of the Unix account of this name, if this machine has one.
+    pub fn uid(&self) -> Option<u32> {
+        Some(unistd::User::from_name(&self.0).ok()??.uid.as_raw())
+    }
+
     /// The login name of whoever runs this program. Root's account, and a container's nameless one, say nothing of the
     /// person, so there `$USER` counts.
     pub fn of_caller() -> Self {
         let uid = unistd::getuid();
-        let account = unistd::User::from_uid(uid).ok().flatten().map(|account| account.name);
-        let (first, second) = match uid.is_root() {
-            true => (env::var("USER").ok(), account),
-            false => (account, env::var("USER").ok()),
-        };
-        let name = first.into_iter().chain(second).find_map(|name| name.parse().ok());
+        let account = || unistd::User::from_uid(uid).ok()??.name.parse().ok();
+        let variable = || env::var("USER").ok()?.parse().ok();
+        let name = if uid.is_root() { variable().or_else(account) } else { account().or_else(variable) };
         name.unwrap_or_else(|| Self(uid.to_string().into()))
     }
 }
@@ -103,23 +109,40 @@ pub struct User {
     pub name: Name,
     pub role: Role,
     pub groups: BTreeSet<Name>,
-    /// Where their work runs on a worker that is root. That of a holder of the secret has none, and runs under the
-    /// worker's own.
-    pub account: Option<Name>,
+    /// `None` for a holder of the secret.
+    pub membership: Option<Membership>,
+}
+
+/// What a login adds to a user.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    pub serial: Serial,
+    /// The Unix account of their work, on a worker that is root.
+    pub account: Name,
 }
 
 impl User {
     pub fn holder_of_secret(name: Name) -> Self {
-        Self { name, role: Role::Admin, groups: BTreeSet::new(), account: None }
+        Self { name, role: Role::Admin, groups: BTreeSet::new(), membership: None }
     }
 
-    /// In no group, and with a Unix account of the same name.
+    /// In no group, with a new login for the Unix account of the same name.
     pub fn new(name: Name, role: Role) -> Self {
-        Self { account: Some(name.clone()), name, role, groups: BTreeSet::new() }
+        let membership = Membership { serial: Serial(u64::from_le_bytes(random_bytes())), account: name.clone() };
+        Self { name, role, groups: BTreeSet::new(), membership: Some(membership) }
+    }
+
+    pub fn with_account(self, account: Name) -> Self {
+        Self { membership: self.membership.map(|membership| Membership { account, ..membership }), ..self }
     }
 
     pub fn is_admin(&self) -> bool {
         self.role == Role::Admin
+    }
+
+    /// `None` is the worker's own.
+    pub fn account(&self) -> Option<&Name> {
+        Some(&self.membership.as_ref()?.account)
     }
 }
 

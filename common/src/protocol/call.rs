@@ -1,19 +1,25 @@
 //! What the command line, drivers and the HTTP API can ask of the master, each with the type of its reply.
 //!
-//! `app` is an id, or a name for the latest application of that name. A call that changes something is answered once
-//! the change is stored.
+//! `app` is an id, or a name for the caller's latest application of that name. Another user's is found by name only to
+//! read it. A call that changes something is answered once the change is stored.
 
 use std::marker::PhantomData;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Answer, ApplicationRequest, ClusterRequest, LogId, LogSource, Member, Obstacle, Request, TaskFilter};
+use super::{
+    Answer, ApplicationRequest, ClusterRequest, LogId, LogSource, Member, NewLogin, Obstacle, Request, TaskFilter,
+};
+use crate::access::Access;
+use crate::access::credential::Credential;
 use crate::model::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::model::history::TaskRecord;
 use crate::model::ids::{AttemptId, Epoch, ExecutorId, StageId};
 use crate::model::usage::UsageFilter;
+use crate::model::user::Name;
 use crate::view::usage::UsageReport;
+use crate::view::users::{CallerView, UserView};
 use crate::view::{ApplicationView, ClusterView, ProgressView, QueueView, TaskView, TimelineView, WhyView, WorkerView};
 
 /// A request whose reply is an `R`.
@@ -94,6 +100,28 @@ pub fn forget(target: impl ToString) -> Call<()> {
 
 pub fn usage(filter: UsageFilter) -> Call<UsageReport> {
     of_cluster(ClusterRequest::Usage(filter))
+}
+
+pub fn who_am_i() -> Call<CallerView> {
+    of_cluster(ClusterRequest::WhoAmI)
+}
+
+pub fn users() -> Call<Vec<UserView>> {
+    of_cluster(ClusterRequest::Users)
+}
+
+pub fn add_login(login: NewLogin) -> Call<Credential> {
+    of_cluster(ClusterRequest::AddLogin(login))
+}
+
+/// All the logins of that user.
+pub fn revoke(name: Name) -> Call<()> {
+    of_cluster(ClusterRequest::Revoke(name))
+}
+
+/// Does nothing but be refused, unless the caller has that access.
+pub fn check(app: impl ToString, access: Access) -> Call<()> {
+    of_application(app, ApplicationRequest::Check(access))
 }
 
 pub fn application(app: impl ToString) -> Call<ApplicationView> {

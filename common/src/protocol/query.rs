@@ -7,12 +7,16 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{LogId, Member};
+use crate::access::Access;
+use crate::access::credential::{Credential, PublicKey};
 use crate::model::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::model::history::{AttemptState, TaskRecord};
 use crate::model::ids::{AttemptId, Epoch, ExecutorId, StageId};
 use crate::model::usage::UsageFilter;
+use crate::model::user::{Name, User};
 use crate::transport::address::Address;
 use crate::view::usage::UsageReport;
+use crate::view::users::{CallerView, UserView};
 use crate::view::{ApplicationView, ClusterView, ProgressView, QueueView, TaskView, TimelineView, WhyView, WorkerView};
 
 /// The most rows in one answer.
@@ -22,7 +26,7 @@ pub const MAX_PAGE: u32 = 5_000;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     Cluster(ClusterRequest),
-    /// With the application's id, or a name for the latest application of that name.
+    /// With the application's id, or a name for the caller's latest application of that name.
     Application(String, ApplicationRequest),
 }
 
@@ -39,10 +43,15 @@ pub enum ClusterRequest {
     Node { target: String },
     Forget { target: String },
     Usage(UsageFilter),
+    WhoAmI,
+    Users,
+    AddLogin(NewLogin),
+    Revoke(Name),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ApplicationRequest {
+    Check(Access),
     Show,
     Watch { after: u64, wait: Duration, renew: bool },
     Why,
@@ -58,6 +67,14 @@ pub enum ApplicationRequest {
     Scale(u32),
     Resume { description: ApplicationDescription, demand: Vec<ExecutorDemand> },
     DeclinePlanning(Obstacle),
+}
+
+/// Its private key and its token stay with whoever asks for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NewLogin {
+    pub user: User,
+    pub key: PublicKey,
+    pub token_hash: String,
 }
 
 /// Why a planner cannot plan its job file.
@@ -97,6 +114,9 @@ pub enum Answer {
     Description(ApplicationDescription),
     Resumed(Epoch),
     Usage(UsageReport),
+    Caller(CallerView),
+    Users(Vec<UserView>),
+    Issued(Credential),
 }
 
 impl TryFrom<Answer> for ApplicationView {

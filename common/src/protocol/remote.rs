@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use crate::model::ids::{AppId, ExecutorId, WorkerId};
 use crate::model::task::OutputStream;
 use crate::protocol::call::{Call, Reply};
-use crate::protocol::{Answer, Attachment, ExecutorHello, LogId, MasterHello, Refusal, WorkerRequest};
+use crate::protocol::{Answer, Attachment, ExecutorHello, LogId, MasterHello, Refusal, RefusalKind, WorkerRequest};
 use crate::transport::address::Address;
 use crate::transport::{Connection, Endpoint, Resumption, TransportError};
 
@@ -21,14 +21,17 @@ pub struct Requests(Connection);
 
 impl Requests {
     pub async fn dial(endpoint: &Endpoint, master: &Address) -> Result<Self, TransportError> {
-        let mut connection = endpoint.dial(master).await?;
+        let mut connection = endpoint.dial_master(master).await?;
         connection.writer.queue(&MasterHello::Requests)?;
         Ok(Self(connection))
     }
 
     pub async fn call<R: Reply>(&mut self, call: &Call<R>) -> Result<Result<R, Refusal>, TransportError> {
         let mismatch = |_| TransportError::Malformed("an answer to another request".to_owned());
-        let answer: Result<Answer, Refusal> = self.0.call(call.request()).await?;
+        let answer: Result<Answer, Refusal> = match self.0.call(call.request()).await {
+            Err(TransportError::Forbidden(words)) => Err(RefusalKind::Forbidden.because(words)),
+            answer => answer?,
+        };
         match answer {
             Ok(answer) => R::try_from(answer).map(Ok).map_err(mismatch),
             Err(refusal) => Ok(Err(refusal)),
@@ -43,7 +46,7 @@ pub async fn download(
     app: AppId,
     attachment: Attachment,
 ) -> Result<Connection, TransportError> {
-    let mut connection = endpoint.dial(master).await?;
+    let mut connection = endpoint.dial_master(master).await?;
     connection.writer.send(&MasterHello::Download { app, attachment }).await?;
     Ok(connection)
 }
@@ -54,7 +57,7 @@ pub async fn dial_through_master(
     master: &Address,
     worker: WorkerId,
 ) -> Result<Connection, TransportError> {
-    let mut connection = endpoint.dial(master).await?;
+    let mut connection = endpoint.dial_master(master).await?;
     let relayed = timeout(RELAY_PATIENCE, connection.call(&MasterHello::Relay { worker })).await;
     let relayed: Result<(), String> = relayed.map_err(|_| TransportError::TimedOut)??;
     relayed.map(|()| connection).map_err(|cause| TransportError::Io(io::Error::other(cause)))
@@ -66,7 +69,7 @@ pub async fn consult<T>(
     worker: &Address,
     conversation: impl AsyncFn(Connection) -> Result<T, TransportError>,
 ) -> Result<T, TransportError> {
-    let attempt = async || conversation(endpoint.dial(worker).await?).await;
+    let attempt = async || conversation(endpoint.dial_worker(worker).await?).await;
     match attempt().await {
         Err(TransportError::Closed) => attempt().await,
         outcome => outcome,
@@ -81,7 +84,7 @@ pub async fn dial_executor(
     executor: ExecutorId,
     hello: &ExecutorHello,
 ) -> Result<Result<Connection, String>, TransportError> {
-    reach_executor(endpoint.dial(worker).await?, app, executor, hello).await
+    reach_executor(endpoint.dial_worker(worker).await?, app, executor, hello).await
 }
 
 /// The same, on a fresh connection to its worker.
@@ -168,7 +171,7 @@ impl LogReader {
         let connection = match &mut self.connection {
             Some(connection) => connection,
             None => {
-                let mut connection = self.endpoint.dial(&self.holder).await?;
+                let mut connection = self.endpoint.dial_worker(&self.holder).await?;
                 connection.writer.send(&self.request).await?;
                 self.connection.insert(connection)
             }

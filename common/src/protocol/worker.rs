@@ -1,15 +1,19 @@
 //! Between a worker and the master. After a dropped connection the worker registers again with all that it runs,
 //! and the master repeats whatever that shows to be missing.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Timers;
+use crate::access::Policy;
+use crate::access::credential::{Keys, Tenant};
 use crate::model::application::Program;
 use crate::model::executor::{ExitCause, KillReason, WorkerInfo};
 use crate::model::ids::{AppId, Epoch, ExecutorId};
 use crate::model::resources::Resources;
+use crate::transport::address::Address;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum WorkerToMaster {
@@ -91,6 +95,8 @@ impl ProcessEnd {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum MasterToWorker {
+    /// Precedes `RegisteredWorker`, and comes again with each change.
+    Policy(Arc<Policy>),
     RegisteredWorker {
         timers: Timers,
     },
@@ -113,10 +119,11 @@ pub enum MasterToWorker {
         app: AppId,
         executor: ExecutorId,
     },
-    /// Runs `hearth driver`, which takes no resources.
+    /// A driver takes no resources.
     LaunchDriver {
         app: AppId,
         epoch: Epoch,
+        tenant: Arc<Tenant>,
     },
     KillDriver {
         app: AppId,
@@ -138,6 +145,7 @@ pub enum MasterToWorker {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExecutorLaunch {
     pub app: AppId,
+    pub tenant: Arc<Tenant>,
     pub executor: ExecutorId,
     /// A built-in executor obeys no driver of an earlier one.
     pub epoch: Epoch,
@@ -147,4 +155,14 @@ pub struct ExecutorLaunch {
     pub program: Program,
     /// The worker first downloads the application's files, once.
     pub ships_files: bool,
+}
+
+/// What a worker gives the detached driver that it starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DriverAssignment {
+    pub master: Address,
+    pub app: AppId,
+    pub epoch: Epoch,
+    /// The application's.
+    pub keys: Keys,
 }

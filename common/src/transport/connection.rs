@@ -1,6 +1,7 @@
 //! Messages and byte streams over one connection.
 
 use std::io::Read;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use serde::de::DeserializeOwned;
@@ -12,6 +13,8 @@ use super::{TransportError, codec};
 const CHUNK_BYTES: usize = 128 << 10;
 /// Small, because a master has one such buffer for each worker. It grows with the frames.
 const MIN_READ_BYTES: usize = 1 << 10;
+/// How long a peer that was refused may go on sending, so that it gets to read the refusal.
+pub const REFUSAL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A byte stream is any number of `Data` frames, then `End` or `Failed`. So a cut connection never passes for
 /// the end of the data.
@@ -41,6 +44,13 @@ impl Connection {
     pub async fn call<A: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<A, TransportError> {
         self.writer.send(request).await?;
         self.reader.receive().await
+    }
+
+    /// Ends the conversation. Whatever the peer waits for fails with [`TransportError::Forbidden`].
+    pub async fn forbid(mut self, words: &str) -> Result<(), TransportError> {
+        self.writer.write(&codec::encode_refusal(words)).await?;
+        _ = tokio::time::timeout(REFUSAL_PATIENCE, self.reader.skip_to_end()).await;
+        Ok(())
     }
 
     /// Passes bytes both ways until both have ended or either fails.

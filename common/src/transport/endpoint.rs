@@ -1,23 +1,24 @@
 //! Dialling and listening, with the handshakes that precede the first message.
 
 use std::collections::VecDeque;
-use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use super::{Connection, TransportError, tls};
+use super::{Connection, TransportError, greeting, tls};
+use crate::access::Principal;
+use crate::access::credential::{Credential, Keys, PublicKey};
 use crate::protocol::{self, Redial, WorkerRequest};
 use crate::transport::address::Address;
-use crate::transport::secret::Secret;
 
 /// From the first packet to the first message.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,23 +27,63 @@ const MAX_HANDSHAKES: usize = 512;
 const ACCEPT_BACKLOG: u32 = 4096;
 /// Accepting fails for as long as the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const MAGIC: [u8; 4] = *b"HRTH";
 
-/// One holder of the secret. Cheap to clone.
+/// One principal's end of its connections. Cheap to clone.
 #[derive(Clone)]
 pub struct Endpoint {
     connector: TlsConnector,
     acceptor: TlsAcceptor,
+    credential: Arc<Credential>,
+    cluster: PublicKey,
     pub(super) version: u32,
 }
 
+/// One who has dialled a [`Listener`], and proved who they are.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub principal: Principal,
+    pub address: SocketAddr,
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}", self.principal, self.address)
+    }
+}
+
 impl Endpoint {
-    pub fn new(secret: &Secret) -> Self {
-        let (client, server) = tls::configs(secret);
-        Self { connector: Arc::new(client).into(), acceptor: Arc::new(server).into(), version: protocol::VERSION }
+    pub fn new(keys: &Keys) -> Self {
+        let (client, server) = tls::configs(&keys.private);
+        Self {
+            connector: Arc::new(client).into(),
+            acceptor: Arc::new(server).into(),
+            credential: keys.credential.clone().into(),
+            cluster: keys.cluster,
+            version: protocol::VERSION,
+        }
     }
 
-    pub async fn dial(&self, address: &Address) -> Result<Connection, TransportError> {
+    pub fn cluster(&self) -> PublicKey {
+        self.cluster
+    }
+
+    /// For the master, when it dials a worker in a caller's name. Peers believe that only of the cluster's key.
+    pub fn acting_for(&self, principal: Principal) -> Self {
+        Self { credential: Credential::unsigned(self.cluster, principal).into(), ..self.clone() }
+    }
+
+    /// Any user could listen on the port of a daemon that is down, so the peer must prove its role too.
+    pub async fn dial_master(&self, address: &Address) -> Result<Connection, TransportError> {
+        let (connection, peer) = self.dial(address).await?;
+        if peer == Principal::Master { Ok(connection) } else { Err(TransportError::WrongDaemon("master")) }
+    }
+
+    pub async fn dial_worker(&self, address: &Address) -> Result<Connection, TransportError> {
+        let (connection, peer) = self.dial(address).await?;
+        if peer.is_worker() { Ok(connection) } else { Err(TransportError::WrongDaemon("worker")) }
+    }
+
+    async fn dial(&self, address: &Address) -> Result<(Connection, Principal), TransportError> {
         within_handshake_timeout(async {
             let stream = TcpStream::connect((&*address.host, address.port)).await?;
             configure(&stream)?;
@@ -51,14 +92,14 @@ impl Endpoint {
                 return Err(TransportError::Refused);
             }
             let name = ServerName::from(stream.peer_addr()?.ip());
-            self.agree_on_version(self.connector.connect(name, stream).await?).await
+            self.greet(self.connector.connect(name, stream).await?.into()).await
         })
         .await
     }
 
     /// Finds out whether a worker whose connection dropped is still there.
     pub async fn redial(&self, address: &Address) -> Redial {
-        let identify = async { self.dial(address).await?.call(&WorkerRequest::Identify).await };
+        let identify = async { self.dial_worker(address).await?.call(&WorkerRequest::Identify).await };
         match within_handshake_timeout(identify).await {
             Ok(worker) => Redial::Answered(worker),
             Err(TransportError::Refused) => Redial::Refused,
@@ -92,26 +133,21 @@ impl Endpoint {
         Ok(Listener { address: socket.local_addr()?, socket, endpoint: self.clone() })
     }
 
-    async fn accept<H: DeserializeOwned>(self, stream: TcpStream) -> Result<(H, Connection), TransportError> {
+    async fn accept<H: DeserializeOwned>(
+        self,
+        stream: TcpStream,
+    ) -> Result<(H, Connection, Principal), TransportError> {
         configure(&stream)?;
-        let mut connection = self.agree_on_version(self.acceptor.accept(stream).await?).await?;
-        Ok((connection.reader.receive().await?, connection))
+        let (mut connection, principal) = self.greet(self.acceptor.accept(stream).await?.into()).await?;
+        Ok((connection.reader.receive().await?, connection, principal))
     }
 
-    /// These eight bytes stay the same in every version, so that any two releases can name each other's.
-    async fn agree_on_version<S>(&self, mut stream: S) -> Result<Connection, TransportError>
-    where
-        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    {
-        stream.write_all([MAGIC, self.version.to_be_bytes()].as_flattened()).await?;
+    async fn greet(&self, mut stream: TlsStream<TcpStream>) -> Result<(Connection, Principal), TransportError> {
+        let key = tls::peer_key(stream.get_ref().1).ok_or(TransportError::Foreign)?;
+        stream.write_all(&greeting::encode(self.version, &self.credential)?).await?;
         stream.flush().await?;
-        let mut greeting = [[0; 4]; 2];
-        stream.read_exact(greeting.as_flattened_mut()).await?;
-        match (greeting[0], u32::from_be_bytes(greeting[1])) {
-            (MAGIC, theirs) if theirs == self.version => Ok(Connection::over(stream)),
-            (MAGIC, theirs) => Err(TransportError::Version { ours: self.version, theirs }),
-            _ => Err(TransportError::Foreign),
-        }
+        let principal = greeting::receive(&mut stream, self.version, &key, &self.cluster).await?;
+        Ok((Connection::over(stream), principal))
     }
 }
 
@@ -150,7 +186,7 @@ impl Listener {
 
     /// Calls `on_peer` with the first message of each peer that proves itself, and logs why any other was dropped.
     /// Runs until it is dropped.
-    pub async fn serve<H>(self, mut on_peer: impl FnMut(H, Connection, SocketAddr))
+    pub async fn serve<H>(self, mut on_peer: impl FnMut(H, Connection, Peer))
     where
         H: DeserializeOwned + Send + 'static,
     {
@@ -160,7 +196,7 @@ impl Listener {
             tokio::select! {
                 biased;
                 Some(ended) = handshakes.join_next() => match ended {
-                    Ok((Ok((hello, connection)), peer)) => on_peer(hello, connection, peer),
+                    Ok((Ok((hello, connection, principal)), address)) => on_peer(hello, connection, Peer { principal, address }),
                     Ok((Err(TransportError::Closed), peer)) => log::debug!("{peer} left during the handshake"),
                     Ok((Err(error), peer)) => log::warn!("dropped {peer}: {error}"),
                     Err(_evicted) => {}

@@ -1,21 +1,22 @@
-//! Connections between Hearth's processes: mutual TLS 1.3, a version handshake, then length-prefixed frames.
+//! Connections between Hearth's processes: mutual TLS 1.3, versions and credentials, then length-prefixed frames.
 
 pub mod address;
 pub mod backoff;
 pub mod codec;
 mod connection;
 mod endpoint;
+pub mod greeting;
 mod outbox;
 mod resumption;
-pub mod secret;
+
 #[cfg(test)]
 mod tests;
 mod tls;
 
 use std::io;
 
-pub use connection::{Chunk, Connection, FrameReader, FrameWriter};
-pub use endpoint::{Endpoint, Listener};
+pub use connection::{Chunk, Connection, FrameReader, FrameWriter, REFUSAL_PATIENCE};
+pub use endpoint::{Endpoint, Listener, Peer};
 pub use outbox::Outbox;
 pub use resumption::Resumption;
 
@@ -30,9 +31,16 @@ pub enum TransportError {
     Closed,
     #[error("the peer did not answer in time")]
     TimedOut,
-    #[error("the secrets differ: copy the file `secret` from the master's HEARTH_HOME")]
-    WrongSecret,
-    #[error("the peer does not speak Hearth's protocol, or has no secret")]
+    #[error(
+        "the secrets differ: get a login for that cluster, or copy the file `secret` from its master's HEARTH_HOME"
+    )]
+    OtherCluster,
+    #[error("the peer is not a {0}: check the address")]
+    WrongDaemon(&'static str),
+    /// The peer's last word, which names who could allow it.
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("the peer does not speak Hearth's protocol")]
     Foreign,
     #[error("the peer speaks protocol version {theirs} and this program version {ours}: run one release on both")]
     Version { ours: u32, theirs: u32 },
@@ -53,8 +61,8 @@ pub enum TransportError {
 impl From<io::Error> for TransportError {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
-        match (error.kind(), error.get_ref().and_then(|inner| inner.downcast_ref())) {
-            (_, Some(tls_error)) => tls::explain(tls_error),
+        match (error.kind(), error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>())) {
+            (_, Some(_)) => Self::Foreign,
             (ConnectionRefused, _) => Self::Refused,
             (BrokenPipe | ConnectionReset | UnexpectedEof, _) => Self::Closed,
             _ => Self::Io(error),

@@ -4,21 +4,43 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::*;
+use crate::access::Principal;
+use crate::access::credential::{Authority, Keys, MAX_CREDENTIAL_BYTES, PrivateKey};
+use crate::access::secret::Secret;
+use crate::model::user::{Role, User};
 use crate::protocol::session::Frame;
 use crate::protocol::*;
 use crate::transport::address::Address;
-use crate::transport::secret::Secret;
 
-/// A server that echoes each peer's first message.
+fn new_cluster() -> Authority {
+    Authority::new(&Secret::generate())
+}
+
+fn master_of(cluster: &Authority) -> Endpoint {
+    Endpoint::new(&cluster.own_keys(Principal::Master))
+}
+
+fn login(cluster: &Authority, name: &str, role: Role) -> Keys {
+    let (private, user) = (PrivateKey::generate(), User::new(name.parse().unwrap(), role));
+    Keys {
+        credential: cluster.issue(private.public(), Principal::User(user.into())),
+        private,
+        cluster: cluster.public_key(),
+    }
+}
+
+/// A server that answers each peer's first message with that, and with who it takes the peer to be.
 async fn echo_server(endpoint: &Endpoint) -> Address {
     let listener = endpoint.listen("127.0.0.1", 0).await.unwrap();
     let address = listener.address().into();
-    tokio::spawn(listener.serve(|hello: String, connection, _| Outbox::spawn(connection.writer).send(&hello)));
+    tokio::spawn(listener.serve(|hello: String, connection, peer| {
+        Outbox::spawn(connection.writer).send(&format!("{hello}, {}", peer.principal));
+    }));
     address
 }
 
 async fn echo(endpoint: &Endpoint, address: &Address) -> Result<String, TransportError> {
-    endpoint.dial(address).await?.call(&"hello").await
+    endpoint.dial_master(address).await?.call(&"hello").await
 }
 
 fn pair() -> (Connection, Connection) {
@@ -27,17 +49,51 @@ fn pair() -> (Connection, Connection) {
 }
 
 #[tokio::test]
-async fn only_holders_of_the_secret_get_through() {
-    let endpoint = Endpoint::new(&Secret::generate());
-    let address = echo_server(&endpoint).await;
-    let stranger = Endpoint::new(&Secret::generate());
-    assert!(matches!(echo(&stranger, &address).await, Err(TransportError::WrongSecret)));
-    assert_eq!(echo(&endpoint, &address).await.unwrap(), "hello");
+async fn a_peer_is_who_the_cluster_has_signed_its_key_for() {
+    let cluster = new_cluster();
+    let address = echo_server(&master_of(&cluster)).await;
+    let (own, others) = (login(&cluster, "loader", Role::User), login(&cluster, "ops", Role::Admin));
+    assert_eq!(echo(&Endpoint::new(&own), &address).await.unwrap(), "hello, loader");
+    assert!(matches!(echo(&master_of(&new_cluster()), &address).await, Err(TransportError::OtherCluster)));
+
+    let of_another_key = Endpoint::new(&Keys { credential: others.credential, ..own.clone() });
+    let of_another_cluster = Endpoint::new(&Keys { cluster: own.cluster, ..login(&new_cluster(), "ops", Role::Admin) });
+    let unsigned = Endpoint::new(&own).acting_for(Principal::Master);
+    for endpoint in [of_another_key, of_another_cluster, unsigned] {
+        assert!(matches!(echo(&endpoint, &address).await, Err(TransportError::Closed)));
+    }
+}
+
+#[tokio::test]
+async fn only_a_master_passes_for_the_master_and_only_a_worker_for_a_worker() {
+    let cluster = new_cluster();
+    let client = Endpoint::new(&login(&cluster, "loader", Role::User));
+    let [admin, worker] = [Role::Admin, Role::Worker].map(|role| Endpoint::new(&login(&cluster, "other", role)));
+    for (server, passes) in [(master_of(&cluster), [true, false]), (worker, [false, true]), (admin, [false, false])] {
+        let address = echo_server(&server).await;
+        assert_eq!([client.dial_master(&address).await.is_ok(), client.dial_worker(&address).await.is_ok()], passes);
+    }
+}
+
+#[tokio::test]
+async fn an_oversized_credential_is_refused_from_its_header() {
+    let key = new_cluster().public_key();
+    let header = [*b"HRTH", VERSION.to_be_bytes(), (MAX_CREDENTIAL_BYTES as u32 + 1).to_be_bytes()].concat();
+    assert!(matches!(greeting::receive(&mut &header[..], VERSION, &key, &key).await, Err(TransportError::Foreign)));
+}
+
+#[tokio::test]
+async fn a_refusal_stands_in_place_of_any_message() {
+    let (near, mut far) = pair();
+    tokio::spawn(near.forbid("ask an administrator"));
+    assert!(
+        matches!(far.call::<bool>(&1).await, Err(TransportError::Forbidden(words)) if words == "ask an administrator")
+    );
 }
 
 #[tokio::test]
 async fn another_version_is_refused_with_both_named() {
-    let mut endpoint = Endpoint::new(&Secret::generate());
+    let mut endpoint = master_of(&new_cluster());
     let address = echo_server(&endpoint).await;
     endpoint.version = 99;
     let error = echo(&endpoint, &address).await.unwrap_err().to_string();
@@ -46,7 +102,7 @@ async fn another_version_is_refused_with_both_named() {
 
 #[tokio::test]
 async fn garbage_and_stalled_peers_disturb_nobody() {
-    let endpoint = Endpoint::new(&Secret::generate());
+    let endpoint = master_of(&new_cluster());
     let address = echo_server(&endpoint).await;
     let connect = || TcpStream::connect((&*address.host, address.port));
     let _stalled = connect().await.unwrap();
@@ -54,7 +110,7 @@ async fn garbage_and_stalled_peers_disturb_nobody() {
     garbage.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
     // Returns, with an end or a reset, only once the server has hung up.
     _ = garbage.read_to_end(&mut Vec::new()).await;
-    assert_eq!(echo(&endpoint, &address).await.unwrap(), "hello");
+    assert_eq!(echo(&endpoint, &address).await.unwrap(), "hello, the master");
 }
 
 #[tokio::test]

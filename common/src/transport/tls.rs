@@ -1,4 +1,4 @@
-//! Mutual TLS 1.3 with one Ed25519 key, derived from the secret, that both ends must prove they hold.
+//! Mutual TLS 1.3, in which each end proves that it holds an Ed25519 key. Whose key that is, the `greeting` says.
 //!
 //! The key is sent bare (RFC 7250). With no certificate there is no name to match and no date to expire.
 
@@ -12,26 +12,26 @@ use rustls::server::AlwaysResolvesServerRawPublicKeys;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::CertifiedKey;
 use rustls::{
-    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
-    SignatureScheme,
+    ClientConfig, CommonState, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
 };
 
-use super::TransportError;
-use crate::transport::secret::Secret;
+use crate::access::credential::{PrivateKey, PublicKey};
 
 /// What precedes the 32-byte seed in an Ed25519 PKCS #8 document (RFC 8410).
 const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+/// What precedes the 32-byte key in its public half.
+const SPKI_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 3, 0x21, 0];
 
-pub(super) fn configs(secret: &Secret) -> (ClientConfig, ServerConfig) {
+pub(super) fn configs(private: &PrivateKey) -> (ClientConfig, ServerConfig) {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
     let defaults = ring::default_provider();
     // As strong as the key. The default, P-384, would add over a millisecond to every connection.
     let provider = Arc::new(CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..defaults });
-    let document = [&PKCS8_PREFIX[..], &secret.derive("hearth 2026 transport key")].concat();
+    let document = [&PKCS8_PREFIX[..], &private.0].concat();
     let key = ring::sign::any_eddsa_type(&PrivatePkcs8KeyDer::from(document)).expect("any 32 bytes are a seed");
     let public_key = key.public_key().expect("an Ed25519 key has a public half").into_owned();
     let identity = Arc::new(CertifiedKey::new(vec![public_key.to_vec().into()], key));
-    let verifier = Arc::new(SameKey { public_key, algorithms: provider.signature_verification_algorithms });
+    let verifier = Arc::new(AnyKey(provider.signature_verification_algorithms));
 
     let mut client = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&rustls::version::TLS13])
@@ -50,29 +50,13 @@ pub(super) fn configs(secret: &Secret) -> (ClientConfig, ServerConfig) {
     (client, server)
 }
 
-pub(super) fn explain(error: &Error) -> TransportError {
-    match error {
-        Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure)
-        | Error::AlertReceived(AlertDescription::AccessDenied) => TransportError::WrongSecret,
-        _ => TransportError::Foreign,
-    }
+/// The key that the peer has proved to hold.
+pub(super) fn peer_key(session: &CommonState) -> Option<PublicKey> {
+    session.peer_certificates()?.first()?.strip_prefix(&SPKI_PREFIX)?.try_into().ok().map(PublicKey)
 }
 
 #[derive(Debug)]
-struct SameKey {
-    public_key: SubjectPublicKeyInfoDer<'static>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl SameKey {
-    fn check(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
-        if **presented == *self.public_key {
-            Ok(())
-        } else {
-            Err(CertificateError::ApplicationVerificationFailure.into())
-        }
-    }
-}
+struct AnyKey(WebPkiSupportedAlgorithms);
 
 /// rustls asks for these same methods in its two verifier traits.
 macro_rules! signature_checks {
@@ -89,10 +73,15 @@ macro_rules! signature_checks {
         fn verify_tls13_signature(
             &self,
             message: &[u8],
-            _: &CertificateDer<'_>,
+            presented: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature_with_raw_key(message, &self.public_key, signature, &self.algorithms)
+            verify_tls13_signature_with_raw_key(
+                message,
+                &SubjectPublicKeyInfoDer::from(&**presented),
+                signature,
+                &self.0,
+            )
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -105,33 +94,33 @@ macro_rules! signature_checks {
     };
 }
 
-impl ServerCertVerifier for SameKey {
+impl ServerCertVerifier for AnyKey {
     fn verify_server_cert(
         &self,
-        presented: &CertificateDer<'_>,
+        _: &CertificateDer<'_>,
         _: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.check(presented).map(|()| ServerCertVerified::assertion())
+        Ok(ServerCertVerified::assertion())
     }
 
     signature_checks!();
 }
 
-impl ClientCertVerifier for SameKey {
+impl ClientCertVerifier for AnyKey {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
 
     fn verify_client_cert(
         &self,
-        presented: &CertificateDer<'_>,
+        _: &CertificateDer<'_>,
         _: &[CertificateDer<'_>],
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.check(presented).map(|()| ClientCertVerified::assertion())
+        Ok(ClientCertVerified::assertion())
     }
 
     signature_checks!();

@@ -4,6 +4,7 @@
 pub mod explanation;
 pub mod log_choice;
 pub mod usage;
+pub mod users;
 pub mod waiting;
 
 use std::collections::BTreeMap;
@@ -224,7 +225,7 @@ pub struct NoticeView {
 }
 
 /// When an application's attempts ran, and where. Neighbours are merged to keep its size bounded.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimelineView {
     /// How many executors of consecutive ids share a row.
     pub executors_per_row: u32,

@@ -8,6 +8,7 @@ use hearth_common::model::ids::{AppId, WorkerId};
 use hearth_common::protocol::{Answer, MasterToClient, MasterToWorker, Refusal};
 use hearth_common::time::Timestamp;
 
+use super::Identity;
 use super::clock::Clock;
 use super::effect::{Effect, PeerId, Ticket};
 use super::journal::Journal;
@@ -19,6 +20,7 @@ use crate::scheduler::Scheduler;
 
 pub(super) struct Context {
     pub settings: Settings,
+    pub identity: Identity,
     pub clock: Clock,
     pub journal: Journal,
     pub timers: TimerTable,
@@ -30,9 +32,10 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub(super) fn new(settings: Settings, scheduler: Scheduler, now: Timestamp) -> Self {
+    pub(super) fn new(settings: Settings, identity: Identity, scheduler: Scheduler, now: Timestamp) -> Self {
         Self {
             settings,
+            identity,
             clock: Clock::new(now),
             journal: Journal::default(),
             timers: TimerTable::default(),

@@ -171,7 +171,9 @@ impl Drivers {
         if driver.pid.is_some() {
             return self.replace(app, KillReason::Orphaned, cx);
         }
-        cx.tell_worker(&driver.worker, MasterToWorker::LaunchDriver { app: app.id().clone(), epoch: driver.epoch });
+        let launch =
+            MasterToWorker::LaunchDriver { app: app.id().clone(), epoch: driver.epoch, tenant: app.tenant(cx) };
+        cx.tell_worker(&driver.worker, launch);
     }
 
     /// The current driver has gone, or fallen silent, before its job ended. Returns the outcome, if the job must end.
@@ -211,8 +213,7 @@ impl Drivers {
         let drained = self.by_worker.iter().filter(|(id, _)| workers.get(id).is_some_and(Worker::is_drained));
         for id in Vec::from_iter(drained.flat_map(|(_, jobs)| jobs).cloned()) {
             if let Some(app) = applications.get_mut(&id).filter(|app| !app.workload().is_job_file())
-                && let Some(nodes) = app.workload().driver_nodes()
-                && workers.iter().any(|worker| worker.is_open() && worker.is_on_any(nodes))
+                && qualified(app, workers).next().is_some()
             {
                 self.replace(app, KillReason::Drained, cx);
             }
@@ -262,8 +263,10 @@ impl Drivers {
 
 /// The workers that could run the job's driver, however many they run already.
 fn qualified<'a>(app: &Application, workers: &'a Workers) -> impl Iterator<Item = &'a Worker> {
-    let nodes = app.workload().driver_nodes();
-    workers.iter().filter(move |worker| worker.is_open() && nodes.is_some_and(|nodes| worker.is_on_any(nodes)))
+    let (nodes, owner) = (app.workload().driver_nodes(), &app.spec().owner);
+    let suits =
+        move |worker: &Worker| worker.info().serves(owner) && nodes.is_some_and(|nodes| worker.is_on_any(nodes));
+    workers.iter().filter(move |worker| worker.is_open() && suits(worker))
 }
 
 fn set_paused(app: &Application, is_paused: bool, cx: &mut Context) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hearth_common::access::{Access, Action, Principal};
 use hearth_common::model::application::{ApplicationDescription, ExecutorDemand, Outcome, Workload};
 use hearth_common::model::history::StageOutline;
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId};
@@ -14,7 +15,7 @@ use super::admissions::Applicant;
 use super::applications::Application;
 use super::effect::{Effect, PeerId};
 use super::reads::Reader;
-use super::rules::{check_attach, check_new_demand, no_application};
+use super::rules::{check_attach, check_new_demand, no_application, submitter};
 use super::sessions::Role;
 use super::workers::Workers;
 use crate::records::{ApplicationSpec, ApplicationStatus, Query, StoredApplication, Upload};
@@ -25,12 +26,13 @@ impl MasterDecider {
         self.cx.sessions.hold_uploads(peer, uploads);
     }
 
-    pub fn handle_client(&mut self, peer: PeerId, message: ClientToMaster, now: Timestamp) {
+    /// What `caller` may do is checked as it introduces itself. The port hangs up on one who is revoked later.
+    pub fn handle_client(&mut self, peer: PeerId, caller: &Principal, message: ClientToMaster, now: Timestamp) {
         self.cx.clock.advance(now);
         let sender = match self.cx.sessions.role(peer) {
             Some(Role::Client(id)) => self.applications.get_mut(id),
             Some(Role::Worker(_)) => None,
-            None => return self.handle_introduction(peer, message),
+            None => return self.handle_introduction(peer, caller, message),
         };
         let Some(app) = sender else { return };
         let (id, cx) = (app.id().clone(), &mut self.cx);
@@ -61,24 +63,25 @@ impl MasterDecider {
             }
         };
         if let Some(outcome) = outcome {
-            self.end_application(&id, outcome);
+            self.end_for(caller, &id, outcome);
         }
     }
 
     /// A message on a connection that belongs to no application, or no longer does.
-    fn handle_introduction(&mut self, peer: PeerId, message: ClientToMaster) {
+    fn handle_introduction(&mut self, peer: PeerId, caller: &Principal, message: ClientToMaster) {
         let admitted = match message {
             ClientToMaster::RegisterApplication { submission, description, demand, stages } => {
-                let registered = self.register(peer, &submission, *description, demand, stages);
+                let registered = self.register(peer, caller, &submission, *description, demand, stages);
                 self.discard_uploads(peer);
                 registered
             }
             ClientToMaster::AttachApplication { app, epoch } if self.applications.get(&app).is_some() => {
-                self.attach(peer, &app, epoch)
+                self.attach(peer, caller, &app, epoch)
             }
             ClientToMaster::AttachApplication { app, epoch } => {
                 let query = Query::Application { name: app.to_string(), caller: None };
-                return self.reads.begin(query, Reader::Attach { peer, app, epoch }, &mut self.cx.journal);
+                let reader = Reader::Attach { peer, caller: caller.clone(), app, epoch };
+                return self.reads.begin(query, reader, &mut self.cx.journal);
             }
             ClientToMaster::Heartbeat
             | ClientToMaster::RequestExecutors(_)
@@ -94,16 +97,21 @@ impl MasterDecider {
     fn register(
         &mut self,
         peer: PeerId,
+        caller: &Principal,
         submission: &str,
         description: ApplicationDescription,
         demand: Vec<ExecutorDemand>,
         stages: Vec<StageOutline>,
     ) -> Result<(), Refusal> {
-        let id = match self.applications.by_submission(submission) {
+        let earlier = self.applications.by_submission(submission);
+        if let Some(app) = earlier {
+            self.rules().permit(caller, Action::Application(Access::Drive, &app.ownership()))?;
+        }
+        let id = match earlier {
             Some(app) if app.workload().is_job_file() && !app.is_over() => {
                 let id = app.id().clone();
-                self.rules().check_plan(peer, &description, &demand)?;
-                self.follow_planner(&id, description, demand)?;
+                self.rules().check_plan(peer, caller, &description, &demand)?;
+                self.follow_planner(caller, &id, description, demand)?;
                 self.admissions.begin(&id, Applicant::Client(peer), &self.cx.journal);
                 self.take_plan(peer, &id, stages);
                 id
@@ -114,8 +122,8 @@ impl MasterDecider {
                 app.id().clone()
             }
             None => {
-                self.rules().check_registration(peer, submission, &description, &demand)?;
-                let id = self.submit(Applicant::Client(peer), Some(submission.into()), description, demand)?;
+                self.rules().check_registration(peer, caller, submission, &description, &demand)?;
+                let id = self.submit(Applicant::Client(peer), caller, Some(submission.into()), description, demand)?;
                 self.take_plan(peer, &id, stages);
                 id
             }
@@ -126,7 +134,7 @@ impl MasterDecider {
             let registration = app.registration(members_for(app, &self.workers), &self.cx);
             self.cx.journal.emit(Effect::ToClient(peer, MasterToClient::RegisteredApplication(registration)));
         }
-        if app.workload().is_detached() { Ok(()) } else { self.attach(peer, &id, Epoch(0)) }
+        if app.workload().is_detached() { Ok(()) } else { self.attach(peer, caller, &id, Epoch(0)) }
     }
 
     /// Stores what came with an application that has just been let in.
@@ -141,26 +149,20 @@ impl MasterDecider {
     pub(super) fn submit(
         &mut self,
         applicant: Applicant,
+        caller: &Principal,
         submission: Option<Arc<str>>,
         description: ApplicationDescription,
         demand: Vec<ExecutorDemand>,
     ) -> Result<AppId, Refusal> {
-        let cx = &mut self.cx;
-        let queue = cx.scheduler.choose_queue(description.queue.as_deref(), &super::interim_owner())?;
+        let (queue, cx) = (self.rules().choose_queue(caller, &description)?, &mut self.cx);
+        let owner = submitter(caller)?.clone();
         let id = self.admissions.make_id(cx.wall(), |id| self.applications.get(id).is_some());
-        log::info!("application {id} ({}) joined queue {queue}", printable(&description.name));
+        log::info!("{caller} submitted application {id} ({}) to queue {queue}", printable(&description.name));
         let is_job_file = matches!(description.workload, Workload::JobFile { .. });
         let submission = if is_job_file { Some(id.as_str().into()) } else { submission };
         let (description, profiles) = (Arc::new(description), Arc::from([]));
-        let spec = ApplicationSpec {
-            id: id.clone(),
-            submission,
-            owner: Arc::new(super::interim_owner()),
-            description,
-            queue,
-            profiles,
-            submitted: cx.wall(),
-        };
+        let spec =
+            ApplicationSpec { id: id.clone(), submission, owner, description, queue, profiles, submitted: cx.wall() };
         let fresh = StoredApplication { spec, status: ApplicationStatus::default(), executors: Vec::new() };
         let app = self.applications.insert(fresh, cx.now());
         app.admit(cx);
@@ -173,12 +175,12 @@ impl MasterDecider {
     /// The planner has done its part, and exits by itself.
     pub(super) fn follow_planner(
         &mut self,
+        caller: &Principal,
         id: &AppId,
         description: ApplicationDescription,
         demand: Vec<ExecutorDemand>,
     ) -> Result<(), Refusal> {
-        let cx = &mut self.cx;
-        let queue = cx.scheduler.choose_queue(description.queue.as_deref(), &super::interim_owner())?;
+        let (queue, cx) = (self.rules().choose_queue(caller, &description)?, &mut self.cx);
         let app = self.applications.get_mut(id).ok_or_else(|| no_application(id.as_str()))?;
         self.drivers.release(app, cx);
         app.follow_planner(description, demand, queue, cx);
@@ -186,8 +188,13 @@ impl MasterDecider {
         Ok(())
     }
 
-    pub(super) fn attach(&mut self, peer: PeerId, id: &AppId, epoch: Epoch) -> Result<(), Refusal> {
-        let app = self.applications.get_mut(id).ok_or_else(|| no_application(id.as_str()))?;
+    pub(super) fn attach(&mut self, peer: PeerId, caller: &Principal, id: &AppId, epoch: Epoch) -> Result<(), Refusal> {
+        let missing = || no_application(id.as_str());
+        self.rules().permit(
+            caller,
+            Action::Application(Access::Drive, &self.applications.get(id).ok_or_else(missing)?.ownership()),
+        )?;
+        let app = self.applications.get_mut(id).ok_or_else(missing)?;
         check_attach(app, epoch)?;
         app.attach(peer, members_for(app, &self.workers), &mut self.cx);
         Ok(())

@@ -95,6 +95,7 @@ impl MasterDecider {
             self.cx.journal.emit(Effect::ToWorker(peer, MasterToWorker::RegisterWorkerFailed { reason }));
             return self.cx.close(peer);
         }
+        self.cx.journal.emit(Effect::ToWorker(peer, MasterToWorker::Policy(self.users.policy().clone())));
         self.workers.find_or_join(info.clone(), &mut self.cx).connect(peer, &mut self.cx);
         self.reconcile_executors(&id, &executors, has_shrunk);
         if has_changed {

@@ -1,5 +1,5 @@
-//! The master's decider: one synchronous state machine over tables of `workers`, `applications` and `sessions`, and
-//! a supervisor of `drivers`.
+//! The master's decider: one synchronous state machine over tables of `workers`, `applications`, `users` and
+//! `sessions`, and a supervisor of `drivers`.
 //!
 //! Feed it any number of `handle_*` calls, call [`MasterDecider::advance`], then drain [`MasterDecider::poll_effect`].
 //! Advance it again at [`MasterDecider::next_deadline`]. Which executor goes where is the [`Scheduler`]'s business.
@@ -24,14 +24,22 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod users;
 mod validation;
 mod why;
 mod workers;
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hearth_common::access::credential::Authority;
+use hearth_common::access::login::hash_token;
+use hearth_common::access::{Policy, Principal};
 use hearth_common::model::application::Outcome;
 use hearth_common::model::executor::{ExitCause, KillReason};
 use hearth_common::model::ids::AppId;
 use hearth_common::model::resources::Resources;
+use hearth_common::model::user::Serial;
 use hearth_common::protocol::MasterToWorker;
 use hearth_common::time::Timestamp;
 use hearth_common::transport::address::Address;
@@ -47,6 +55,7 @@ pub(crate) use self::rules::unstorable;
 use self::sessions::Role;
 pub use self::settings::Settings;
 use self::timers::Timer;
+use self::users::Users;
 use self::workers::{Departure, Workers, recheck_interval};
 use crate::metrics::Metrics;
 use crate::records::{Batch, Facts, Snapshot, Written};
@@ -59,15 +68,27 @@ pub struct Identity {
     pub web: Option<String>,
     /// Random. It makes application ids unique across masters.
     pub salt: u32,
+    pub authority: Authority,
+}
+
+/// What an HTTP caller shows, other than the secret's token.
+#[derive(Clone, Debug)]
+pub(crate) enum Bearer {
+    /// A login's or an application's.
+    Token(String),
+    /// A cookie that the web server has checked.
+    Login(Serial),
 }
 
 pub struct MasterDecider {
-    identity: Identity,
+    users: Users,
     workers: Workers,
     applications: Applications,
     drivers: Drivers,
     admissions: Admissions,
     reads: Reads,
+    /// Who awaits each answer, and so how much it may show.
+    callers: BTreeMap<Ticket, Principal>,
     cx: Context,
 }
 
@@ -75,7 +96,9 @@ impl MasterDecider {
     /// Starts from what the store holds. Stored workers keep their executors, but get no new ones until they register
     /// again. The wall clock is taken to show `now` too, until [`Self::handle_clocks`] says otherwise.
     pub fn new(settings: Settings, identity: Identity, scheduler: Scheduler, stored: Snapshot, now: Timestamp) -> Self {
-        let mut cx = Context::new(settings, scheduler, now);
+        let users = Users::restore(stored.logins, scheduler.queue_admins());
+        let admissions = Admissions::new(identity.salt);
+        let mut cx = Context::new(settings, identity, scheduler, now);
         let mut workers = Workers::restore(stored.workers, stored.drains, &mut cx);
         let (mut applications, mut drivers) = (Applications::default(), Drivers::default());
         for app in stored.applications {
@@ -88,8 +111,8 @@ impl MasterDecider {
                 }
             }
         }
-        let (admissions, reads) = (Admissions::new(identity.salt), Reads::default());
-        let mut decider = Self { identity, workers, applications, drivers, admissions, reads, cx };
+        let (reads, callers) = Default::default();
+        let mut decider = Self { users, workers, applications, drivers, admissions, reads, callers, cx };
         decider.review_workers(decider.workers.ids());
         decider
     }
@@ -143,6 +166,26 @@ impl MasterDecider {
 
     pub(crate) fn handle_queues(&mut self, queues: QueueConfig) {
         self.cx.scheduler.set_queues(queues);
+        self.users.set_queue_admins(self.cx.scheduler.queue_admins());
+        self.announce_policy();
+    }
+
+    /// Another one after each change.
+    pub(crate) fn policy(&self) -> &Arc<Policy> {
+        self.users.policy()
+    }
+
+    /// An application's token holds only while it is unfinished. Whether a login is revoked, the policy says.
+    pub(crate) fn identify(&self, bearer: &Bearer) -> Option<Principal> {
+        let token = match bearer {
+            Bearer::Login(serial) => return self.users.by_serial(*serial).cloned().map(Principal::User),
+            Bearer::Token(token) => token,
+        };
+        let Some(app) = self.cx.identity.authority.application_of(token) else {
+            return self.users.by_token(&hash_token(token)).cloned().map(Principal::User);
+        };
+        let owner = self.applications.get(&app).filter(|app| !app.is_over())?.spec().owner.clone();
+        Some(Principal::Application { app, owner })
     }
 
     /// What became of the batch of the last [`Effect::Store`].
@@ -194,7 +237,13 @@ impl MasterDecider {
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
-        self.cx.journal.poll()
+        let mut effect = self.cx.journal.poll()?;
+        if let Effect::Answer(ticket, answer) = &mut effect
+            && let (Some(caller), Ok(answer)) = (self.callers.remove(ticket), answer)
+        {
+            self.users.policy().redact(&caller, answer);
+        }
+        Some(effect)
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
@@ -252,7 +301,13 @@ impl MasterDecider {
     }
 
     fn rules(&self) -> Rules<'_> {
-        Rules { workers: &self.workers, applications: &self.applications, cx: &self.cx }
+        Rules { users: &self.users, workers: &self.workers, applications: &self.applications, cx: &self.cx }
+    }
+
+    fn announce_policy(&mut self) {
+        for worker in self.workers.iter() {
+            self.cx.tell_worker(worker.id(), MasterToWorker::Policy(self.users.policy().clone()));
+        }
     }
 
     fn note_stored(&mut self, facts: &Facts) {
@@ -361,14 +416,19 @@ impl MasterDecider {
         }
     }
 
+    /// Like [`Self::end_application`], on somebody's word.
+    fn end_for(&mut self, caller: &Principal, id: &AppId, outcome: Outcome) {
+        if let Some(app) = self.applications.get_mut(id).filter(|app| !app.is_over() && outcome == Outcome::Killed) {
+            log::info!("{caller} killed application {id}");
+            app.note_killer(caller.user().map(|user| user.name.clone()));
+        }
+        self.end_application(id, outcome);
+    }
+
     /// One that is over stays as it is.
     fn end_application(&mut self, id: &AppId, outcome: Outcome) {
         if let Some(app) = self.applications.end(id, outcome, &mut self.cx) {
             self.drivers.release(app, &mut self.cx);
         }
     }
-}
-
-fn interim_owner() -> hearth_common::model::user::User {
-    hearth_common::model::user::User::holder_of_secret("owner".parse().expect("a name"))
 }

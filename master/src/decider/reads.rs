@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use hearth_common::access::Principal;
 use hearth_common::model::ids::{AppId, Epoch};
 use hearth_common::protocol::ApplicationRequest;
 
@@ -13,6 +14,7 @@ pub(super) enum Reader {
     /// A request about an application that has to be brought into memory first.
     Request {
         ticket: Ticket,
+        caller: Principal,
         name: String,
         request: Box<ApplicationRequest>,
     },
@@ -23,6 +25,7 @@ pub(super) enum Reader {
     },
     Attach {
         peer: PeerId,
+        caller: Principal,
         app: AppId,
         epoch: Epoch,
     },

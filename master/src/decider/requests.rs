@@ -3,20 +3,25 @@
 //! A request about an application that is not in memory waits while the store is asked for it. So does one that
 //! gives a name, since the latest of that name may be among those.
 
+use std::sync::Arc;
+
+use hearth_common::access::{Action, Principal, Privilege};
 use hearth_common::model::application::{ApplicationDescription, ExecutorDemand, Outcome, Workload};
 use hearth_common::model::ids::{AppId, WorkerId};
 use hearth_common::protocol::{
-    Answer, ApplicationRequest, Attachment, ClusterRequest, LogId, LogSource, MAX_PAGE, Obstacle, Refusal, RefusalKind,
-    Request,
+    Answer, ApplicationRequest, Attachment, ClusterRequest, LogId, LogSource, MAX_PAGE, NewLogin, Obstacle, Refusal,
+    RefusalKind, Request,
 };
+use hearth_common::text::count;
 use hearth_common::time::Timestamp;
 use hearth_common::view::ClusterView;
+use hearth_common::view::users::CallerView;
 
 use super::admissions::Applicant;
 use super::applications::{Application, Detail, view};
 use super::effect::{Effect, ReadId, Ticket};
 use super::reads::Reader;
-use super::rules::no_application;
+use super::rules::{no_application, submitter};
 use super::workers::Workers;
 use super::{MasterDecider, why};
 use crate::records::{Content, Found, Query};
@@ -31,18 +36,15 @@ enum Reply {
 }
 
 impl MasterDecider {
-    pub fn handle_request(&mut self, ticket: Ticket, request: Request, now: Timestamp) {
+    pub fn handle_request(&mut self, ticket: Ticket, caller: Principal, request: Request, now: Timestamp) {
         self.cx.clock.advance(now);
+        self.callers.insert(ticket, caller.clone());
         let reply = self.rules().check_store(&request).and_then(|()| match request {
-            Request::Cluster(request) => self.serve_cluster(ticket, request),
+            Request::Cluster(request) => self.serve_cluster(ticket, &caller, request),
             Request::Application(name, request) => {
                 match name.parse().ok().filter(|id| self.applications.get(id).is_some()) {
-                    Some(id) => self.serve_application(ticket, id, request),
-                    None => {
-                        let reader = Reader::Request { ticket, name: name.clone(), request: Box::new(request) };
-                        self.reads.begin(Query::Application { name, caller: None }, reader, &mut self.cx.journal);
-                        Ok(Reply::Arranged)
-                    }
+                    Some(id) => self.serve_application(ticket, &caller, &name, id, request),
+                    None => self.look_up(ticket, caller, name, request),
                 }
             }
         });
@@ -53,9 +55,9 @@ impl MasterDecider {
         self.cx.clock.advance(now);
         let found = found.map_err(|cause| RefusalKind::Unavailable.because(cause));
         match self.reads.end(read) {
-            Some(Reader::Request { ticket, name, request }) => {
+            Some(Reader::Request { ticket, caller, name, request }) => {
                 let id = found.and_then(|found| self.recall(&name, found));
-                let reply = id.and_then(|id| self.serve_application(ticket, id, *request));
+                let reply = id.and_then(|id| self.serve_application(ticket, &caller, &name, id, *request));
                 self.reply(ticket, reply);
             }
             Some(Reader::Answer { ticket, name }) => {
@@ -64,15 +66,33 @@ impl MasterDecider {
             }
             // A peer that has introduced itself again meanwhile stays what it has become.
             Some(Reader::Attach { peer, .. }) if self.cx.sessions.role(peer).is_some() => {}
-            Some(Reader::Attach { peer, app, epoch }) => {
+            Some(Reader::Attach { peer, caller, app, epoch }) => {
                 let recalled = found.and_then(|found| self.recall(app.as_str(), found));
-                if let Err(refusal) = recalled.and_then(|_| self.attach(peer, &app, epoch)) {
+                if let Err(refusal) = recalled.and_then(|_| self.attach(peer, &caller, &app, epoch)) {
                     self.cx.refuse_client(peer, refusal);
                 }
             }
             None => {}
         }
         self.applications.evict(&self.cx);
+    }
+
+    fn look_up(
+        &mut self,
+        ticket: Ticket,
+        caller: Principal,
+        name: String,
+        request: ApplicationRequest,
+    ) -> Result<Reply, Refusal> {
+        // Whoever may not look must not learn which names there are.
+        self.users.policy().permit(&caller, Action::Cluster(Privilege::Look))?;
+        let query = Query::Application { name: name.clone(), caller: caller.user().map(|user| user.name.clone()) };
+        self.reads.begin(
+            query,
+            Reader::Request { ticket, caller, name, request: Box::new(request) },
+            &mut self.cx.journal,
+        );
+        Ok(Reply::Arranged)
     }
 
     fn reply(&mut self, ticket: Ticket, reply: Result<Reply, Refusal>) {
@@ -87,8 +107,8 @@ impl MasterDecider {
         }
     }
 
-    fn serve_cluster(&mut self, ticket: Ticket, request: ClusterRequest) -> Result<Reply, Refusal> {
-        self.rules().check_cluster_request(&request)?;
+    fn serve_cluster(&mut self, ticket: Ticket, caller: &Principal, request: ClusterRequest) -> Result<Reply, Refusal> {
+        self.rules().check_cluster_request(caller, &request)?;
         Ok(match request {
             ClusterRequest::Overview => {
                 // The overview acknowledges nothing, and is most wanted when the disk is slow.
@@ -102,20 +122,22 @@ impl MasterDecider {
             }
             ClusterRequest::Usage(filter) => Reply::FromStore(Query::Usage { filter, now: self.cx.wall() }, None),
             ClusterRequest::Register { description, demand } => {
-                let id = self.submit(Applicant::Request(ticket), None, description, demand)?;
+                let id = self.submit(Applicant::Request(ticket), caller, None, description, demand)?;
                 self.show(&id)?
             }
             ClusterRequest::RegisterJobFile { description, file } => {
-                let id = self.submit(Applicant::Request(ticket), None, description, Vec::new())?;
+                let id = self.submit(Applicant::Request(ticket), caller, None, description, Vec::new())?;
                 self.cx.journal.add_uploads(&id, vec![(Attachment::JobFile, Content::Inline(file))]);
                 self.show(&id)?
             }
             ClusterRequest::Drain { target, within } => {
+                log::info!("{caller} drained {target}");
                 let drained = self.workers.drain(&target, within, &mut self.cx);
                 self.review_workers(drained);
                 Reply::Now(Answer::Done)
             }
             ClusterRequest::Undrain { target } => {
+                log::info!("{caller} undrained {target}");
                 let undrained = self.workers.undrain(&target, &mut self.cx);
                 self.review_workers(undrained);
                 Reply::Now(Answer::Done)
@@ -124,18 +146,53 @@ impl MasterDecider {
                 Reply::Now(Answer::Node(self.workers.views(Some(&target), &self.drivers, &self.cx)))
             }
             ClusterRequest::Forget { target } => {
+                log::info!("{caller} had {target} forgotten");
                 self.forget_workers(&target);
+                Reply::Now(Answer::Done)
+            }
+            ClusterRequest::WhoAmI => Reply::Now(Answer::Caller(self.describe_caller(caller)?)),
+            ClusterRequest::Users => Reply::Now(Answer::Users(self.users.views())),
+            ClusterRequest::AddLogin(NewLogin { user, key, token_hash }) => {
+                let user = Arc::new(user);
+                log::info!("{caller} added a login for {}, with the role {}", user.name, user.role);
+                if let Some(membership) = &user.membership {
+                    self.users.add(membership.serial, user.clone(), token_hash, &mut self.cx);
+                }
+                self.announce_policy();
+                Reply::Now(Answer::Issued(self.cx.identity.authority.issue(key, Principal::User(user))))
+            }
+            ClusterRequest::Revoke(name) => {
+                log::info!("{caller} revoked the logins of {name}");
+                self.users.revoke(&name, &mut self.cx);
+                self.announce_policy();
                 Reply::Now(Answer::Done)
             }
         })
     }
 
-    fn serve_application(&mut self, ticket: Ticket, id: AppId, request: ApplicationRequest) -> Result<Reply, Refusal> {
+    fn serve_application(
+        &mut self,
+        ticket: Ticket,
+        caller: &Principal,
+        name: &str,
+        id: AppId,
+        request: ApplicationRequest,
+    ) -> Result<Reply, Refusal> {
         let missing = || no_application(id.as_str());
-        self.rules().check_application_request(self.applications.get(&id).ok_or_else(missing)?, &request)?;
+        self.rules().check_application_request(
+            caller,
+            name,
+            self.applications.get(&id).ok_or_else(missing)?,
+            &request,
+        )?;
         let (app, cx) = (self.applications.get_mut(&id).ok_or_else(missing)?, &mut self.cx);
         let from_store = |query| Ok(Reply::FromStore(query, Some(id.clone())));
         match request {
+            ApplicationRequest::Check(_) => {
+                // It acknowledges nothing, and each download waits for it.
+                cx.journal.emit_at_once(Effect::Answer(ticket, Ok(Answer::Done)));
+                Ok(Reply::Arranged)
+            }
             ApplicationRequest::Show => self.show(&id),
             ApplicationRequest::Watch { after, wait, renew } => {
                 app.watch(ticket, after, wait, renew, cx);
@@ -156,14 +213,16 @@ impl MasterDecider {
                 self.show(&id)
             }
             ApplicationRequest::End(outcome) => {
-                self.end_application(&id, outcome);
+                self.end_for(caller, &id, outcome);
                 self.show(&id)
             }
             ApplicationRequest::KillExecutors { executors, replace } => {
+                log::info!("{caller} killed {} of {id}", count(executors.len() as u64, "executor"));
                 app.kill_by_hand(&executors, replace, cx);
                 self.show(&id)
             }
             ApplicationRequest::Scale(executors) => {
+                log::info!("{caller} scaled {id} to {}", count(executors, "executor"));
                 app.scale(executors, cx);
                 self.show(&id)
             }
@@ -174,21 +233,22 @@ impl MasterDecider {
             ApplicationRequest::DeclinePlanning(Obstacle::FilesMayBeOn(nodes)) => {
                 let mut description = (*app.spec().description).clone();
                 description.workload = Workload::JobFile { kind: description.workload.kind(), nodes };
-                self.follow_planner(&id, description, Vec::new()).map(|()| Reply::Now(Answer::Done))
+                self.follow_planner(caller, &id, description, Vec::new()).map(|()| Reply::Now(Answer::Done))
             }
-            ApplicationRequest::Resume { description, demand } => self.resume(ticket, &id, description, demand),
+            ApplicationRequest::Resume { description, demand } => self.resume(ticket, caller, &id, description, demand),
         }
     }
 
     fn resume(
         &mut self,
         ticket: Ticket,
+        caller: &Principal,
         id: &AppId,
         description: ApplicationDescription,
         demand: Vec<ExecutorDemand>,
     ) -> Result<Reply, Refusal> {
-        let cx = &mut self.cx;
-        let queue = cx.scheduler.choose_queue(description.queue.as_deref(), &super::interim_owner())?;
+        let (queue, cx) = (self.rules().choose_queue(caller, &description)?, &mut self.cx);
+        log::info!("{caller} resumed application {id} in queue {queue}");
         let app =
             self.applications.resume(id, description, demand, queue, cx).ok_or_else(|| no_application(id.as_str()))?;
         self.admissions.begin(id, Applicant::Request(ticket), &cx.journal);
@@ -201,10 +261,23 @@ impl MasterDecider {
         Ok(Reply::Now(Answer::Application(Box::new(view(app, Detail::Everything, self.cx.wall())))))
     }
 
+    fn describe_caller(&self, caller: &Principal) -> Result<CallerView, Refusal> {
+        let user = submitter(caller)?;
+        Ok(CallerView {
+            name: user.name.clone(),
+            role: user.role,
+            groups: user.groups.clone(),
+            account: user.account().cloned(),
+            application: if let Principal::Application { app, .. } = caller { Some(app.clone()) } else { None },
+            master: self.cx.identity.address.url(),
+            web: self.cx.identity.web.clone(),
+        })
+    }
+
     fn overview(&self) -> ClusterView {
         ClusterView {
-            master: self.identity.address.url(),
-            web: self.identity.web.clone(),
+            master: self.cx.identity.address.url(),
+            web: self.cx.identity.web.clone(),
             workers: self.workers.views(None, &self.drivers, &self.cx),
             applications: self.applications.overview(self.cx.wall()),
         }

@@ -1,34 +1,66 @@
 //! The one place where what users and clients ask for is allowed or refused. It reads the state and changes nothing,
-//! so a refused request has no effect. [`validation`](super::validation) has the limits on sizes and names.
+//! so a refused request has no effect. It asks the policy who may, and says itself what can be done now.
+//! [`validation`](super::validation) has the limits on sizes and names.
 
+use std::sync::Arc;
+
+use hearth_common::access::{Access, Action, Principal, Privilege};
 use hearth_common::model::application::{
     ApplicationDescription, ApplicationKind, ApplicationState, Count, ExecutorDemand, Outcome, Workload,
 };
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId};
-use hearth_common::protocol::{ApplicationRequest, Attachment, ClusterRequest, Refusal, RefusalKind, Request};
+use hearth_common::model::user::{MAX_GROUPS, User};
+use hearth_common::protocol::{
+    ApplicationRequest, Attachment, ClusterRequest, NewLogin, Refusal, RefusalKind, Request,
+};
 use hearth_common::text::closest;
 
 use super::applications::{Application, Applications};
 use super::context::Context;
 use super::effect::PeerId;
 use super::journal::StoreHealth;
+use super::users::Users;
 use super::validation::{check_demand, check_description};
 use super::workers::Workers;
 
 const MAX_SUBMISSION_BYTES: usize = 256;
 const MAX_WATCHERS: usize = 1_000;
+/// Each worker holds the list of those that are not revoked.
+const MAX_LOGINS: usize = 10_000;
 
 pub(super) struct Rules<'a> {
+    pub users: &'a Users,
     pub workers: &'a Workers,
     pub applications: &'a Applications,
     pub cx: &'a Context,
 }
 
 impl Rules<'_> {
-    /// Every answer but the overview waits for the store, so while that takes nothing a request would hang.
+    /// A worker cannot tell that an application is over, but the master can. Its credential then acts for nobody.
+    pub(super) fn permit(&self, caller: &Principal, action: Action) -> Result<(), Refusal> {
+        self.users.policy().permit(caller, action)?;
+        let Principal::Application { app, .. } = caller else { return Ok(()) };
+        let is_own_business = matches!(action, Action::Application(_, of) if of.app == *app);
+        if is_own_business || self.applications.get(app).is_some_and(|app| !app.is_over()) {
+            return Ok(());
+        }
+        Err(RefusalKind::Forbidden.because(format!("{app} is over, and so is its login: use one of your own")))
+    }
+
+    /// The path of the queue that `caller` may put such an application in.
+    pub(super) fn choose_queue(
+        &self,
+        caller: &Principal,
+        description: &ApplicationDescription,
+    ) -> Result<String, Refusal> {
+        self.cx.scheduler.choose_queue(description.queue.as_deref(), submitter(caller)?)
+    }
+
+    /// Every answer but the overview and a check waits for the store, so while that takes nothing a request would hang.
     pub(super) fn check_store(&self, request: &Request) -> Result<(), Refusal> {
         match (self.cx.journal.health(), request) {
-            (StoreHealth::Sound | StoreHealth::OnReserve(_), _) | (_, Request::Cluster(ClusterRequest::Overview)) => {
+            (StoreHealth::Sound | StoreHealth::OnReserve(_), _)
+            | (_, Request::Cluster(ClusterRequest::Overview) | Request::Application(_, ApplicationRequest::Check(_))) => {
                 Ok(())
             }
             (StoreHealth::Stalled(cause), _) => {
@@ -37,9 +69,9 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn check_cluster_request(&self, request: &ClusterRequest) -> Result<(), Refusal> {
-        match request {
-            ClusterRequest::Overview
+    pub(super) fn check_cluster_request(&self, caller: &Principal, request: &ClusterRequest) -> Result<(), Refusal> {
+        self.permit(caller, Action::Cluster(request.need()))?;
+        match request { ClusterRequest::Overview | ClusterRequest::WhoAmI | ClusterRequest::Users
             | ClusterRequest::Workers
             | ClusterRequest::Node { .. }
             | ClusterRequest::Queues
@@ -48,17 +80,24 @@ impl Rules<'_> {
             ClusterRequest::Register { description, demand } => match description.workload {
                 Workload::DetachedService | Workload::PolledService if !description.ships_files => {
                     check_work(description, demand)?;
-                    self.check_admission(description)
+                    self.check_admission(caller, description)
                 }
                 _ => Err(invalid(
                     "only a detached or polled service that ships no files can be registered in one request",
                 )),
             },
             ClusterRequest::RegisterJobFile { description, .. } => match description.workload {
-                Workload::JobFile { .. } => self.check_admission(description),
+                Workload::JobFile { .. } => self.check_admission(caller, description),
                 _ => Err(invalid("the description is not that of a job file")),
             },
-            ClusterRequest::Drain { target, .. } => self.check_drain_target(target),
+            ClusterRequest::AddLogin(login) => self.check_new_login(login),
+ClusterRequest::Revoke(name) => match self.users.logins_of(name).next() {
+    Some(_) => Ok(()),
+    None => Err(RefusalKind::NotFound.because(format!(
+        "{name} has no login: `hearth user list` shows who has. To shut out a holder of the secret, change the secret"
+    ))),
+},
+ClusterRequest::Drain { target, .. } => self.check_drain_target(target),
             ClusterRequest::Forget { target } => {
                 self.check_drain_target(target)?;
                 if self.workers.has_nothing_to_forget(target) {
@@ -76,14 +115,20 @@ impl Rules<'_> {
         }
     }
 
+    /// `name` is what the caller called it.
     pub(super) fn check_application_request(
         &self,
+        caller: &Principal,
+        name: &str,
         app: &Application,
         request: &ApplicationRequest,
     ) -> Result<(), Refusal> {
         let id = app.id();
+        self.permit(caller, Action::Application(request.need(), &app.ownership()))?;
+        check_naming(caller, name, app, request.need())?;
         match request {
-            ApplicationRequest::Show
+            ApplicationRequest::Check(_)
+            | ApplicationRequest::Show
             | ApplicationRequest::Why
             | ApplicationRequest::Progress
             | ApplicationRequest::Timeline
@@ -125,9 +170,13 @@ impl Rules<'_> {
                 Ok(())
             }
             ApplicationRequest::Resume { description, demand } => {
+                self.permit(caller, Action::Cluster(Privilege::Submit))?;
                 check_resumable(app, description)?;
+                if !description.workload.is_detached() {
+                    check_own_driver(caller, app)?;
+                }
                 check_demand(ApplicationKind::Tasks, &app.spec().profiles, demand)?;
-                self.check_admission(description)
+                self.check_admission(caller, description)
             }
         }
     }
@@ -136,22 +185,25 @@ impl Rules<'_> {
     pub(super) fn check_registration(
         &self,
         peer: PeerId,
+        caller: &Principal,
         submission: &str,
         description: &ApplicationDescription,
         demand: &[ExecutorDemand],
     ) -> Result<(), Refusal> {
+        self.permit(caller, Action::Cluster(Privilege::Submit))?;
         if submission.len() > MAX_SUBMISSION_BYTES {
             return Err(malformed());
         }
         self.check_uploads(peer, description)?;
         check_work(description, demand)?;
-        self.check_admission(description)
+        self.check_admission(caller, description)
     }
 
     /// The `RegisterApplication` of a job file's planner. The application counts against the limit already.
     pub(super) fn check_plan(
         &self,
         peer: PeerId,
+        caller: &Principal,
         description: &ApplicationDescription,
         demand: &[ExecutorDemand],
     ) -> Result<(), Refusal> {
@@ -160,7 +212,7 @@ impl Rules<'_> {
         }
         self.check_uploads(peer, description)?;
         check_work(description, demand)?;
-        self.check_storable(description)
+        self.check_storable(caller, description)
     }
 
     /// While the store fails, an application that is over may be one whose first registration was refused.
@@ -176,18 +228,44 @@ impl Rules<'_> {
         if lacks_files || matches!(description.workload, Workload::JobFile { .. }) { Err(malformed()) } else { Ok(()) }
     }
 
-    fn check_storable(&self, description: &ApplicationDescription) -> Result<(), Refusal> {
+    fn check_storable(&self, caller: &Principal, description: &ApplicationDescription) -> Result<(), Refusal> {
         check_description(description)?;
-        self.cx.scheduler.choose_queue(description.queue.as_deref(), &super::interim_owner())?;
+        self.choose_queue(caller, description)?;
         self.cx.journal.failure().map_or(Ok(()), |cause| Err(unstorable(cause)))
     }
 
-    fn check_admission(&self, description: &ApplicationDescription) -> Result<(), Refusal> {
-        self.check_storable(description)?;
+    fn check_admission(&self, caller: &Principal, description: &ApplicationDescription) -> Result<(), Refusal> {
+        self.check_storable(caller, description)?;
         let most = self.cx.settings.max_applications;
         if self.applications.unfinished() >= most {
             let message = format!("the master is at its --max-applications of {most}: wait for some to end");
             return Err(RefusalKind::Unavailable.because(message));
+        }
+        Ok(())
+    }
+
+    fn check_new_login(&self, NewLogin { user, token_hash, .. }: &NewLogin) -> Result<(), Refusal> {
+        let name = &user.name;
+        let membership = user.membership.as_ref().filter(|it| self.users.by_serial(it.serial).is_none());
+        if membership.is_none()
+            || blake3::Hash::from_hex(token_hash).is_err()
+            || self.users.by_token(token_hash).is_some()
+        {
+            return Err(invalid("the login is malformed: use `hearth user add`"));
+        }
+        if user.groups.len() > MAX_GROUPS {
+            return Err(invalid(&format!("a user may be in at most {MAX_GROUPS} groups")));
+        }
+        if self.users.policy().logins.len() >= MAX_LOGINS {
+            return Err(conflict(format!("there are {MAX_LOGINS} logins, which is the most: revoke some")));
+        }
+        let differs =
+            |other: &User| (other.role, &other.groups, other.account()) != (user.role, &user.groups, user.account());
+        if self.users.logins_of(name).any(|login| login.revoked.is_none() && differs(&login.user)) {
+            return Err(conflict(format!(
+                "{name} has a login with another role, other groups or another account: run `hearth user revoke {name}` \
+             first, or give no flags for one more of the same"
+            )));
         }
         Ok(())
     }
@@ -202,6 +280,35 @@ impl Rules<'_> {
         };
         Err(RefusalKind::NotFound.because(format!("there is no node or worker {target:?}: {hint}")))
     }
+}
+
+/// Whose an application will be that `caller` submits.
+pub(super) fn submitter(caller: &Principal) -> Result<&Arc<User>, Refusal> {
+    caller.user().ok_or_else(|| invalid("only a user can submit"))
+}
+
+/// People give their jobs the same names, so not even an administrator changes another's by its name.
+fn check_naming(caller: &Principal, name: &str, app: &Application, access: Access) -> Result<(), Refusal> {
+    let (id, owner) = (app.id(), &app.spec().owner.name);
+    let is_own = caller.user().is_some_and(|user| user.name == *owner);
+    if is_own || name == id.as_str() || matches!(access, Access::See | Access::Read) {
+        return Ok(());
+    }
+    let message = format!("you have no application called {name:?}: to change that of {owner}, give its id, {id}");
+    Err(RefusalKind::Forbidden.because(message))
+}
+
+/// A client reads and writes the files that the plan names, with its own user's rights. So only an administrator's plan
+/// may run in somebody else's.
+fn check_own_driver(caller: &Principal, app: &Application) -> Result<(), Refusal> {
+    let (id, owner) = (app.id(), &app.spec().owner);
+    let is_own = caller.user().is_some_and(|user| user.account() == owner.account());
+    if is_own || owner.is_admin() {
+        return Ok(());
+    }
+    let message =
+        format!("{id} is {}'s, and here its files would be read and written as you: add --detach", owner.name);
+    Err(RefusalKind::Forbidden.because(message))
 }
 
 fn check_work(description: &ApplicationDescription, demand: &[ExecutorDemand]) -> Result<(), Refusal> {

@@ -1,4 +1,4 @@
-//! Who may ask: a program with the token, or a browser that has logged in with it.
+//! Who is asking: a program with a token, or a browser that has logged in with one.
 
 use actix_web::body::MessageBody;
 use actix_web::cookie::{Cookie, SameSite, time};
@@ -6,70 +6,101 @@ use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
 use actix_web::http::{StatusCode, header};
 use actix_web::middleware::Next;
 use actix_web::web::{Data, Query};
-use actix_web::{FromRequest, HttpRequest, HttpResponse};
+use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse};
 use futures_util::future::{Ready, ready};
-use hearth_common::transport::secret::Secret;
+use hearth_common::access::secret::Secret;
+use hearth_common::access::{Principal, Privilege};
+use hearth_common::model::user::{Name, Serial};
 use serde::Deserialize;
 
+use super::context::{Caller, WebContext};
 use super::error::{HttpError, HttpResult};
+use crate::decider::Bearer;
 
 const LOGIN_DAYS: i64 = 30;
+const COOKIE: &str = "hearth 2027 cookie";
+/// What a cookie names in place of a login's serial.
+const HOLDER_OF_SECRET: &str = "secret";
+/// With the secret's token, the name to act under. Its holder may take any, as on the wire.
+const USER_HEADER: &str = "hearth-user";
 pub(super) const NO_TOKEN: &str =
     "send `Authorization: Bearer` with the contents of $HEARTH_HOME/token, or open the link that `hearth ui` prints";
 
 /// A browser sends a host's cookies to all its ports, so any server on the master's machine may come to see this
 /// one. That is why it is not the token, and why it cannot start commands.
-pub(super) struct Keys {
+pub(super) struct Gate {
     secret: Secret,
+    /// The login name of the master's own account, under which the secret's token acts unless it gives another.
+    own_name: Name,
     /// Differs between clusters, so that two on one host do not log each other out.
     cookie_name: String,
-    cookie_value: blake3::Hash,
     https: bool,
 }
 
-impl Keys {
+impl Gate {
     pub(super) fn new(secret: Secret, https: bool) -> Self {
-        let derive = |purpose| blake3::Hash::from(blake3::derive_key(purpose, secret.token().as_bytes()));
-        let cookie_name = format!("hearth_{}", &derive("hearth 2026 cookie name").to_hex()[..8]);
-        Self { cookie_name, cookie_value: derive("hearth 2026 cookie value"), secret, https }
+        let tag = blake3::Hash::from(blake3::derive_key("hearth 2026 cookie name", secret.token().as_bytes()));
+        Self { cookie_name: format!("hearth_{}", &tag.to_hex()[..8]), own_name: Name::of_caller(), secret, https }
     }
 
-    fn admit(&self, request: &HttpRequest) -> HttpResult<()> {
-        if self.has_token(request) || self.has_cookie(request) {
-            return self.check_origin(request);
+    async fn admit(&self, request: &HttpRequest, context: &WebContext) -> HttpResult<Principal> {
+        let principal = match (token_of(request), self.cookie_of(request)) {
+            (Some(token), _) => self.identify_token(token, text_header(request, USER_HEADER), context).await?,
+            (None, Some(HOLDER_OF_SECRET)) => Principal::holder_of_secret(self.own_name.clone()),
+            (None, Some(serial)) => {
+                identify(Bearer::Login(Serial(serial.parse().map_err(|_| wrong_token())?)), context).await?
+            }
+            (None, None) if request.headers().contains_key(header::AUTHORIZATION) => return Err(wrong_token()),
+            (None, None) => return Err(unauthorized(NO_TOKEN)),
+        };
+        check_origin(request)?;
+        context.handle.permit(&principal, Privilege::Look)?;
+        Ok(principal)
+    }
+
+    async fn identify_token(&self, token: &str, name: Option<&str>, context: &WebContext) -> HttpResult<Principal> {
+        if !self.secret.is_token(token) {
+            return identify(Bearer::Token(token.to_owned()), context).await;
         }
-        Err(if request.headers().contains_key(header::AUTHORIZATION) { wrong_token() } else { unauthorized(NO_TOKEN) })
+        let name = name.map(str::parse).transpose();
+        let name = name.map_err(|error| HttpError::invalid(format!("the header Hearth-User is {error}")))?;
+        Ok(Principal::holder_of_secret(name.unwrap_or_else(|| self.own_name.clone())))
     }
 
-    fn has_token(&self, request: &HttpRequest) -> bool {
-        let credentials = text_header(request, "authorization").and_then(|value| value.split_once(' '));
-        credentials
-            .is_some_and(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && self.secret.is_token(token.trim()))
-    }
-
-    /// Reads the header itself, since the framework drops all cookies if another server's one is malformed.
-    fn has_cookie(&self, request: &HttpRequest) -> bool {
+    /// Whom it names. Reads the header itself, since the framework drops all cookies if another server's is malformed.
+    fn cookie_of<'a>(&self, request: &'a HttpRequest) -> Option<&'a str> {
         let pairs =
             request.headers().get_all(header::COOKIE).flat_map(|all| all.as_bytes().split(|&byte| byte == b';'));
         pairs
             .filter_map(|pair| pair.trim_ascii().strip_prefix(self.cookie_name.as_bytes())?.strip_prefix(b"="))
-            // Hashes compare in constant time.
-            .any(|value| blake3::Hash::from_hex(value).is_ok_and(|offered| offered == self.cookie_value))
+            .find_map(|value| self.secret.unseal(COOKIE, str::from_utf8(value).ok()?))
     }
+}
 
-    /// Browsers say where a request comes from. One that says nothing is believed only with the token.
-    fn check_origin(&self, request: &HttpRequest) -> HttpResult<()> {
-        let from_here = match (text_header(request, "sec-fetch-site"), text_header(request, "origin")) {
-            _ if request.method().is_safe() => true,
-            (Some(site), _) => site == "same-origin",
-            (None, Some(origin)) => {
-                origin.split_once("://").is_some_and(|(_, host)| Some(host) == text_header(request, "host"))
-            }
-            (None, None) => self.has_token(request),
-        };
-        let refusal = "a cross-site request was refused: use the master's own page, or the token without an Origin";
-        from_here.then_some(()).ok_or_else(|| HttpError::new(StatusCode::FORBIDDEN, refusal))
-    }
+/// A login that is revoked is as good as none.
+async fn identify(bearer: Bearer, context: &WebContext) -> HttpResult<Principal> {
+    let principal = context.handle.identify(bearer).await?.ok_or_else(wrong_token)?;
+    context.handle.permit(&principal, Privilege::Connect).map_err(|refusal| unauthorized(&refusal.message))?;
+    Ok(principal)
+}
+
+fn token_of(request: &HttpRequest) -> Option<&str> {
+    let (scheme, token) = text_header(request, "authorization")?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+/// Browsers say where a request comes from. One that says nothing is believed only with a token.
+fn check_origin(request: &HttpRequest) -> HttpResult<()> {
+    let from_here = match (text_header(request, "sec-fetch-site"), text_header(request, "origin")) {
+        _ if request.method().is_safe() => true,
+        (Some(site), _) => site == "same-origin",
+        (None, Some(origin)) => {
+            origin.split_once("://").is_some_and(|(_, host)| Some(host) == text_header(request, "host"))
+        }
+        (None, None) => token_of(request).is_some(),
+    };
+    let refusal = "a cross-site request was refused: use the master's own page, or the token without an Origin";
+    from_here.then_some(()).ok_or_else(|| HttpError::new(StatusCode::FORBIDDEN, refusal))
 }
 
 fn unauthorized(message: &str) -> HttpError {
@@ -77,26 +108,41 @@ fn unauthorized(message: &str) -> HttpError {
 }
 
 fn wrong_token() -> HttpError {
-    unauthorized("the token is wrong: use the contents of the file `token` in the master's HEARTH_HOME")
+    unauthorized(
+        "the token is wrong: use the file `token` that `hearth login` writes, or that in the master's HEARTH_HOME",
+    )
 }
 
 fn text_header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
     request.headers().get(name)?.to_str().ok()
 }
 
-/// Lets only those through who may ask.
+/// Lets only those through who may look, and leaves each handler its [`Caller`].
 pub(super) async fn guard(
-    keys: Data<Keys>,
+    gate: Data<Gate>,
+    context: Data<WebContext>,
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
 ) -> actix_web::Result<ServiceResponse<impl MessageBody>> {
-    Ok(match keys.admit(request.request()) {
-        Ok(()) => next.call(request).await?.map_into_left_body(),
+    Ok(match gate.admit(request.request(), &context).await {
+        Ok(principal) => {
+            request.extensions_mut().insert(Caller::new(context.into_inner(), principal));
+            next.call(request).await?.map_into_left_body()
+        }
         Err(error) => request.error_response(error).map_into_right_body(),
     })
 }
 
-/// As a handler's argument, it refuses a browser that has only the cookie.
+impl FromRequest for Caller {
+    type Error = HttpError;
+    type Future = Ready<HttpResult<Self>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        ready(request.extensions().get().cloned().ok_or_else(|| unauthorized(NO_TOKEN)))
+    }
+}
+
+/// As a handler's argument, it refuses a browser that has only the cookie. The guard has checked any token.
 pub(super) struct TokenHolder;
 
 impl FromRequest for TokenHolder {
@@ -104,9 +150,8 @@ impl FromRequest for TokenHolder {
     type Future = Ready<HttpResult<Self>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        let has_token = request.app_data::<Data<Keys>>().is_some_and(|keys| keys.has_token(request));
         let refusal = "the page's cookie cannot start commands: send `Authorization: Bearer` with the token";
-        ready(has_token.then_some(Self).ok_or_else(|| HttpError::new(StatusCode::FORBIDDEN, refusal)))
+        ready(token_of(request).map(|_| Self).ok_or_else(|| HttpError::new(StatusCode::FORBIDDEN, refusal)))
     }
 }
 
@@ -116,15 +161,20 @@ pub(super) struct Login {
 }
 
 /// Trades the token for the cookie, and leaves the address bar without it.
-pub(super) async fn login(keys: Data<Keys>, login: Query<Login>) -> HttpResult<HttpResponse> {
+pub(super) async fn login(
+    gate: Data<Gate>,
+    context: Data<WebContext>,
+    login: Query<Login>,
+) -> HttpResult<HttpResponse> {
     let token = login.token.as_deref().ok_or_else(|| unauthorized(NO_TOKEN))?;
-    if !keys.secret.is_token(token.trim()) {
-        return Err(wrong_token());
-    }
-    let cookie = Cookie::build(&keys.cookie_name, keys.cookie_value.to_string())
+    let Principal::User(user) = gate.identify_token(token.trim(), None, &context).await? else {
+        return Err(unauthorized("a task's token does not open the page: run `hearth ui` outside the task"));
+    };
+    let subject = user.membership.as_ref().map_or(HOLDER_OF_SECRET.to_owned(), |it| it.serial.0.to_string());
+    let cookie = Cookie::build(&gate.cookie_name, gate.secret.seal(COOKIE, &subject))
         .path("/")
         .http_only(true)
-        .secure(keys.https)
+        .secure(gate.https)
         .same_site(SameSite::Lax)
         .max_age(time::Duration::days(LOGIN_DAYS));
     Ok(HttpResponse::SeeOther().cookie(cookie.finish()).insert_header((header::LOCATION, "/")).finish())

@@ -2,7 +2,6 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use bytes::Bytes;
@@ -18,7 +17,7 @@ use hearth_common::view::{ApplicationView, TaskView};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::context::WebContext;
+use super::context::Caller;
 use super::error::{HttpError, HttpResult};
 use super::task_list::attempt_id;
 
@@ -93,7 +92,7 @@ impl LogQuery {
         }))
     }
 
-    async fn select(&self, context: &WebContext, application: &ApplicationView) -> HttpResult<Vec<LogId>> {
+    async fn select(&self, caller: &Caller, application: &ApplicationView) -> HttpResult<Vec<LogId>> {
         let app = application.id.as_str();
         let selection = if let Some(executor) = self.executor {
             return Ok(vec![LogId::Executor(ExecutorId(executor))]);
@@ -108,12 +107,12 @@ impl LogQuery {
         } else {
             TaskSelection::All
         };
-        let filters = selection.filters(&context.call(call::progress(app)).await?.stages, self.stream.into());
+        let filters = selection.filters(&caller.call(call::progress(app)).await?.stages, self.stream.into());
         let mut logs = Vec::new();
         for filter in filters.map_err(|unknown| HttpError::not_found(unknown.to_string()))? {
             let (mut choice, mut after) = (AttemptChoice::new(self.attempt), None);
             loop {
-                let page = context.call(call::tasks(app, filter.clone(), after, MAX_PAGE)).await?;
+                let page = caller.call(call::tasks(app, filter.clone(), after, MAX_PAGE)).await?;
                 after = page.last().map(attempt_id);
                 logs.extend(choice.settle(after.map(|_| page)).iter().map(log_of));
                 if after.is_none() {
@@ -134,7 +133,7 @@ fn log_of(task: &TaskView) -> LogId {
 
 /// The chosen logs, one after another.
 pub(super) struct Logs {
-    context: Arc<WebContext>,
+    caller: Caller,
     app: AppId,
     stream: OutputStream,
     follow: bool,
@@ -152,17 +151,13 @@ pub(super) struct Tail {
 }
 
 impl Logs {
-    pub(super) async fn choose(
-        context: Arc<WebContext>,
-        application: &ApplicationView,
-        query: &LogQuery,
-    ) -> HttpResult<Self> {
+    pub(super) async fn choose(caller: Caller, application: &ApplicationView, query: &LogQuery) -> HttpResult<Self> {
         query.check()?;
-        let unread = query.select(&context, application).await?.into();
+        let unread = query.select(&caller, application).await?.into();
         let stream = query.stream.into();
         let app = application.id.clone();
         let (holders, reading, idle) = Default::default();
-        Ok(Self { context, app, stream, follow: query.follow, unread, holders, reading, idle })
+        Ok(Self { caller, app, stream, follow: query.follow, unread, holders, reading, idle })
     }
 
     /// Leaves out all but the last `count` logs, and says whether there were others.
@@ -219,12 +214,12 @@ impl Logs {
     /// Asks the master once for all attempts of an executor.
     async fn locate(&mut self, log: LogId) -> HttpResult<Vec<Address>> {
         let LogId::Attempt(executor, _) = log else {
-            return Ok(self.context.call(call::locate_log(&self.app, log)).await?.holders);
+            return Ok(self.caller.call(call::locate_log(&self.app, log)).await?.holders);
         };
         Ok(match self.holders.entry(executor) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(slot) => {
-                slot.insert(self.context.call(call::locate_log(&self.app, log)).await?.holders).clone()
+                slot.insert(self.caller.call(call::locate_log(&self.app, log)).await?.holders).clone()
             }
         })
     }
@@ -236,7 +231,8 @@ impl Logs {
         {
             return Ok((holders, reader));
         }
-        let opening = LogReader::open(&self.context.endpoint, &holders, &self.app, log, self.stream, self.follow);
+        let endpoint = self.caller.endpoint();
+        let opening = LogReader::open(&endpoint, &holders, &self.app, log, self.stream, self.follow);
         let reader = opening.await.map_err(unreadable)?;
         Ok((holders, reader))
     }
@@ -244,7 +240,8 @@ impl Logs {
 
 fn unreadable(error: TransportError) -> HttpError {
     match error {
-        TransportError::StreamFailed(cause) => HttpError::not_found(cause),
+        // The master has allowed it, so a worker that refuses has nothing of the application left.
+        TransportError::StreamFailed(cause) | TransportError::Forbidden(cause) => HttpError::not_found(cause),
         other => {
             HttpError::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the log from its worker: {other}"))
         }

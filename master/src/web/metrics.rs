@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use actix_web::HttpResponse;
-use actix_web::web::Data;
 use hearth_common::model::application::ApplicationState;
 use hearth_common::model::executor::{ExecutorState, WorkerState};
 use hearth_common::model::history::{AttemptState, Locality};
@@ -15,13 +14,13 @@ use prometheus::proto::{self, Bucket, Counter, Gauge, LabelPair, Metric, MetricF
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use strum::VariantArray;
 
-use super::context::WebContext;
+use super::context::Caller;
 use super::error::HttpResult;
 use crate::metrics::{Histogram, Metrics};
 
-pub(super) async fn serve(context: Data<WebContext>) -> HttpResult<HttpResponse> {
-    let (workers, queues) = (context.call(call::overview()).await?.workers, context.call(call::queues()).await?);
-    let metrics = context.handle.metrics().await?;
+pub(super) async fn serve(caller: Caller) -> HttpResult<HttpResponse> {
+    let (workers, queues) = (caller.call(call::overview()).await?.workers, caller.call(call::queues()).await?);
+    let metrics = caller.metrics().await?;
     let mut out = Exposition::default();
     write_workers(&mut out, &workers);
     write_queues(&mut out, &queues);

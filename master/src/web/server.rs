@@ -9,6 +9,7 @@ use actix_web::middleware::from_fn;
 use actix_web::web::{self, Data};
 use actix_web::{App, HttpServer};
 use anyhow::{Context, bail, ensure};
+use hearth_common::access::Principal;
 use hearth_common::text::read_bounded;
 use hearth_common::transport::address::Address;
 use rustls::ServerConfig;
@@ -16,8 +17,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::task::JoinHandle;
 
-use super::access::{self, Keys};
-use super::context::WebContext;
+use super::access::{self, Gate};
+use super::context::{Caller, WebContext};
 use super::options::WebOptions;
 use super::usage::UsageHistory;
 use super::{api, body_deadline, metrics, pages, responses};
@@ -63,9 +64,10 @@ pub(crate) async fn start(options: &WebOptions, context: WebContext) -> anyhow::
         );
     }
 
-    let keys = Data::new(Keys::new(context.secret.clone(), tls.is_some()));
+    let gate = Data::new(Gate::new(context.secret.clone(), tls.is_some()));
     let (context, usage) = (Data::new(context), Data::new(UsageHistory::default()));
-    let sampling = UsageHistory::sample(usage.clone().into_inner(), context.clone().into_inner());
+    let sampling =
+        UsageHistory::sample(usage.clone().into_inner(), Caller::new(context.clone().into_inner(), Principal::Master));
     let (body_limit, body_timeout) = (options.webui_body_limit, options.webui_body_timeout);
     let server = HttpServer::new(move || {
         let guarded = web::scope("")
@@ -75,7 +77,7 @@ pub(crate) async fn start(options: &WebOptions, context: WebContext) -> anyhow::
             .configure(pages::routes);
         App::new()
             .app_data(context.clone())
-            .app_data(keys.clone())
+            .app_data(gate.clone())
             .app_data(usage.clone())
             .configure(|config| responses::configure_extractors(config, body_limit))
             .wrap(from_fn(responses::explain_errors))

@@ -7,7 +7,7 @@ use hearth_common::view::TaskView;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::context::WebContext;
+use super::context::Caller;
 use super::error::{HttpError, HttpResult};
 
 #[derive(Deserialize, IntoParams)]
@@ -33,7 +33,7 @@ pub(super) struct TaskPage {
 }
 
 impl TaskQuery {
-    pub(super) async fn read(&self, context: &WebContext, app: &str, size: u32) -> HttpResult<TaskPage> {
+    pub(super) async fn read(&self, caller: &Caller, app: &str, size: u32) -> HttpResult<TaskPage> {
         let unknown = || HttpError::invalid("after must be the `next` of the previous page");
         let after = self.after.as_deref().map(|cursor| parse_cursor(cursor).ok_or_else(unknown)).transpose()?;
         let filter = TaskFilter {
@@ -43,10 +43,10 @@ impl TaskQuery {
             item: self.item.clone(),
             state: self.state,
         };
-        let tasks = context.call(call::tasks(app, filter.clone(), after, size)).await?;
+        let tasks = caller.call(call::tasks(app, filter.clone(), after, size)).await?;
         // A full page may be the last, so ask whether more follow.
         let last = tasks.last().map(attempt_id);
-        let has_more = last.is_some() && !context.call(call::tasks(app, filter, last, 1)).await?.is_empty();
+        let has_more = last.is_some() && !caller.call(call::tasks(app, filter, last, 1)).await?.is_empty();
         Ok(TaskPage { tasks, next: last.filter(|_| has_more).map(|last| last.to_string()) })
     }
 }

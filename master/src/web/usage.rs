@@ -9,7 +9,7 @@ use hearth_common::protocol::{Refusal, call};
 use hearth_common::time::Timestamp;
 use hearth_common::view::QueueView;
 
-use super::context::WebContext;
+use super::context::Caller;
 
 pub(super) const WINDOW: Duration = Duration::from_secs(3_600);
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -26,8 +26,8 @@ pub(super) struct UsageHistory(Mutex<VecDeque<(Timestamp, Usage)>>);
 
 impl UsageHistory {
     /// Runs until the master stops.
-    pub(super) async fn sample(self: Arc<Self>, context: Arc<WebContext>) {
-        while let Ok(usage) = measure(&context).await {
+    pub(super) async fn sample(self: Arc<Self>, caller: Caller) {
+        while let Ok(usage) = measure(&caller).await {
             self.record(Timestamp::wall(), usage);
             tokio::time::sleep(INTERVAL).await;
         }
@@ -53,12 +53,12 @@ impl UsageHistory {
 }
 
 /// From the queues and the members, which cost the master far less than a view of the whole cluster.
-async fn measure(context: &WebContext) -> Result<Usage, Refusal> {
+async fn measure(caller: &Caller) -> Result<Usage, Refusal> {
     let mut usage = Usage::default();
-    for QueueView { used, .. } in context.call(call::queues()).await?.iter().filter(|queue| !queue.name.contains('.')) {
+    for QueueView { used, .. } in caller.call(call::queues()).await?.iter().filter(|queue| !queue.name.contains('.')) {
         usage.used += &Resources::new(used.cores, used.memory);
     }
-    for member in context.call(call::workers()).await? {
+    for member in caller.call(call::workers()).await? {
         usage.offered += &Resources::new(member.worker.resources.cores, member.worker.resources.memory);
     }
     Ok(usage)

@@ -19,7 +19,7 @@ use super::World;
 use super::executor::ExecutorProcess;
 use crate::job::parse_line;
 use crate::kernel::{DialError, Host, Pid, Socket};
-use crate::names::{host_at, peer_id};
+use crate::names::{host_at, owner, peer_id};
 
 const MASTER_PATIENCE: Duration = Duration::from_secs(300);
 /// How long a worker lets a dial wait for an executor of which it has not heard.
@@ -94,7 +94,7 @@ impl World {
                 let Some(&Link::Open(socket, _)) = process.links.get(&Peer::Master) else { return };
                 self.kernel.send(socket, move |world| {
                     let now = world.kernel.now;
-                    world.master_decider().handle_client(peer_id(socket), message, now);
+                    world.master_decider().handle_client(peer_id(socket), &owner(), message, now);
                 });
             }
             Effect::LoadHistory => self.load_history(pid),

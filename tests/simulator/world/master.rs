@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use hearth_common::access::credential::Authority;
+use hearth_common::access::secret::Secret;
 use hearth_common::model::ids::{Epoch, WorkerId};
 use hearth_common::protocol::{Answer, MasterToClient, MasterToWorker, Redial, Refusal, Request};
 use hearth_common::transport::address::Address;
@@ -11,7 +13,7 @@ use hearth_master::scheduler::{Scheduler, SchedulerOptions};
 
 use super::{TIME_LIMIT, World};
 use crate::kernel::{DialError, Host, Pid, Socket};
-use crate::names::{CAPPED_QUEUE, CAPPED_QUEUE_CORES, host_at, peer_id};
+use crate::names::{CAPPED_QUEUE, CAPPED_QUEUE_CORES, host_at, owner, peer_id};
 
 type OnAnswer = Box<dyn FnOnce(&mut World, Result<Answer, Refusal>)>;
 
@@ -30,7 +32,8 @@ impl World {
         let pid = self.kernel.spawn(Host::Master);
         self.kernel.listen(pid);
         let address = Address { host: "master".into(), port: 1 };
-        let identity = Identity { address, web: None, salt: self.kernel.rng.u32(..) };
+        let authority = Authority::new(&Secret::from_text("the secret of the simulator").unwrap());
+        let identity = Identity { address, web: None, salt: self.kernel.rng.u32(..), authority };
         let queues = format!(
             "[queues.urgent]\nweight = 3\nmin = {{ cores = 2 }}\npreempt_after = '3s'\n\
              [queues.{CAPPED_QUEUE}]\nmax = {{ cores = {CAPPED_QUEUE_CORES} }}"
@@ -79,7 +82,7 @@ impl World {
     ) {
         let (ticket, master) = (Ticket(self.kernel.unique()), self.master.as_mut().unwrap());
         master.askers.insert(ticket, Box::new(on_answer));
-        master.decider.handle_request(ticket, request.into(), self.kernel.now);
+        master.decider.handle_request(ticket, owner(), request.into(), self.kernel.now);
     }
 
     pub(super) fn step_master(&mut self, pid: Pid) {

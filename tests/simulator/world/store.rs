@@ -99,7 +99,7 @@ impl Store {
             MasterToWorker::ExecutorEndStored { app, executor: id } => {
                 executor(app, id).is_some_and(|it| it.end.is_some())
             }
-            MasterToWorker::LaunchDriver { app, epoch } => application(app)
+            MasterToWorker::LaunchDriver { app, epoch, .. } => application(app)
                 .is_some_and(|it| it.is_past_or(*epoch, it.status.drivers.iter().any(|driver| driver.epoch == *epoch))),
             MasterToWorker::KillDriver { app, epoch, .. } | MasterToWorker::DriverEndStored { app, epoch } => {
                 application(app).is_some_and(|it| it.is_past_or(*epoch, it.outcome().is_some()))

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use futures_util::stream;
+use hearth_common::access::Policy;
+use hearth_common::access::credential::Tenant;
 use hearth_common::files::open_files::{HOW_TO_RAISE, current_limit, processes_within};
-use hearth_common::model::ids::AppId;
 use hearth_common::protocol::{MasterHello, MasterToWorker, WorkerToMaster};
 use hearth_common::text::printable;
 use hearth_common::time::Timestamp;
@@ -17,15 +18,14 @@ use hearth_common::transport::{Connection, Outbox, TransportError};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
-use crate::daemon::port::Locate;
+use crate::daemon::port::{FindOwner, Locate};
 use crate::daemon::restart::{Describe, Estate, Hindrance, Replace};
 use crate::daemon::shared::Shared;
 use crate::daemon::supervisor::{Keeper, KeeperRecord, Supervisor};
 use crate::daemon::{launcher, shipped_files};
 use crate::decider::{Effect, Launch, ProcessId, WorkerDecider};
 use crate::keeper::protocol::{Instruction, Report};
-use crate::storage::disk;
-use crate::storage::work_folder::remove_tree;
+use crate::storage::tree::remove_tree;
 
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -40,6 +40,8 @@ pub(crate) struct Worker {
     alarm: Alarm,
     status: watch::Sender<Status>,
     changes: watch::Sender<()>,
+    /// The decider's, for the port.
+    policy: watch::Sender<Arc<Policy>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,6 +74,7 @@ impl Worker {
         shared: Arc<Shared>,
         status: watch::Sender<Status>,
         changes: watch::Sender<()>,
+        policy: watch::Sender<Arc<Policy>>,
     ) -> Self {
         Self {
             decider,
@@ -82,6 +85,7 @@ impl Worker {
             alarm: Alarm::default(),
             status,
             changes,
+            policy,
         }
     }
 
@@ -107,6 +111,9 @@ impl Worker {
         while let Some(effect) = self.decider.poll_effect() {
             self.carry_out(effect, context);
         }
+        if !Arc::ptr_eq(self.decider.policy(), &self.policy.borrow()) {
+            self.policy.send_replace(self.decider.policy().clone());
+        }
         self.changes.send_replace(());
         self.ring_by(self.decider.next_deadline(), context);
     }
@@ -119,10 +126,11 @@ impl Worker {
             Effect::Launch(launch) => self.launch(&launch, context),
             Effect::Terminate(id) => self.instruct(&id, Instruction::Terminate),
             Effect::Kill(id) => self.instruct(&id, Instruction::Kill),
-            Effect::Download(app) => self.download(app, context),
-            Effect::Delete(app) => {
-                if let Some(discarded) = self.shared.work.discard(&app) {
-                    spawn_blocking(move || remove_tree(&discarded));
+            Effect::Download(tenant) => self.download(tenant, context),
+            Effect::Delete(ownership) => {
+                let area = self.shared.work.area_of(&ownership.owner);
+                if let Ok(Some(discarded)) = area.enter(|| area.discard(&ownership.app)) {
+                    spawn_blocking(move || area.enter(|| remove_tree(&discarded)));
                 }
             }
             Effect::InspectBlocks => {
@@ -143,7 +151,7 @@ impl Worker {
     fn dial(&mut self, context: &mut Context<Self>) {
         let shared = self.shared.clone();
         let dialling = async move {
-            let mut connection = shared.endpoint.dial(&shared.master).await?;
+            let mut connection = shared.endpoint.dial_master(&shared.master).await?;
             connection.writer.queue(&MasterHello::Worker)?;
             Ok(connection)
         };
@@ -165,7 +173,7 @@ impl Worker {
 
     fn lose_link(&mut self, error: &TransportError, context: &mut Context<Self>) {
         self.hang_up(context);
-        if let TransportError::WrongSecret | TransportError::Version { .. } = error {
+        if let TransportError::OtherCluster | TransportError::WrongDaemon(_) | TransportError::Version { .. } = error {
             self.decide(context, |decider, now| decider.handle_mismatch(error.to_string(), now));
         } else {
             self.decide(context, WorkerDecider::handle_disconnected);
@@ -196,7 +204,7 @@ impl Worker {
             loop {
                 tokio::time::sleep(ROOM_CHECK_INTERVAL).await;
                 let shared = shared.clone();
-                if let Ok(None) = spawn_blocking(move || disk::lack_of_room(shared.work.root())).await {
+                if let Ok(None) = spawn_blocking(move || shared.work.lack_of_room()).await {
                     return;
                 }
             }
@@ -207,9 +215,10 @@ impl Worker {
         }));
     }
 
-    fn download(&mut self, app: AppId, context: &mut Context<Self>) {
+    fn download(&mut self, tenant: Arc<Tenant>, context: &mut Context<Self>) {
         let (shared, patience) = (self.shared.clone(), self.decider.timers().worker_timeout);
-        let fetching = async move { (shipped_files::fetch(&shared, &app, patience).await, app) };
+        let fetching =
+            async move { (shipped_files::fetch(&shared, &tenant, patience).await, tenant.ownership.app.clone()) };
         context.spawn(fetching.into_actor(self).map(|(result, app), worker, context| {
             worker.decide(context, |decider, now| decider.handle_downloaded(&app, result, now));
         }));
@@ -256,6 +265,7 @@ impl StreamHandler<Result<MasterToWorker, TransportError>> for Worker {
     fn handle(&mut self, message: Result<MasterToWorker, TransportError>, context: &mut Context<Self>) {
         let message = match message {
             Ok(message) => message,
+            Err(TransportError::Forbidden(reason)) => MasterToWorker::RegisterWorkerFailed { reason },
             Err(error) => return self.lose_link(&error, context),
         };
         if let MasterToWorker::RegisteredWorker { .. } = message {
@@ -333,5 +343,13 @@ impl Handler<Locate> for Worker {
 
     fn handle(&mut self, Locate(id): Locate, _: &mut Context<Self>) -> Self::Result {
         MessageResult(self.decider.presence(&id))
+    }
+}
+
+impl Handler<FindOwner> for Worker {
+    type Result = MessageResult<FindOwner>;
+
+    fn handle(&mut self, FindOwner(app): FindOwner, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(self.decider.ownership(&app).cloned())
     }
 }

@@ -3,20 +3,22 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use hearth_common::access::login::Login;
 use hearth_common::model::application::{self, ServiceCommand};
 use hearth_common::model::environment::Environment;
 use hearth_common::model::ids::ExecutorId;
+use hearth_common::protocol::DriverAssignment;
 use hearth_common::text::OsText;
 
 use crate::daemon::restart;
 use crate::daemon::shared::Shared;
 use crate::decider::{Launch, Role};
 use crate::executor::assignment::{Assignment, Folders, resource_variables};
-use crate::keeper::protocol::{MemoryOrder, Order, Program};
+use crate::keeper::protocol::{HomeOrder, MemoryOrder, Order, Program};
+use crate::storage::area::Area;
 use crate::system::memory::Enforcer;
 use crate::system::process::orphans;
 
@@ -44,38 +46,51 @@ const TASK_VARIABLES: [&str; 14] = [
 ];
 
 pub(crate) fn prepare(shared: &Shared, launch: &Launch, lease: Duration) -> (Command, Order) {
-    let folders = shared.work.folders(&launch.id, launch.ships_files);
+    let ownership = launch.tenant.ownership.clone();
+    let area = shared.work.area_of(&ownership.owner);
+    let (folders, home) =
+        (shared.work.folders(&area, &launch.id, launch.ships_files), home_order(shared, launch, &area));
     let mut keeper = Command::new(OWN_PROGRAM);
     keeper.arg0("hearth").arg("keep").arg(launch.id.to_string());
-    for (name, _) in env::vars_os().filter(|(name, _)| is_task_variable(name)) {
+    // The keeper's forks have its variables, and their account can read them.
+    let is_private = |name: &OsStr| area.account().is_some() && !shared.passing.may_pass(name);
+    for (name, _) in env::vars_os().filter(|(name, _)| is_task_variable(name) || is_private(name)) {
         keeper.env_remove(name);
     }
-    keeper.env_remove(restart::VARIABLE);
-    keeper.env("HEARTH_HOME", shared.home.path()).env(orphans::MARK, shared.worker.id.as_str());
+    keeper.env_remove(restart::VARIABLE).env(orphans::MARK, shared.worker.id.as_str());
+    keeper.env("HEARTH_HOME", if home.is_some() { folders.home() } else { shared.home.path().to_owned() });
     let (program, memory) = match launch.id.role {
         Role::Driver(_) => (driver(shared, launch), None),
         Role::Executor(executor) => {
             keeper.envs(executor_variables(shared, launch, executor));
             let program = match &launch.program {
-                application::Program::BuiltIn => built_in(shared, launch, executor, &folders, lease),
+                application::Program::BuiltIn => built_in(shared, launch, executor, &area, &folders, lease),
                 application::Program::Service(command) => service(shared, launch, executor, &folders, command),
             };
             (program, memory_order(shared, launch, executor))
         }
     };
-    let (passing, work_folder) = (shared.passing.clone(), shared.work.root().to_owned());
-    (
-        keeper,
-        Order {
-            program,
-            folders,
-            log_cap: shared.log_cap,
-            memory,
-            passing,
-            open_files: shared.fixtures.open_files,
-            work_folder,
-        },
-    )
+    let order = Order {
+        program,
+        area,
+        ownership_file: shared.work.ownership(&ownership.app),
+        ownership,
+        home,
+        folders,
+        log_cap: shared.log_cap,
+        memory,
+        passing: shared.passing.clone(),
+        open_files: shared.fixtures.open_files,
+    };
+    (keeper, order)
+}
+
+fn home_order(shared: &Shared, launch: &Launch, area: &Area) -> Option<HomeOrder> {
+    let has_own_home = matches!(launch.id.role, Role::Executor(_)) && !shared.passing.is_embedded;
+    has_own_home.then(|| HomeOrder {
+        login: Login { masters: vec![shared.master.url()], ..launch.tenant.login.clone() },
+        config: Some(shared.home.config_file()).filter(|config| area.account().is_none() && config.exists()),
+    })
 }
 
 fn is_task_variable(name: &OsStr) -> bool {
@@ -108,14 +123,22 @@ fn memory_order(shared: &Shared, launch: &Launch, executor: ExecutorId) -> Optio
 }
 
 fn driver(shared: &Shared, launch: &Launch) -> Program {
-    // By its real path where that still holds, so that `ps` shows its name.
-    let program = env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| PathBuf::from(OWN_PROGRAM));
-    let (master, epoch) = (shared.master.to_string(), launch.epoch.to_string());
-    let flags = ["driver", "--master", &master, "--app", launch.id.app.as_str(), "--epoch", &epoch];
-    Program::Driver([program.into()].into_iter().chain(flags.map(OsText::from)).collect())
+    Program::Driver(Box::new(DriverAssignment {
+        master: shared.master.clone(),
+        app: launch.id.app.clone(),
+        epoch: launch.epoch,
+        keys: launch.tenant.login.keys.clone(),
+    }))
 }
 
-fn built_in(shared: &Shared, launch: &Launch, executor: ExecutorId, folders: &Folders, lease: Duration) -> Program {
+fn built_in(
+    shared: &Shared,
+    launch: &Launch,
+    executor: ExecutorId,
+    area: &Area,
+    folders: &Folders,
+    lease: Duration,
+) -> Program {
     Program::BuiltIn(Box::new(Assignment {
         app: launch.id.app.clone(),
         executor,
@@ -129,11 +152,11 @@ fn built_in(shared: &Shared, launch: &Launch, executor: ExecutorId, folders: &Fo
         resources: launch.resources.clone(),
         resource_ids: launch.resource_ids.clone(),
         folders: folders.clone(),
-        socket: shared.work.socket(&launch.id),
+        socket: area.socket(&launch.id),
         data: shared.data.clone(),
         // An executor with a limit learns better on entering it.
         memory: Enforcer::Watch,
-        home: shared.home.path().to_owned(),
+        keys: launch.tenant.login.keys.clone(),
         passing: shared.passing.clone(),
         open_files: shared.fixtures.open_files,
     }))

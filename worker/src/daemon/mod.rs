@@ -8,6 +8,7 @@ pub(crate) mod restart;
 mod running;
 mod shared;
 mod shipped_files;
+mod standing;
 mod startup;
 mod supervisor;
 

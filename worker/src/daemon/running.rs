@@ -53,17 +53,18 @@ impl RunningWorker {
         let (master, home, shared) = (shared.master.clone(), shared.home.clone(), Arc::new(shared));
         let ((status_sender, status), (changes_sender, changes)) =
             (watch::channel(Status::Starting), watch::channel(()));
+        let (policy_sender, policy) = watch::channel(decider.policy().clone());
         let actor = Worker::create(|context| {
-            let mut worker = Worker::new(decider, shared.clone(), status_sender, changes_sender);
+            let mut worker = Worker::new(decider, shared.clone(), status_sender, changes_sender, policy_sender);
             worker.adopt(keepers, context);
             worker
         });
-        let locator = Locator { worker: actor.clone().recipient(), changes };
+        let locator = Locator { worker: actor.clone(), changes };
         let (clearing_up, cleared_up) = watch::channel(());
         let mut exit = status.clone();
         actix_rt::spawn(async move {
             tokio::select! {
-                () = port::serve(listener, shared.clone(), locator) => {}
+                () = port::serve(listener, shared.clone(), locator, policy) => {}
                 () = retain(shared.clone(), retention, retention_interval) => {}
                 _ = exit.wait_for(|status| matches!(status, Status::Exited(_))) => {}
             }

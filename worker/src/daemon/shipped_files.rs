@@ -5,25 +5,30 @@ use std::io::{self, BufReader, Seek};
 use std::path::Path;
 use std::time::Duration;
 
+use hearth_common::access::credential::Tenant;
 use hearth_common::home::create_private_dir;
-use hearth_common::model::ids::AppId;
 use hearth_common::protocol::{Attachment, remote};
-use hearth_common::transport::TransportError;
+use hearth_common::transport::{Endpoint, TransportError};
 use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 
 use crate::daemon::shared::Shared;
 use crate::decider::DownloadError;
-use crate::storage::work_folder::remove_tree;
+use crate::storage::tree::remove_tree;
 
 /// A download that makes no progress for `patience` counts as interrupted.
-pub(crate) async fn fetch(shared: &Shared, app: &AppId, patience: Duration) -> Result<(), DownloadError> {
-    let folder = shared.work.files(app);
+pub(crate) async fn fetch(shared: &Shared, tenant: &Tenant, patience: Duration) -> Result<(), DownloadError> {
+    let (app, area) = (&tenant.ownership.app, shared.work.area_of(&tenant.ownership.owner));
+    let folder = area.files(app);
     let fetching = async {
-        let archive = download(shared, app, &folder, patience).await?;
-        let folder = folder.clone();
-        let unpacked = spawn_blocking(move || unpack(archive, &folder)).await;
-        unpacked.map_err(io::Error::from).flatten().map_err(TransportError::Local)
+        let (provided, place) = (area.clone(), folder.clone());
+        // A file with no name, so that nothing is left whatever happens.
+        let archive = blocking(move || {
+            provided.provide().map_err(|error| io::Error::other(format!("{error:#}")))?;
+            provided.enter(|| create_private_dir(&place).and_then(|()| tempfile::tempfile_in(&place)))?
+        });
+        let (archive, folder) = (download(shared, tenant, archive.await?, patience).await?, folder.clone());
+        blocking(move || area.enter(|| unpack(archive, &folder))?).await
     };
     fetching.await.map_err(|error| match error {
         TransportError::Local(_) | TransportError::StreamFailed(_) => {
@@ -36,11 +41,17 @@ pub(crate) async fn fetch(shared: &Shared, app: &AppId, patience: Duration) -> R
     })
 }
 
-/// Into a file with no name, so that nothing is left whatever happens.
-async fn download(shared: &Shared, app: &AppId, folder: &Path, patience: Duration) -> Result<File, TransportError> {
-    let archive = create_private_dir(folder).and_then(|()| tempfile::tempfile_in(folder));
-    let mut archive = tokio::fs::File::from_std(archive.map_err(TransportError::Local)?);
-    let mut connection = remote::download(&shared.endpoint, &shared.master, app.clone(), Attachment::Files).await?;
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, TransportError> {
+    spawn_blocking(work).await.map_err(io::Error::from).flatten().map_err(TransportError::Local)
+}
+
+/// As the application, since a worker's own login reads nothing.
+async fn download(shared: &Shared, tenant: &Tenant, archive: File, patience: Duration) -> Result<File, TransportError> {
+    let (endpoint, app) = (Endpoint::new(&tenant.login.keys), tenant.ownership.app.clone());
+    let mut archive = tokio::fs::File::from_std(archive);
+    let mut connection = remote::download(&endpoint, &shared.master, app, Attachment::Files).await?;
     loop {
         match tokio::time::timeout(patience, connection.reader.receive_chunk()).await {
             Ok(Ok(Some(bytes))) => archive.write_all(&bytes).await.map_err(TransportError::Local)?,

@@ -6,19 +6,20 @@ use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
+use hearth_common::access::credential::Keys;
 use hearth_common::files::open_files::given_limit;
 use hearth_common::home::Home;
 use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::ids::{WorkerId, random_hex};
 use hearth_common::time::Timestamp;
 use hearth_common::transport::address::Address;
-use hearth_common::transport::secret::Secret;
 use hearth_common::transport::{Endpoint, Listener};
 
 use crate::daemon::offer::Offer;
 use crate::daemon::restart::{Estate, Fixtures, Identity, Predecessor};
 use crate::daemon::running::{Parts, RunningWorker};
 use crate::daemon::shared::Shared;
+use crate::daemon::standing;
 use crate::daemon::supervisor::Keeper;
 use crate::decider::{Settings, WorkerDecider};
 use crate::options::{EnforcementChoice, WorkerOptions};
@@ -31,12 +32,16 @@ use crate::system::process::replace;
 
 /// Returns once the worker listens. It dials the master until it is stopped.
 pub async fn start(master: Address, options: WorkerOptions, home: &Home) -> anyhow::Result<RunningWorker> {
-    Setup::new(master, options, home, &home.initialize()?)?.start().await
+    if options.shared_account {
+        standing::check_shared_account(home)?;
+    }
+    Setup::new(master, options, home, &standing::keys(home, Home::initialize)?)?.start().await
 }
 
 /// Like [`start`], for a worker that runs in the submitter's own process.
 pub async fn start_embedded(master: Address, options: WorkerOptions, home: &Home) -> anyhow::Result<RunningWorker> {
-    Setup { is_embedded: true, ..Setup::new(master, options, home, &home.initialize()?)? }.start().await
+    let keys = standing::keys_of(&home.initialize()?);
+    Setup { is_embedded: true, ..Setup::new(master, options, home, &keys)? }.start().await
 }
 
 /// Like [`start`], for the program that has replaced a worker's. Set the signal handlers first.
@@ -75,12 +80,12 @@ struct Setup {
 }
 
 impl Setup {
-    fn new(master: Address, options: WorkerOptions, home: &Home, secret: &Secret) -> anyhow::Result<Self> {
+    fn new(master: Address, options: WorkerOptions, home: &Home, keys: &Keys) -> anyhow::Result<Self> {
         Ok(Self {
-            identity: Identity::new(master, &options, home, secret)?,
+            identity: Identity::new(master, &options, home, keys)?,
             offer: Offer::new(&options)?,
             data: DataFolders::new(&options.data)?,
-            endpoint: Endpoint::new(secret),
+            endpoint: Endpoint::new(keys),
             home: home.clone(),
             is_embedded: false,
             options,
@@ -88,7 +93,10 @@ impl Setup {
     }
 
     fn after(estate: &Estate, master: Address, options: WorkerOptions, home: &Home) -> anyhow::Result<Self> {
-        let setup = Self::new(master, options, home, &home.secret()?)?;
+        if options.shared_account {
+            standing::check_shared_account(home)?;
+        }
+        let setup = Self::new(master, options, home, &standing::keys(home, Home::secret)?)?;
         estate.fixtures.identity.check_unchanged(&setup.identity)?;
         setup.offer.check_keeps(&estate.decider)?;
         Ok(setup)
@@ -100,7 +108,9 @@ impl Setup {
         let (id, root) = (new_id(self.identity.node()), self.identity.work_folder());
         let unusable =
             |error| anyhow!("cannot use the work folder {}: {error}; choose another with --work-dir", root.display());
-        let work = WorkFolder::claim(root, &self.temporary_folder(), &id).map_err(unusable)?;
+        let switches_accounts = standing::is_root() && !self.is_embedded;
+        let accounts = switches_accounts.then(|| WorkFolder::place_for_accounts(root)).transpose().map_err(unusable)?;
+        let work = WorkFolder::claim(root, accounts.clone(), &self.temporary_folder(), &id).map_err(unusable)?;
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
             .context("cannot adopt orphaned processes")?;
         let fixtures = Fixtures {
@@ -109,6 +119,7 @@ impl Setup {
             address,
             listener: listener.as_raw_fd(),
             work_lock: work.lock().as_raw_fd(),
+            accounts,
             delegation: None,
             open_files: given_limit(),
         };
@@ -121,7 +132,13 @@ impl Setup {
     fn take_over(self, Estate { fixtures, decider, keepers }: Estate) -> anyhow::Result<RunningWorker> {
         let listener = self.endpoint.listen_on(TcpListener::from(replace::inherit(fixtures.listener)?))?;
         let lock = replace::inherit(fixtures.work_lock)?.into();
-        let work = WorkFolder::with_lock(self.identity.work_folder(), &self.temporary_folder(), &fixtures.id, lock)?;
+        let work = WorkFolder::with_lock(
+            self.identity.work_folder(),
+            fixtures.accounts.clone(),
+            &self.temporary_folder(),
+            &fixtures.id,
+            lock,
+        )?;
         let keepers = keepers.into_iter().map(|(id, record)| Ok((id, Keeper::inherit(&record)?, record)));
         let keepers = keepers.collect::<anyhow::Result<_>>()?;
         let (parts, settings) = self.assemble(fixtures, listener, work);
@@ -150,7 +167,7 @@ impl Setup {
             address: fixtures.address.clone(),
             resources: offer.resources,
             memory_enforcement: memory.kind(),
-            serves_users: true,
+            serves_users: fixtures.accounts.is_some() || (options.shared_account && !is_embedded),
             labels: offer.labels,
         };
         log::info!("node {} offers {} at {}", worker.node, worker.resources, worker.address);

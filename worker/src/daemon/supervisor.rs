@@ -22,6 +22,7 @@ use tokio::sync::mpsc;
 
 use crate::executor::assignment::Folders;
 use crate::keeper::protocol::{Instruction, MemoryOrder, Order, Report};
+use crate::storage::area::Area;
 use crate::system::process::status::exit_status;
 use crate::system::process::table::{Process, to_pid};
 use crate::system::process::{orphans, replace};
@@ -54,6 +55,7 @@ struct Contact {
 /// What a keeper removes at its end, and the worker if the keeper is killed.
 #[derive(Clone, Serialize, Deserialize)]
 struct Remains {
+    area: Area,
     folders: Folders,
     memory: Option<MemoryOrder>,
 }
@@ -74,7 +76,8 @@ impl KeeperRecord {
 impl Supervisor {
     /// Runs `keeper`, and passes on its reports. The last is always `Ended`. `report` returns once one is handled.
     pub(crate) fn start(keeper: Command, order: Order, report: impl AsyncFn(Report) + 'static) -> Self {
-        let remains = Remains { folders: order.folders.clone(), memory: order.memory.clone() };
+        let remains =
+            Remains { area: order.area.clone(), folders: order.folders.clone(), memory: order.memory.clone() };
         let starting = async move {
             let mut keeper = Keeper::spawn(keeper)?;
             _ = send(&mut keeper.socket.split().1, &order).await;
@@ -238,7 +241,7 @@ async fn clear_up_after(keeper: &Process, remains: Remains) {
         if let Some(memory) = &remains.memory {
             memory.enforcer.remove_limits(|name| name == memory.name);
         }
-        remains.folders.remove_short_lived();
+        _ = remains.area.enter(|| remains.folders.remove_short_lived());
     });
     _ = removing.await;
 }

@@ -1,7 +1,10 @@
 //! What the worker holds for each application apart from its processes: shipped files and blocks.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use hearth_common::access::Ownership;
+use hearth_common::access::credential::Tenant;
 use hearth_common::model::executor::ExitCause;
 use hearth_common::model::ids::AppId;
 use hearth_common::protocol::ProcessEnd;
@@ -13,17 +16,17 @@ use super::{Effect, Launch, Process, ProcessId, Role, WorkerDecider};
 /// For a driver that dials an executor which has just ended. It learns of older ends from the master.
 const REMEMBERED_ENDS: usize = 1024;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Application {
+    ownership: Ownership,
     files: Files,
     /// Its folder outlives its processes, until the master releases it.
     holds_data: bool,
     ended: BTreeSet<Role>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Files {
-    #[default]
     Absent,
     Downloading,
     PausedUntil(Timestamp),
@@ -38,7 +41,13 @@ pub enum DownloadError {
 }
 
 impl Application {
+    pub(super) fn new(ownership: Ownership) -> Self {
+        Self { ownership, files: Files::Absent, holds_data: false, ended: BTreeSet::new() }
+    }
+
     pub(super) fn admit(&mut self, launch: &Launch) {
+        // A resumed application may have another queue.
+        self.ownership.clone_from(&launch.tenant.ownership);
         self.holds_data |= launch.ships_files || launch.is_built_in_executor();
     }
 
@@ -49,7 +58,7 @@ impl Application {
     /// A download does not outlive the program that began it.
     pub(super) fn handed_over(&self) -> Self {
         let files = if self.has_files() { Files::Unpacked } else { Files::Absent };
-        Self { files, holds_data: self.holds_data, ended: self.ended.clone() }
+        Self { ownership: self.ownership.clone(), files, holds_data: self.holds_data, ended: self.ended.clone() }
     }
 
     pub(super) fn note_end(&mut self, role: Role) {
@@ -69,6 +78,11 @@ impl Application {
 }
 
 impl WorkerDecider {
+    /// Known for as long as anything of the application runs or is held here.
+    pub(crate) fn ownership(&self, app: &AppId) -> Option<&Ownership> {
+        Some(&self.applications.get(app)?.ownership)
+    }
+
     /// The answer to [`Effect::Download`].
     pub fn handle_downloaded(&mut self, app: &AppId, result: Result<(), DownloadError>, now: Timestamp) {
         let Some(application) = self.applications.get_mut(app) else { return };
@@ -79,7 +93,7 @@ impl WorkerDecider {
             }
             Err(DownloadError::Failed(cause)) => {
                 application.files = Files::Absent;
-                for id in self.waiting_for_files().into_iter().filter(|id| id.app == *app) {
+                for (id, _) in self.waiting_for_files().into_iter().filter(|(id, _)| id.app == *app) {
                     self.end(&id, ProcessEnd::new(ExitCause::LaunchFailed(cause.clone())), now);
                 }
             }
@@ -93,20 +107,23 @@ impl WorkerDecider {
                 application.files = Files::Absent;
             }
         }
-        for ProcessId { app, .. } in self.waiting_for_files() {
+        for (ProcessId { app, .. }, tenant) in self.waiting_for_files() {
             if let Some(application) = self.applications.get_mut(&app)
                 && application.files == Files::Absent
                 && self.link.is_connected()
             {
                 application.files = Files::Downloading;
-                self.effects.push_back(Effect::Download(app));
+                self.effects.push_back(Effect::Download(tenant));
             }
         }
     }
 
-    fn waiting_for_files(&self) -> Vec<ProcessId> {
-        let waits = |process: &Process| matches!(process, Process::Waiting(launch) if launch.ships_files);
-        self.processes.iter().filter(|(_, process)| waits(process)).map(|(id, _)| id.clone()).collect()
+    fn waiting_for_files(&self) -> Vec<(ProcessId, Arc<Tenant>)> {
+        let waiting = self.processes.values().filter_map(|process| match process {
+            Process::Waiting(launch) if launch.ships_files => Some((launch.id.clone(), launch.tenant.clone())),
+            _ => None,
+        });
+        waiting.collect()
     }
 
     pub(super) fn applications_held(&self) -> Vec<AppId> {
@@ -124,7 +141,7 @@ impl WorkerDecider {
             let runs = || self.processes.iter().any(|(id, process)| id.app == *app && !process.has_ended());
             let is_used = application.holds_data || application.files == Files::Downloading || runs();
             if !is_used {
-                self.effects.push_back(Effect::Delete(app.clone()));
+                self.effects.push_back(Effect::Delete(application.ownership.clone()));
             }
             is_used
         });

@@ -1,7 +1,10 @@
 //! What the decider asks of the world.
 
 use std::fmt;
+use std::sync::Arc;
 
+use hearth_common::access::Ownership;
+use hearth_common::access::credential::Tenant;
 use hearth_common::model::application::Program;
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId};
 use hearth_common::model::resources::Resources;
@@ -24,9 +27,9 @@ pub enum Effect {
     /// KILL, to its whole tree.
     Kill(ProcessId),
     /// Fetch and unpack the application's shipped files. Answer with `handle_downloaded`.
-    Download(AppId),
+    Download(Arc<Tenant>),
     /// Delete the application's blocks and shipped files.
-    Delete(AppId),
+    Delete(Ownership),
     /// Answer with `handle_blocks_inspected`.
     InspectBlocks,
     /// The last effect. The error is why the master refused this worker.
@@ -68,6 +71,7 @@ impl fmt::Display for ProcessId {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
     pub id: ProcessId,
+    pub tenant: Arc<Tenant>,
     pub epoch: Epoch,
     /// A driver's is `BuiltIn`.
     pub program: Program,
@@ -80,14 +84,15 @@ pub struct Launch {
 
 impl Launch {
     pub(super) fn of_executor(launch: ExecutorLaunch) -> Self {
-        let ExecutorLaunch { app, executor, epoch, resources, sharing_group, program, ships_files } = launch;
+        let ExecutorLaunch { app, tenant, executor, epoch, resources, sharing_group, program, ships_files } = launch;
         let id = ProcessId::executor(app, executor);
-        Self { id, epoch, program, resources, sharing_group, resource_ids: ResourceIds::new(), ships_files }
+        Self { id, tenant, epoch, program, resources, sharing_group, resource_ids: ResourceIds::new(), ships_files }
     }
 
-    pub(super) fn of_driver(app: AppId, epoch: Epoch) -> Self {
+    pub(super) fn of_driver(app: AppId, epoch: Epoch, tenant: Arc<Tenant>) -> Self {
         Self {
             id: ProcessId::driver(app, epoch),
+            tenant,
             epoch,
             program: Program::BuiltIn,
             resources: Resources::default(),

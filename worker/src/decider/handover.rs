@@ -3,6 +3,9 @@
 //! Launches and downloads that have not begun or ended are left out. The master repeats the launches once the worker
 //! has registered again.
 
+use std::sync::Arc;
+
+use hearth_common::access::Policy;
 use hearth_common::model::ids::AppId;
 use hearth_common::model::resources::Resources;
 use hearth_common::protocol::{ProcessEnd, Timers};
@@ -19,6 +22,7 @@ use super::{ProcessId, ResourceIds, Settings, WorkerDecider};
 pub struct Handover {
     /// The master's, if it has ever answered.
     timers: Option<Timers>,
+    policy: Arc<Policy>,
     running: Vec<(ProcessId, TreeRecord)>,
     shared_ids: SharedIds,
     /// Those whose end the master has yet to store.
@@ -55,6 +59,7 @@ impl WorkerDecider {
         }
         Ok(Handover {
             timers: self.link.has_ever_registered().then_some(self.timers),
+            policy: self.policy.clone(),
             running,
             shared_ids: self.inventory.shared_ids(),
             ended,
@@ -66,7 +71,7 @@ impl WorkerDecider {
     /// Its first effect is to dial. It also repeats each TERM and KILL, which may not have reached the keeper.
     pub fn take_over(settings: Settings, handover: Handover, now: Timestamp) -> Result<Self, String> {
         let inventory = handover.inventory(&settings.worker.resources, &settings.resource_ids)?;
-        let mut decider = Self { inventory, ..Self::new(settings) };
+        let mut decider = Self { inventory, policy: handover.policy, ..Self::new(settings) };
         if let Some(timers) = handover.timers {
             decider.timers = timers;
             decider.link.recall_registration(timers.worker_timeout);

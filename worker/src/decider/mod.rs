@@ -15,8 +15,10 @@ mod tests;
 mod vacancy;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
+use hearth_common::access::Policy;
 use hearth_common::model::executor::{KillReason, WorkerInfo};
 use hearth_common::model::ids::AppId;
 use hearth_common::protocol::{MasterToWorker, Timers, WorkerToMaster};
@@ -49,6 +51,8 @@ pub struct WorkerDecider {
     settings: Settings,
     /// The master's, once it has answered.
     timers: Timers,
+    /// The master's too. Until it has answered, no login is known.
+    policy: Arc<Policy>,
     link: Link,
     inventory: Inventory,
     open_files: Option<u32>,
@@ -71,6 +75,7 @@ impl WorkerDecider {
     pub fn new(settings: Settings) -> Self {
         Self {
             timers: Timers::default(),
+            policy: Arc::default(),
             link: Link::new(settings.reconnect_interval),
             inventory: Inventory::new(settings.worker.resources.clone(), &settings.resource_ids),
             open_files: None,
@@ -107,6 +112,11 @@ impl WorkerDecider {
 
     pub fn timers(&self) -> Timers {
         self.timers
+    }
+
+    /// Another one after each change.
+    pub(crate) fn policy(&self) -> &Arc<Policy> {
+        &self.policy
     }
 
     /// The answer to [`Effect::Dial`].
@@ -161,6 +171,7 @@ impl WorkerDecider {
     pub fn handle_message(&mut self, message: MasterToWorker, now: Timestamp) {
         self.link.hear(now);
         match message {
+            MasterToWorker::Policy(policy) => self.policy = policy,
             MasterToWorker::RegisteredWorker { timers } => {
                 self.timers = timers;
                 self.link.register(timers.worker_timeout, now);
@@ -172,7 +183,9 @@ impl WorkerDecider {
             }
             MasterToWorker::Heartbeat => {}
             MasterToWorker::LaunchExecutor(launch) => self.accept(Launch::of_executor(*launch), now),
-            MasterToWorker::LaunchDriver { app, epoch } => self.accept(Launch::of_driver(app, epoch), now),
+            MasterToWorker::LaunchDriver { app, epoch, tenant } => {
+                self.accept(Launch::of_driver(app, epoch, tenant), now)
+            }
             MasterToWorker::KillExecutor { app, executor, reason } => {
                 self.terminate(&ProcessId::executor(app, executor), reason, now);
             }

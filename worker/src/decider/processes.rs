@@ -8,6 +8,7 @@ use hearth_common::protocol::{ProcessEnd, ProcessState, WorkerToMaster};
 use hearth_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::applications::Application;
 use super::inventory::Holding;
 use super::{Effect, Launch, ProcessId, Role, WorkerDecider};
 
@@ -173,13 +174,23 @@ impl WorkerDecider {
         if self.presence(&id) != Presence::Unknown {
             return;
         }
-        match self.inventory.check_request(&launch.resources, launch.sharing_group) {
+        match self
+            .check_tenant(&launch)
+            .and_then(|()| self.inventory.check_request(&launch.resources, launch.sharing_group))
+        {
             Ok(()) => {
-                self.applications.entry(id.app.clone()).or_default().admit(&launch);
+                let new = || Application::new(launch.tenant.ownership.clone());
+                self.applications.entry(id.app.clone()).or_insert_with(new).admit(&launch);
                 self.processes.insert(id, Process::Waiting(launch.into()));
             }
             Err(problem) => self.end(&id, ProcessEnd::new(ExitCause::LaunchFailed(problem)), now),
         }
+    }
+
+    /// The master sends no such launch, unless this worker has just restarted with other settings.
+    fn check_tenant(&self, launch: &Launch) -> Result<(), String> {
+        let (worker, owner) = (&self.settings.worker, &launch.tenant.ownership.owner);
+        if worker.serves(owner) { Ok(()) } else { Err(format!("{} runs administrators' work alone", worker.node)) }
     }
 
     pub(super) fn launch_ready(&mut self) {

@@ -5,13 +5,14 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hearth_common::access::credential::Keys;
 use hearth_common::model::ids::{AppId, AttemptId, Epoch, ExecutorId, WorkerId};
 use hearth_common::model::resources::Resources;
 use hearth_common::transport::address::Address;
 use serde::{Deserialize, Serialize};
 
 use crate::storage::data::DataFolders;
-use crate::storage::work_folder::remove_tree;
+use crate::storage::tree::remove_tree;
 use crate::system::environment::Passing;
 use crate::system::memory::Enforcer;
 
@@ -38,8 +39,8 @@ pub(crate) struct Assignment {
     pub socket: PathBuf,
     pub data: DataFolders,
     pub memory: Enforcer,
-    /// `HEARTH_HOME`, for the secret.
-    pub home: PathBuf,
+    /// The application's.
+    pub keys: Keys,
     pub passing: Passing,
     /// The soft limit that the worker was given, which its tasks get.
     pub open_files: Option<u64>,
@@ -66,6 +67,11 @@ impl Folders {
     /// Where the files are kept that an attempt left or, with none named, a service's executor.
     pub(crate) fn left_by(logs: &Path, attempt: Option<AttemptId>) -> PathBuf {
         attempt.map_or_else(|| logs.join("work"), |attempt| logs.join("left").join(attempt.to_string()))
+    }
+
+    /// The `HEARTH_HOME` of its tasks.
+    pub(crate) fn home(&self) -> PathBuf {
+        self.scratch.join("home")
     }
 
     /// Deletes those that go with the executor. Blocks the thread.

@@ -31,7 +31,8 @@ pub(crate) fn barrier() -> ExitCode {
 fn wait(socket: &Path, attempt: AttemptId) -> Result<(), TransportError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     runtime.block_on(async {
-        Connection::over(socket::connect(socket).await?).call(&ExecutorHello::Barrier(attempt)).await
+        let stream = tokio::net::UnixStream::from_std(socket::connect(socket)?)?;
+        Connection::over(stream).call(&ExecutorHello::Barrier(attempt)).await
     })
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::OnceLock;
 
-use hearth_common::home::Home;
 use hearth_common::model::ids::AttemptId;
 use hearth_common::model::task::{BlockId, BlockKind, StageSpec};
 use hearth_common::transport::Endpoint;
@@ -25,7 +24,7 @@ pub(super) struct Shared {
     pub cache: Cache,
     pub routes: Routes,
     /// Most executors never dial, and deriving the keys would delay their first task.
-    endpoint: OnceLock<Result<Endpoint, String>>,
+    endpoint: OnceLock<Endpoint>,
 }
 
 impl Shared {
@@ -40,12 +39,8 @@ impl Shared {
         }
     }
 
-    pub(super) fn endpoint(&self) -> Result<&Endpoint, String> {
-        let load = || {
-            let home = Home::at(&self.assignment.home).map_err(|error| error.to_string())?;
-            home.secret().map(|secret| Endpoint::new(&secret)).map_err(|error| error.to_string())
-        };
-        self.endpoint.get_or_init(load).as_ref().map_err(String::clone)
+    pub(super) fn endpoint(&self) -> &Endpoint {
+        self.endpoint.get_or_init(|| Endpoint::new(&self.assignment.keys))
     }
 
     pub(super) fn block(&self, attempt: AttemptId, kind: BlockKind) -> BlockId {

@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 
 use crate::executor::assignment::Folders;
 use crate::storage::blocks::cannot;
-use crate::storage::work_folder::remove_tree;
+use crate::storage::tree::remove_tree;
 use crate::storage::workspace::Workspace;
 
 /// Hands out an executor's task folders.

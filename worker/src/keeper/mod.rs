@@ -5,32 +5,41 @@
 //! child left proves that the tree is gone. It outlives a worker that is killed, sees their socket close, and kills
 //! the tree. It also writes the logs and enforces the memory limit, which keeps both off the worker's thread.
 //!
+//! Under a worker that is root it stays root, so that its tree can neither stop nor trace it. It has its child's rights
+//! alone for all but the memory limit and the record of the owner. It never sees the secret, or the worker's login.
+//!
 //! There is one for each executor, so it has no runtime, no second thread and only four descriptors.
 
 mod child;
 mod cpu;
+mod folders;
 mod monitor;
 mod output;
 pub(crate) mod protocol;
 mod tree;
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
-use std::time::SystemTime;
 
+use anyhow::Context;
 use bytes::BytesMut;
 use hearth_common::model::executor::ExitCause;
+use hearth_common::protocol::DriverAssignment;
 use hearth_common::transport::{TransportError, codec};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
 use self::monitor::Monitor;
 use self::protocol::{Order, Report};
 use crate::storage::disk;
+use crate::system::account::act_as;
 use crate::system::process::start;
 
-pub(crate) fn run() -> ExitCode {
-    match keep() {
+/// Is the driver of a detached application, and gives the exit status. Drivers are the client's, so the binary supplies it.
+pub type Drive = fn(DriverAssignment) -> u8;
+
+pub(crate) fn run(drive: Drive) -> ExitCode {
+    match keep(drive) {
         Ok(()) => ExitCode::SUCCESS,
         // The worker is gone, so there is nobody to tell.
         Err(TransportError::Closed) => ExitCode::FAILURE,
@@ -41,7 +50,7 @@ pub(crate) fn run() -> ExitCode {
     }
 }
 
-fn keep() -> Result<(), TransportError> {
+fn keep(drive: Drive) -> Result<(), TransportError> {
     // In a session of its own, the tree is out of reach of the terminal's Ctrl-C.
     rustix::process::setsid().map_err(io::Error::from)?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).map_err(io::Error::from)?;
@@ -50,27 +59,50 @@ fn keep() -> Result<(), TransportError> {
 
     let mut worker = UnixStream::from(start::take_stdin());
     let order = receive_order(&mut worker)?;
-    let cause = match child::start(&order) {
-        Ok(mut child) => {
-            let workspace = child.workspace.take();
-            // If the worker is gone by now, the monitor finds that out and kills the tree.
-            _ = send(&worker, &Report::Started { pid: child.pid });
-            let cause = Monitor::new(&order, child, &worker)?.hold();
-            if let Some(Err(error)) = workspace.map(|mut workspace| workspace.sweep(&order.folders.work)) {
-                log::warn!("cannot keep the files that a service left: {error}");
-            }
-            cause
-        }
-        Err(error) => ExitCause::LaunchFailed(format!("{error:#}")),
-    };
-    // Retention counts from this time.
-    _ = File::open(&order.folders.logs).and_then(|logs| logs.set_modified(SystemTime::now()));
-    order.folders.remove_short_lived();
+    let cause = hold(&order, &worker, drive).unwrap_or_else(|error| ExitCause::LaunchFailed(format!("{error:#}")));
+    _ = order.area.enter(|| {
+        // Retention counts from this time.
+        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+        _ = utimensat(
+            CWD,
+            &order.folders.logs,
+            &Timestamps { last_access: now, last_modification: now },
+            AtFlags::SYMLINK_NOFOLLOW,
+        );
+        order.folders.remove_short_lived();
+    });
     // Before the end, so that the master does not put a replacement on the same full disk.
-    if let Some(problem) = disk::lack_of_room(&order.work_folder) {
+    if let Some(problem) = disk::lack_of_room(order.area.disk()) {
         send(&worker, &Report::DiskFull(problem))?;
     }
     send(&worker, &Report::Ended { cause, cpu: cpu::of_reaped() })
+}
+
+/// Starts the child, and returns once its tree is gone. An error says why it did not start.
+fn hold(order: &Order, worker: &UnixStream, drive: Drive) -> anyhow::Result<ExitCause> {
+    if order.area.account().is_some() {
+        start::close_inherited_descriptors()?;
+    }
+    let account = order.area.provide()?;
+    if let Some(account) = &account {
+        start::set_account_variables(account);
+    }
+    let rights = account.as_ref().map(|account| &account.rights);
+    act_as(rights, || folders::create(order)).context("the worker cannot switch accounts")??;
+    order.ownership_file.write(&order.ownership).context("cannot record whose the application is")?;
+    let mut limit =
+        order.memory.as_ref().map(|memory| memory.enforcer.limit(&memory.name, memory.bytes)).transpose()?;
+    let mut child = child::start(order, rights, &mut limit, drive)?;
+    let workspace = child.workspace.take();
+    // If the worker is gone by now, the monitor finds that out and kills the tree.
+    _ = send(worker, &Report::Started { pid: child.pid });
+    act_as(rights, || {
+        let cause = Monitor::new(order, child, limit.as_ref(), worker)?.hold();
+        if let Some(Err(error)) = workspace.map(|mut workspace| workspace.sweep(&order.folders.work)) {
+            log::warn!("cannot keep the files that a service left: {error}");
+        }
+        Ok(cause)
+    })?
 }
 
 /// Reads nothing beyond the order, as an instruction may follow at once.

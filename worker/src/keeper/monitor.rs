@@ -32,7 +32,7 @@ pub(super) struct Monitor<'a> {
     stdout: Stdout,
     stderr: Output,
     is_built_in: bool,
-    limit: Option<MemoryLimit>,
+    limit: Option<&'a MemoryLimit>,
     exceeded: Option<Exceeded>,
     /// When to look at the tree again: at its memory while it runs, and for survivors once it is being killed.
     look_at: Option<Instant>,
@@ -52,7 +52,12 @@ enum Stdout {
 }
 
 impl<'a> Monitor<'a> {
-    pub(super) fn new(order: &Order, child: Child, worker: &'a UnixStream) -> io::Result<Self> {
+    pub(super) fn new(
+        order: &Order,
+        child: Child,
+        limit: Option<&'a MemoryLimit>,
+        worker: &'a UnixStream,
+    ) -> io::Result<Self> {
         let (stdout, stderr) = (start::move_to_stdout(child.stdout)?, OwnedFd::from(child.stderr));
         for pipe in [&stdout, &stderr] {
             rustix::io::ioctl_fionbio(pipe, true)?;
@@ -69,8 +74,8 @@ impl<'a> Monitor<'a> {
             },
             stderr: output(stderr, OutputStream::Stderr),
             is_built_in,
-            look_at: child.limit.as_ref().map(|limit| Instant::now() + limit.next_check()),
-            limit: child.limit,
+            look_at: limit.map(|limit| Instant::now() + limit.next_check()),
+            limit,
             exceeded: None,
             kill_pause: FIRST_KILL_PAUSE,
             kills: RecentKills::start(),
@@ -189,7 +194,7 @@ impl<'a> Monitor<'a> {
         // A built-in executor outlives the tasks that the kernel kills, so only its own death counts.
         let may_lack_memory =
             if self.is_built_in { status == ExitStatus::Signal(libc::SIGKILL) } else { status != ExitStatus::Code(0) };
-        let exceeded = self.exceeded.or_else(|| self.limit.as_ref().filter(|_| may_lack_memory)?.check(&[]));
+        let exceeded = self.exceeded.or_else(|| self.limit.filter(|_| may_lack_memory)?.check(&[]));
         match (exceeded, status) {
             (Some(Exceeded { peak, limit }), _) => ExitCause::OutOfMemory { peak, limit },
             (_, ExitStatus::Code(LEFT_IDLE)) if self.is_built_in => ExitCause::Killed(KillReason::Released),

@@ -6,12 +6,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hearth_common::access::Ownership;
+use hearth_common::access::login::Login;
 use hearth_common::model::application::ServiceCommand;
 use hearth_common::model::executor::ExitCause;
-use hearth_common::text::OsText;
+use hearth_common::protocol::DriverAssignment;
 use serde::{Deserialize, Serialize};
 
 use crate::executor::assignment::{Assignment, Folders};
+use crate::storage::area::Area;
+use crate::storage::ownership::OwnershipFile;
 use crate::system::environment::Passing;
 use crate::system::memory::Enforcer;
 
@@ -19,6 +23,11 @@ use crate::system::memory::Enforcer;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Order {
     pub program: Program,
+    pub area: Area,
+    pub ownership: Ownership,
+    pub ownership_file: OwnershipFile,
+    /// `None` for a driver, and in an embedded cluster, whose tasks have the submitter's own `HEARTH_HOME`.
+    pub home: Option<HomeOrder>,
     /// The keeper makes them.
     pub folders: Folders,
     pub log_cap: u64,
@@ -26,8 +35,14 @@ pub(crate) struct Order {
     pub passing: Passing,
     /// The soft limit that the worker was given.
     pub open_files: Option<u64>,
-    /// The folder whose disk the keeper looks at.
-    pub work_folder: PathBuf,
+}
+
+/// What tasks find in their `HEARTH_HOME`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct HomeOrder {
+    pub login: Login,
+    /// The worker's config file, for work under the worker's own account.
+    pub config: Option<PathBuf>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,8 +50,7 @@ pub(crate) enum Program {
     BuiltIn(Box<Assignment>),
     /// With its placeholders filled in.
     Service(ServiceCommand),
-    /// A detached driver's arguments.
-    Driver(Vec<OsText>),
+    Driver(Box<DriverAssignment>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,226 +1,179 @@
 //! The layout of a work folder, which several workers may share.
 //!
 //! ```text
-//! apps/APP/executor-N/               logs, `left/ATTEMPT/`, and `work/` for a service. Stays until retention
-//! apps/APP/driver-N/
-//! workers/ID.hearth/lock             locked for as long as that worker lives
-//! workers/ID.hearth/APP/blocks/      until the application is over
-//! workers/ID.hearth/APP/files/
-//! workers/ID.hearth/APP/executor-N/  scratch. Made before the logs and deleted at the end, so it marks them as live
-//! TMP/hearth-ID-RANDOM/              an executor's temporary files, under `--tmp-dir`
+//! apps/, workers/               the `area` of the worker's own account
+//! apps/APP/ownership.json       whose the application is
+//! workers/ID.hearth/lock        locked for as long as that worker lives
+//! accounts/NAME/                under a worker that is root, the area of another account
+//! TMP/hearth-ID-RANDOM/         an executor's temporary files, under `--tmp-dir`
 //! ```
 //!
 //! The folder may be one that holds the user's own things too, so a name of any other form is never touched.
 
-use std::fs::{self, DirEntry, Metadata, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
+use std::{fs, io};
 
 use hearth_common::files::folder_lock::FolderLock;
 use hearth_common::home::create_private_dir;
 use hearth_common::model::ids::{AppId, WorkerId, random_hex};
-use walkdir::WalkDir;
+use hearth_common::model::user::{Name, User};
 
-use crate::decider::{ProcessId, Role};
+use super::area::{Area, worker_of};
+use super::disk;
+use super::ownership::OwnershipFile;
+use super::tree::{create_passage, entries, entries_starting_with, is_passage, remove_tree};
+use crate::decider::ProcessId;
 use crate::executor::assignment::Folders;
+use crate::system::account::{Rights, act_as};
 
 const LOCK: &str = "lock";
 const NEW_LOCK: &str = "lock.new";
-const BLOCKS: &str = "blocks";
-const DISCARDED_PREFIX: &str = ".discarded-";
-const WORKER_SUFFIX: &str = ".hearth";
+const ACCOUNTS: &str = "accounts";
+/// For the accounts' areas, where they could not get into the work folder: root's home is closed to them.
+const ACCOUNTS_ELSEWHERE: &str = "/var/lib/hearth-accounts";
 
 /// One worker's view of the work folder. Its methods block the thread.
 #[derive(Debug)]
 pub(crate) struct WorkFolder {
-    root: PathBuf,
-    own: PathBuf,
+    own: Area,
     worker: WorkerId,
+    /// Where the other accounts' areas are, if the worker is root.
+    accounts: Option<PathBuf>,
     /// `--tmp-dir`
     temporary: PathBuf,
     lock: FolderLock,
 }
 
-/// The folders under `workers/`.
+/// Those that have a folder under `workers/`.
 #[derive(Debug, Default)]
 pub(crate) struct Workers {
-    pub alive: Vec<(WorkerId, PathBuf)>,
-    pub dead: Vec<(WorkerId, PathBuf)>,
+    pub alive: Vec<WorkerId>,
+    pub dead: Vec<WorkerId>,
 }
 
 impl WorkFolder {
-    pub(crate) fn claim(root: &Path, temporary: &Path, worker: &WorkerId) -> io::Result<Self> {
-        let own = own_folder(root, worker);
+    /// Where a worker that is root keeps the accounts' areas. It opens up no folder that is there already.
+    pub(crate) fn place_for_accounts(root: &Path) -> io::Result<PathBuf> {
+        let root = path::absolute(root)?;
+        create_passage(&root)?;
+        let tag = blake3::hash(root.as_os_str().as_encoded_bytes()).to_hex();
+        Ok(if is_passage(&root) { root.join(ACCOUNTS) } else { Path::new(ACCOUNTS_ELSEWHERE).join(&tag[..8]) })
+    }
+
+    pub(crate) fn claim(
+        root: &Path,
+        accounts: Option<PathBuf>,
+        temporary: &Path,
+        worker: &WorkerId,
+    ) -> io::Result<Self> {
+        let own = Area::new(root.to_owned(), worker.clone(), None).folder_of(worker);
         create_private_dir(&own)?;
         // It gets its name only once it is held, so that no other worker finds it free and takes this one for dead.
         let lock = FolderLock::acquire(&own.join(NEW_LOCK))?;
         fs::rename(own.join(NEW_LOCK), own.join(LOCK))?;
-        Self::with_lock(root, temporary, worker, lock)
+        Self::with_lock(root, accounts, temporary, worker, lock)
     }
 
     /// For a worker that has claimed it already.
-    pub(crate) fn with_lock(root: &Path, temporary: &Path, worker: &WorkerId, lock: FolderLock) -> io::Result<Self> {
-        let (root, temporary) = (path::absolute(root)?, path::absolute(temporary)?);
-        Ok(Self { own: own_folder(&root, worker), root, worker: worker.clone(), temporary, lock })
+    pub(crate) fn with_lock(
+        root: &Path,
+        accounts: Option<PathBuf>,
+        temporary: &Path,
+        worker: &WorkerId,
+        lock: FolderLock,
+    ) -> io::Result<Self> {
+        let own = Area::new(path::absolute(root)?, worker.clone(), None);
+        Ok(Self { own, worker: worker.clone(), accounts, temporary: path::absolute(temporary)?, lock })
     }
 
     pub(crate) fn lock(&self) -> &FolderLock {
         &self.lock
     }
 
-    pub(crate) fn root(&self) -> &Path {
-        &self.root
+    pub(crate) fn own_area(&self) -> &Area {
+        &self.own
     }
 
-    pub(crate) fn applications(&self) -> PathBuf {
-        self.root.join("apps")
+    /// Where that user's work lies. It need not exist yet.
+    pub(crate) fn area_of(&self, user: &User) -> Area {
+        user.account().and_then(|account| self.area_of_account(account.clone())).unwrap_or_else(|| self.own.clone())
     }
 
-    /// The folders that `logs` names, of all workers.
-    pub(crate) fn all_logs(&self) -> Vec<PathBuf> {
-        let is_a_process = |name: &str| {
-            let number = name.strip_prefix("executor-").or(name.strip_prefix("driver-"));
-            number.is_some_and(|number| number.parse::<u32>().is_ok())
-        };
-        let folders = entries(&self.applications()).flat_map(|app| entries(&app.path()));
-        folders.filter(|entry| entry.file_name().to_str().is_some_and(is_a_process)).map(|entry| entry.path()).collect()
+    /// All that exist, the worker's own last.
+    pub(crate) fn areas(&self) -> Vec<Area> {
+        let names = self.accounts.iter().flat_map(|accounts| entries(accounts));
+        let others = names.filter_map(|entry| self.area_of_account(entry.file_name().to_str()?.parse().ok()?));
+        others.chain([self.own.clone()]).collect()
     }
 
-    pub(crate) fn logs(&self, id: &ProcessId) -> PathBuf {
-        self.applications().join(id.app.as_str()).join(folder_name(id.role))
+    fn area_of_account(&self, account: Name) -> Option<Area> {
+        Some(Area::new(self.accounts.as_ref()?.join(account.as_str()), self.worker.clone(), Some(account)))
     }
 
-    pub(crate) fn blocks(&self, app: &AppId) -> PathBuf {
-        self.own.join(app.as_str()).join(BLOCKS)
+    pub(crate) fn ownership(&self, app: &AppId) -> OwnershipFile {
+        OwnershipFile::within(&self.own.applications().join(app.as_str()))
     }
 
-    pub(crate) fn files(&self, app: &AppId) -> PathBuf {
-        self.own.join(app.as_str()).join("files")
+    pub(crate) fn folders(&self, area: &Area, id: &ProcessId, ships_files: bool) -> Folders {
+        area.folders(id, ships_files, self.temporary.join(temporary_prefix(&self.worker) + &random_hex(4)))
     }
 
-    pub(crate) fn scratch(&self, id: &ProcessId) -> PathBuf {
-        self.own.join(id.app.as_str()).join(folder_name(id.role))
-    }
-
-    pub(crate) fn socket(&self, id: &ProcessId) -> PathBuf {
-        self.scratch(id).join("socket")
-    }
-
-    pub(crate) fn folders(&self, id: &ProcessId, ships_files: bool) -> Folders {
-        let logs = self.logs(id);
-        let files = ships_files.then(|| self.files(&id.app));
-        let temporary = self.temporary.join(temporary_prefix(&self.worker) + &random_hex(4));
-        let (work, scratch, blocks) = (Folders::left_by(&logs, None), self.scratch(id), self.blocks(&id.app));
-        Folders { logs, work, scratch, temporary, blocks, files }
-    }
-
-    /// Moves the application's data out of the way, for the caller to delete at leisure. A resumed application can
-    /// so start afresh at once.
-    pub(crate) fn discard(&self, app: &AppId) -> Option<PathBuf> {
-        let aside = self.own.join(format!("{DISCARDED_PREFIX}{}", random_hex(8)));
-        fs::rename(self.own.join(app.as_str()), &aside).ok().map(|()| aside)
+    /// What is wrong, if the disk of any area has no room.
+    pub(crate) fn lack_of_room(&self) -> Option<String> {
+        disk::lack_of_room(self.own.disk()).or_else(|| disk::lack_of_room(self.accounts.as_ref()?))
     }
 
     /// Finishes the deletions that a restart in place cut short.
     pub(crate) fn remove_discarded(&self) {
-        remove_entries_starting_with(&self.own, DISCARDED_PREFIX);
+        for area in self.areas() {
+            _ = area.enter(|| area.remove_discarded());
+        }
     }
 
     pub(crate) fn holds_blocks(&self) -> bool {
-        let mut applications = entries(&self.own).filter(|entry| entry.file_name().to_str().is_some_and(is_id));
-        applications.any(|app| walk(&app.path().join(BLOCKS)).any(|metadata| metadata.is_file()))
+        self.areas().iter().any(|area| area.enter(|| area.holds_blocks()).unwrap_or(false))
     }
 
     /// Deletes all that this worker holds. Logs stay.
     pub(crate) fn vacate(&self) {
-        remove_worker_folder(&self.own);
+        self.remove_folders_of(&self.worker);
     }
 
-    /// Deletes the temporary files of a dead worker's executors.
+    /// The lock goes last, so that another worker finishes the job if this one is killed meanwhile.
+    pub(crate) fn remove_folders_of(&self, worker: &WorkerId) {
+        for area in self.areas() {
+            let folder = area.folder_of(worker);
+            _ = area.enter(|| {
+                if folder.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+                    entries(&folder).filter(|it| it.file_name() != LOCK).for_each(|entry| remove_tree(&entry.path()));
+                }
+                remove_tree(&folder);
+            });
+        }
+    }
+
+    /// Deletes the temporary files of a dead worker's executors, each as whoever owns them.
     pub(crate) fn remove_temporary_files(&self, worker: &WorkerId) {
-        remove_entries_starting_with(&self.temporary, &temporary_prefix(worker));
+        for entry in entries_starting_with(&self.temporary, &temporary_prefix(worker)) {
+            let Ok(metadata) = entry.metadata() else { continue };
+            let rights = self.accounts.is_some().then(|| Rights::of_owner(&metadata));
+            _ = act_as(rights.as_ref(), || remove_tree(&entry.path()));
+        }
     }
 
     pub(crate) fn workers(&self) -> Workers {
         let mut workers = Workers::default();
-        for entry in entries(&self.root.join("workers")) {
+        for entry in entries(&self.own.workers()) {
             let Some(id) = entry.file_name().to_str().and_then(worker_of) else { continue };
-            let is_alive = entry.path() == self.own || FolderLock::take_abandoned(&entry.path().join(LOCK)).is_none();
+            let is_alive = id == self.worker || FolderLock::take_abandoned(&entry.path().join(LOCK)).is_none();
             let list = if is_alive { &mut workers.alive } else { &mut workers.dead };
-            list.push((id, entry.path()));
+            list.push(id);
         }
         workers
-    }
-}
-
-fn own_folder(root: &Path, worker: &WorkerId) -> PathBuf {
-    root.join("workers").join(format!("{worker}{WORKER_SUFFIX}"))
-}
-
-fn remove_entries_starting_with(folder: &Path, prefix: &str) {
-    for entry in entries(folder) {
-        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
-            remove_tree(&entry.path());
-        }
-    }
-}
-
-fn worker_of(folder: &str) -> Option<WorkerId> {
-    folder.strip_suffix(WORKER_SUFFIX)?.parse().ok()
-}
-
-fn is_id(name: &str) -> bool {
-    name.parse::<AppId>().is_ok()
-}
-
-fn folder_name(role: Role) -> String {
-    match role {
-        Role::Executor(executor) => format!("executor-{executor}"),
-        Role::Driver(epoch) => format!("driver-{epoch}"),
     }
 }
 
 /// With the random end of the worker's id alone, since a `TMPDIR` must be short.
 fn temporary_prefix(worker: &WorkerId) -> String {
     format!("hearth-{}-", worker.as_str().rsplit('-').next().unwrap_or_default())
-}
-
-/// The dot makes it a test of entering the folder, which another user's home fails.
-pub(crate) fn can_enter(folder: &Path) -> bool {
-    folder.join(".").is_dir()
-}
-
-/// The lock goes last, so that another worker finishes the job if this one is killed meanwhile.
-pub(crate) fn remove_worker_folder(worker: &Path) {
-    entries(worker).filter(|entry| entry.file_name() != LOCK).for_each(|entry| remove_tree(&entry.path()));
-    remove_tree(worker);
-}
-
-/// None, for a folder that cannot be read.
-pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten()
-}
-
-/// `root` and all beneath it that can be read, following no link.
-pub(crate) fn walk(root: &Path) -> impl Iterator<Item = Metadata> + use<> {
-    WalkDir::new(root).into_iter().flatten().filter_map(|entry| entry.metadata().ok())
-}
-
-/// Deletes a folder, even where a task has left read-only folders in it.
-pub(crate) fn remove_tree(root: &Path) {
-    if fs::remove_dir_all(root).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
-        // A folder must be opened up before it can be listed, which is too late for a walker.
-        let mut closed = Vec::from_iter(root.symlink_metadata().is_ok_and(|it| it.is_dir()).then(|| root.to_owned()));
-        while let Some(folder) = closed.pop() {
-            _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
-            let subfolders = entries(&folder).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            closed.extend(subfolders.map(|entry| entry.path()));
-        }
-        if let Err(error) = fs::remove_dir_all(root)
-            && error.kind() != io::ErrorKind::NotFound
-        {
-            log::warn!("cannot delete {}: {error}", root.display());
-        }
-    }
 }

@@ -14,7 +14,8 @@ use hearth_common::protocol::LeftFile;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::storage::blocks::cannot;
-use crate::storage::work_folder::remove_tree;
+use crate::storage::tree::remove_tree;
+use crate::system::account::is_another_account;
 
 /// A larger file is shared and made read-only, since a copy for each core could fill the disk.
 const MAX_COPIED_BYTES: u64 = 32 << 20;
@@ -174,7 +175,7 @@ fn place(original: &DirEntry, copy: &Path) -> io::Result<Metadata> {
 /// All that a folder holds but caches, each folder before its files.
 fn contents(root: &Path) -> impl Iterator<Item = walkdir::Result<DirEntry>> {
     let is_wanted = |entry: &DirEntry| !CACHES.iter().any(|cache| entry.file_name() == *cache);
-    WalkDir::new(root).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_wanted)
+    WalkDir::new(root).follow_root_links(false).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_wanted)
 }
 
 fn is_in_cache(relative: &Path) -> bool {
@@ -190,7 +191,7 @@ pub(crate) fn left_in(folder: &Path) -> io::Result<Vec<LeftFile>> {
     let mut files = Vec::new();
     for entry in contents(folder) {
         let entry = entry?;
-        if entry.file_type().is_file() || entry.path_is_symlink() {
+        if (entry.file_type().is_file() || entry.path_is_symlink()) && !is_another_account(entry.metadata()?.uid()) {
             let link = entry.path_is_symlink().then(|| fs::read_link(entry.path())).transpose()?;
             let (path, mode) = (relative_path(&entry).into(), entry.metadata()?.mode() & 0o777);
             files.push(LeftFile { path, mode, link: link.map(Into::into) });

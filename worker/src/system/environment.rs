@@ -79,7 +79,7 @@ impl Passing {
         let mut variables: Variables =
             own.filter(|(name, _)| name.to_str().is_some_and(|name| self.passes(name, submitter))).collect();
         // Programs write their caches into HOME, which another account's would refuse.
-        let is_other_account = submitter.variables.0.get("HOME").is_some_and(|home| !is_own_folder(home.as_path()));
+        let is_other_account = submitter.variables.0.get("HOME").is_none_or(|home| !is_own_folder(home.as_path()));
         for (name, value) in &submitter.variables.0 {
             if is_other_account && ACCOUNT.contains(&name.as_str()) && variables.contains_key(OsStr::new(name)) {
                 continue;
@@ -91,6 +91,11 @@ impl Passing {
             variables.insert(name.into(), value);
         }
         variables
+    }
+
+    /// Whether any work gets it, however little it takes along.
+    pub(crate) fn may_pass(&self, name: &OsStr) -> bool {
+        name.to_str().is_some_and(|name| self.passes(name, &Surroundings::default()))
     }
 
     fn passes(&self, name: &str, submitter: &Surroundings) -> bool {

@@ -1,5 +1,6 @@
-//! What a worker needs of Linux: processes, their memory and their variables, and the size of the machine.
+//! What a worker needs of Linux: accounts, processes, their memory and their variables, and the size of the machine.
 
+pub(crate) mod account;
 mod cgroup;
 pub(crate) mod environment;
 pub(crate) mod machine;

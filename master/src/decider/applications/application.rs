@@ -1,16 +1,20 @@
 //! One application, from its admission to its end. Each transition changes its parts, notes the facts in the journal,
 //! and tells whoever must know.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hearth_common::access::Ownership;
+use hearth_common::access::credential::Tenant;
 use hearth_common::model::application::{ApplicationDescription, ApplicationState, Count, ExecutorDemand, Outcome};
 use hearth_common::model::executor::{ExitCause, KillReason, WorkerInfo};
 use hearth_common::model::giving_back::Quota;
 use hearth_common::model::history::{AttemptState, Event, StageOutline};
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId, WorkerId};
+use hearth_common::model::user::Name;
 use hearth_common::protocol::{
     Answer, Attachment, ExecutorLaunch, MasterToClient, MasterToWorker, Member, ProcessEnd, Registration,
 };
@@ -25,6 +29,7 @@ use super::failures::{Failures, Verdict};
 use super::progress::Progress;
 use super::view::{Detail, view};
 use super::workload::WorkloadState;
+use crate::decider::Identity;
 use crate::decider::clock::Jump;
 use crate::decider::context::Context;
 use crate::decider::effect::{PeerId, Ticket};
@@ -62,6 +67,8 @@ pub(crate) struct Application {
     short_since: Option<Timestamp>,
     /// When the driver of the present epoch first attached to this master.
     driver_attached_at: Option<Timestamp>,
+    /// Made with its first launch, as that takes a signature.
+    tenant: OnceCell<Arc<Tenant>>,
     /// The batch that has its latest status.
     saved_in: BatchNumber,
 }
@@ -82,6 +89,7 @@ impl Application {
             watchers: BTreeMap::new(),
             short_since: None,
             driver_attached_at: None,
+            tenant: OnceCell::new(),
             saved_in: BatchNumber::default(),
             spec,
             workload,
@@ -95,6 +103,15 @@ impl Application {
 
     pub(crate) fn spec(&self) -> &ApplicationSpec {
         &self.spec
+    }
+
+    pub(crate) fn ownership(&self) -> Ownership {
+        Ownership { app: self.spec.id.clone(), owner: self.spec.owner.clone(), queue: self.spec.queue.clone() }
+    }
+
+    pub(crate) fn tenant(&self, cx: &Context) -> Arc<Tenant> {
+        let Identity { authority, web, .. } = &cx.identity;
+        self.tenant.get_or_init(|| authority.tenant(self.ownership(), web.clone()).into()).clone()
     }
 
     pub(super) fn life(&self) -> &LifeRecord {
@@ -241,7 +258,6 @@ impl Application {
         queue: String,
         cx: &mut Context,
     ) {
-        log::info!("application {} is resumed in queue {queue}", self.id());
         self.begin_epoch(cx);
         self.progress.mark_resumed();
         self.life = LifeRecord { revision: self.life.revision, ..LifeRecord::default() };
@@ -274,6 +290,7 @@ impl Application {
     fn readmit(&mut self, description: ApplicationDescription, queue: String, cx: &mut Context) {
         self.workload = WorkloadState::new(&description.workload, self.workload.drivers().to_vec(), cx.now());
         (self.spec.description, self.spec.queue) = (Arc::new(description), queue);
+        self.tenant.take();
         self.admit(cx);
     }
 
@@ -291,6 +308,11 @@ impl Application {
             cx.tell_client(self.id(), MasterToClient::Refused(superseded(self.id())));
             cx.close(peer);
         }
+    }
+
+    /// Call it just before the end.
+    pub(crate) fn note_killer(&mut self, name: Option<Name>) {
+        self.life.ended_by = name;
     }
 
     pub(super) fn end(&mut self, mut outcome: Outcome, cx: &mut Context) {
@@ -517,7 +539,8 @@ impl Application {
             job.add_driver(DriverRecord { epoch, worker: worker.id.clone(), node: worker.node.clone(), pid: None });
         }
         self.save(Urgency::Binding, cx);
-        cx.tell_worker(&worker.id, MasterToWorker::LaunchDriver { app: self.id().clone(), epoch });
+        let tenant = self.tenant(cx);
+        cx.tell_worker(&worker.id, MasterToWorker::LaunchDriver { app: self.id().clone(), epoch, tenant });
         self.start_lease(cx);
     }
 
@@ -718,6 +741,7 @@ impl Application {
         let Some(profile) = self.spec.profiles.get(executor.profile.index()) else { return };
         let launch = ExecutorLaunch {
             app: self.id().clone(),
+            tenant: self.tenant(cx),
             executor: id,
             epoch: executor.epoch,
             resources: executor.resources.clone(),

@@ -254,12 +254,12 @@ impl Peers {
             }
             10..21 => {
                 let message = self.client_message();
-                self.rig.decider.handle_client(client, message, now);
+                self.rig.decider.handle_client(client, &self.rig.caller, message, now);
             }
             21..32 => {
                 let (ticket, request) = (Ticket(self.rig.number()), self.request());
                 self.tickets.push(ticket);
-                self.rig.decider.handle_request(ticket, request, now);
+                self.rig.decider.handle_request(ticket, self.rig.caller.clone(), request, now);
             }
             32 => self.rig.decider.handle_disconnect(peer, self.rig.now),
             33 => self.rig.decider.handle_disconnect(client, self.rig.now),

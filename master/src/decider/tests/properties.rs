@@ -145,7 +145,7 @@ impl ModelWorker {
                 Some(report)
             }
             MasterToWorker::KillExecutor { app, executor, .. } => Some(self.set_executor((app, executor), KILLED)),
-            MasterToWorker::LaunchDriver { app, epoch } => Some(self.set_driver((app, epoch), RUNNING)),
+            MasterToWorker::LaunchDriver { app, epoch, .. } => Some(self.set_driver((app, epoch), RUNNING)),
             MasterToWorker::KillDriver { app, epoch, .. } => Some(self.set_driver((app, epoch), KILLED)),
             MasterToWorker::ExecutorEndStored { app, executor } => self.executors.remove(&(app, executor)).and(None),
             MasterToWorker::DriverEndStored { app, epoch } => self.drivers.remove(&(app, epoch)).and(None),

@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use hearth_common::access::Principal;
+use hearth_common::access::credential::Authority;
+use hearth_common::access::secret::Secret;
 pub(super) use hearth_common::model::application::*;
 pub(super) use hearth_common::model::executor::*;
 pub(super) use hearth_common::model::ids::*;
@@ -49,6 +52,8 @@ pub(super) struct Rig {
     pub closed: BTreeSet<PeerId>,
     pub answers: BTreeMap<Ticket, Result<Answer, Refusal>>,
     pub redials: Vec<WorkerId>,
+    /// Who sends the requests and the clients' messages.
+    pub caller: Principal,
 }
 
 impl Rig {
@@ -69,6 +74,7 @@ impl Rig {
             closed: BTreeSet::new(),
             answers: BTreeMap::new(),
             redials: Vec::new(),
+            caller: Principal::holder_of_secret("owner".parse().unwrap()),
         }
     }
 
@@ -152,7 +158,7 @@ impl Rig {
                 self.decider.handle_worker(*peer, WorkerToMaster::Heartbeat, self.now);
             }
             for peer in &self.clients {
-                self.decider.handle_client(*peer, ClientToMaster::Heartbeat, self.now);
+                self.decider.handle_client(*peer, &self.caller, ClientToMaster::Heartbeat, self.now);
             }
             self.settle();
         }
@@ -176,7 +182,7 @@ impl Rig {
     }
 
     pub(super) fn client_says(&mut self, peer: PeerId, message: ClientToMaster) {
-        self.decider.handle_client(peer, message, self.now);
+        self.decider.handle_client(peer, &self.caller, message, self.now);
         self.settle();
     }
 
@@ -250,7 +256,7 @@ impl Rig {
 
     pub(super) fn request(&mut self, request: impl Into<Request>) -> Ticket {
         let ticket = Ticket(self.number());
-        self.decider.handle_request(ticket, request.into(), self.now);
+        self.decider.handle_request(ticket, self.caller.clone(), request.into(), self.now);
         self.settle();
         ticket
     }
@@ -283,7 +289,8 @@ impl Rig {
 }
 
 fn recover(database: &Database, salt: u32, now: Timestamp) -> MasterDecider {
-    let identity = Identity { address: Address { host: "master".into(), port: 1 }, web: None, salt };
+    let authority = Authority::new(&Secret::from_text("the secret of the tests").unwrap());
+    let identity = Identity { address: Address { host: "master".into(), port: 1 }, web: None, salt, authority };
     let scheduler = Scheduler::new(SchedulerOptions::default(), QueueConfig::default());
     let mut decider = MasterDecider::new(Settings::default(), identity, scheduler, database.snapshot().unwrap(), now);
     decider.call_workers();

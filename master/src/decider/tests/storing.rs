@@ -215,8 +215,13 @@ fn a_spec_is_written_once() {
     let mut rig = Rig::new();
     let a = rig.add_worker("a", 1);
     let (app, client) = rig.submit(tasks(), 1);
-    rig.decider.handle_client(client, ClientToMaster::RequestExecutors(demand(ApplicationKind::Tasks, 2)), rig.now);
-    rig.decider.handle_client(client, finished(0..1), rig.now);
+    rig.decider.handle_client(
+        client,
+        &rig.caller,
+        ClientToMaster::RequestExecutors(demand(ApplicationKind::Tasks, 2)),
+        rig.now,
+    );
+    rig.decider.handle_client(client, &rig.caller, finished(0..1), rig.now);
     let report = WorkerToMaster::ExecutorStateChanged { app: app.clone(), executor: ExecutorId(0), state: DONE };
     rig.decider.handle_worker(a, report, rig.now);
     let facts = rig.decider.take_remainder().facts.applications.remove(&app).unwrap();

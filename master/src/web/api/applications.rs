@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use actix_web::web::{Data, Json, Path, Query};
+use actix_web::web::{Json, Path, Query};
 use hearth_common::model::application::{ApplicationState, Outcome};
 use hearth_common::model::ids::ExecutorId;
 use hearth_common::protocol::call::{self, Call};
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::fields::{AppPath, page_size};
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::{HttpError, HttpResult};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
@@ -22,8 +22,8 @@ const MAX_ERROR_CHARS: usize = 4_096;
 
 type Answered = HttpResult<Json<ApplicationView>>;
 
-async fn answer(context: &WebContext, request: Call<ApplicationView>) -> Answered {
-    Ok(Json(context.call(request).await?))
+async fn answer(caller: &Caller, request: Call<ApplicationView>) -> Answered {
+    Ok(Json(caller.call(request).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -41,17 +41,17 @@ pub(super) struct ListQuery {
 #[utoipa::path(get, path = "/api/v1/applications", tag = "applications", params(ListQuery),
     responses((status = OK, body = Vec<ApplicationView>)))]
 pub(super) async fn list_applications(
-    context: Data<WebContext>,
+    caller: Caller,
     query: Query<ListQuery>,
 ) -> HttpResult<Json<Vec<ApplicationView>>> {
-    Ok(Json(context.call(call::applications(query.state, query.offset, page_size(query.limit, 100)?)).await?))
+    Ok(Json(caller.call(call::applications(query.state, query.offset, page_size(query.limit, 100)?)).await?))
 }
 
 /// One application.
 #[utoipa::path(get, path = "/api/v1/applications/{app}", tag = "applications", params(AppPath),
     responses((status = OK, body = ApplicationView)))]
-pub(super) async fn read_application(context: Data<WebContext>, path: Path<AppPath>) -> Answered {
-    Ok(Json(context.call(call::application(&path.app)).await?))
+pub(super) async fn read_application(caller: Caller, path: Path<AppPath>) -> Answered {
+    Ok(Json(caller.call(call::application(&path.app)).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -72,21 +72,17 @@ pub(super) struct EventsQuery {
 /// Wait until the application changes or is over. The answer has only the executors that changed.
 #[utoipa::path(get, path = "/api/v1/applications/{app}/events", tag = "applications", params(AppPath, EventsQuery),
     responses((status = OK, body = ApplicationView)))]
-pub(super) async fn await_events(
-    context: Data<WebContext>,
-    path: Path<AppPath>,
-    query: Query<EventsQuery>,
-) -> Answered {
+pub(super) async fn await_events(caller: Caller, path: Path<AppPath>, query: Query<EventsQuery>) -> Answered {
     let EventsQuery { after, wait, renew } = query.into_inner();
     let wait = wait.map_or(DEFAULT_WAIT, |wait| wait.0).min(LONGEST_WAIT);
-    answer(&context, call::watch(&path.app, after, wait, renew)).await
+    answer(&caller, call::watch(&path.app, after, wait, renew)).await
 }
 
 /// Kill an application. One that is over stays as it is.
 #[utoipa::path(post, path = "/api/v1/applications/{app}/kill", tag = "applications", params(AppPath),
     responses((status = OK, body = ApplicationView)))]
-pub(super) async fn kill_application(context: Data<WebContext>, path: Path<AppPath>) -> Answered {
-    answer(&context, call::end(&path.app, Outcome::Killed)).await
+pub(super) async fn kill_application(caller: Caller, path: Path<AppPath>) -> Answered {
+    answer(&caller, call::end(&path.app, Outcome::Killed)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -98,8 +94,8 @@ pub(super) struct Scale {
 /// Fix the number of an application's executors.
 #[utoipa::path(post, path = "/api/v1/applications/{app}/scale", tag = "applications", params(AppPath),
     request_body = Scale, responses((status = OK, body = ApplicationView)))]
-pub(super) async fn scale_application(context: Data<WebContext>, path: Path<AppPath>, scale: Json<Scale>) -> Answered {
-    answer(&context, call::scale(&path.app, scale.executors)).await
+pub(super) async fn scale_application(caller: Caller, path: Path<AppPath>, scale: Json<Scale>) -> Answered {
+    answer(&caller, call::scale(&path.app, scale.executors)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -121,31 +117,28 @@ enum EndState {
 /// End a service as its client, and kill its executors.
 #[utoipa::path(post, path = "/api/v1/applications/{app}/end", tag = "client", params(AppPath),
     request_body = Ending, responses((status = OK, body = ApplicationView)))]
-pub(super) async fn end_application(context: Data<WebContext>, path: Path<AppPath>, ending: Json<Ending>) -> Answered {
+pub(super) async fn end_application(caller: Caller, path: Path<AppPath>, ending: Json<Ending>) -> Answered {
     let outcome = match (&ending.state, &ending.error) {
         (EndState::Finished, None) => Outcome::Finished,
         (EndState::Finished, Some(_)) => return Err(HttpError::invalid("an error goes only with the state `failed`")),
         (EndState::Failed, None) => Outcome::Failed("its client gave no cause".to_owned()),
         (EndState::Failed, Some(error)) => Outcome::Failed(error.chars().take(MAX_ERROR_CHARS).collect()),
     };
-    answer(&context, call::end(&path.app, outcome)).await
+    answer(&caller, call::end(&path.app, outcome)).await
 }
 
 /// Why an application lacks executors that it wants.
 #[utoipa::path(get, path = "/api/v1/applications/{app}/why", tag = "applications", params(AppPath),
     responses((status = OK, body = Explanation)))]
-pub(super) async fn explain_waiting(context: Data<WebContext>, path: Path<AppPath>) -> HttpResult<Json<Explanation>> {
-    Ok(Json(context.call(call::why(&path.app)).await?.into()))
+pub(super) async fn explain_waiting(caller: Caller, path: Path<AppPath>) -> HttpResult<Json<Explanation>> {
+    Ok(Json(caller.call(call::why(&path.app)).await?.into()))
 }
 
 /// An application's live executors and the latest ended ones.
 #[utoipa::path(get, path = "/api/v1/applications/{app}/executors", tag = "applications", params(AppPath),
     responses((status = OK, body = Vec<ExecutorView>)))]
-pub(super) async fn list_executors(
-    context: Data<WebContext>,
-    path: Path<AppPath>,
-) -> HttpResult<Json<Vec<ExecutorView>>> {
-    Ok(Json(context.call(call::application(&path.app)).await?.executors))
+pub(super) async fn list_executors(caller: Caller, path: Path<AppPath>) -> HttpResult<Json<Vec<ExecutorView>>> {
+    Ok(Json(caller.call(call::application(&path.app)).await?.executors))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -167,11 +160,11 @@ pub(super) struct KillQuery {
 #[utoipa::path(post, path = "/api/v1/applications/{app}/executors/{executor}/kill", tag = "applications",
     params(AppPath, ExecutorPath, KillQuery), responses((status = OK, body = ApplicationView)))]
 pub(super) async fn kill_executor(
-    context: Data<WebContext>,
+    caller: Caller,
     path: Path<AppPath>,
     target: Path<ExecutorPath>,
     query: Query<KillQuery>,
 ) -> Answered {
     let (executors, replace) = (vec![ExecutorId(target.executor)], query.replace.unwrap_or(true));
-    answer(&context, call::kill_executors(&path.app, executors, replace)).await
+    answer(&caller, call::kill_executors(&path.app, executors, replace)).await
 }

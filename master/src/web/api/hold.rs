@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::http::header::ContentType;
-use actix_web::web::{Bytes, Data, Path, Query};
+use actix_web::web::{Bytes, Path, Query};
 use futures_util::{StreamExt, stream};
 use hearth_common::protocol::call;
 use hearth_common::time::Timestamp;
@@ -16,7 +16,7 @@ use utoipa::IntoParams;
 
 use super::fields::AppPath;
 use crate::web::access::TokenHolder;
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::{HttpError, HttpResult};
 
 const DEFAULT_WAIT: Span = Span::minutes(10);
@@ -38,17 +38,17 @@ pub(super) struct HoldQuery {
     responses((status = OK, content_type = "text/plain", body = String)))]
 pub(super) async fn hold_lease(
     _: TokenHolder,
-    context: Data<WebContext>,
+    caller: Caller,
     path: Path<AppPath>,
     query: Query<HoldQuery>,
 ) -> HttpResult<HttpResponse> {
     // It changes nothing, and is refused unless the caller can be the application's client.
-    let app = context.call(call::demand(&path.app, None, Vec::new())).await?.id;
+    let app = caller.call(call::demand(&path.app, None, Vec::new())).await?.id;
     let end = Timestamp::now() + query.wait.unwrap_or(DEFAULT_WAIT).0.min(LONGEST_WAIT.0);
-    let renewals = stream::unfold((context, app), move |(context, app)| async move {
+    let renewals = stream::unfold((caller, app), move |(caller, app)| async move {
         let left = Some(end.since(Timestamp::now())).filter(|left| *left > Duration::ZERO)?;
-        let view = context.call(call::watch(&app, u64::MAX, left, true)).await.ok()?;
-        (!view.state.is_over()).then_some((TICK, (context, app)))
+        let view = caller.call(call::watch(&app, u64::MAX, left, true)).await.ok()?;
+        (!view.state.is_over()).then_some((TICK, (caller, app)))
     });
     let ticks = stream::iter([TICK]).chain(renewals).map(Ok::<_, HttpError>);
     Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).streaming(ticks))

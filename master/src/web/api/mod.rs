@@ -20,6 +20,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         .service(resource("/openapi.json").get(async || Json(document())))
         .service(resource("/cluster").get(cluster::read_cluster))
         .service(resource("/workers").get(cluster::list_workers))
+        .service(resource("/whoami").get(cluster::read_caller))
         .service(resource("/queues").get(cluster::list_queues))
         .service(resource("/usage").get(usage::read_usage))
         .service(resource("/nodes/{node}/drain").post(cluster::drain_node))
@@ -48,6 +49,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         cluster::read_cluster,
         cluster::list_workers,
         cluster::list_queues,
+        cluster::read_caller,
         usage::read_usage,
         cluster::drain_node,
         cluster::undrain_node,

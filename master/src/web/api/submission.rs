@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use actix_web::http::header;
-use actix_web::web::{self, Data, Json, Path};
+use actix_web::web::{self, Json, Path};
 use actix_web::{HttpResponse, Result};
 use hearth_common::model::application::{
     ApplicationDescription, Assign, Count, ExecutorDemand, LocalityHints, Profile, Program, ServiceCommand, Sizing,
@@ -23,7 +23,7 @@ use utoipa::ToSchema;
 
 use super::fields::AppPath;
 use crate::web::access::TokenHolder;
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::{HttpError, HttpResult};
 
 #[derive(Deserialize, ToSchema)]
@@ -174,13 +174,9 @@ fn demand_of(profiles: Vec<ProfileDemand>) -> Vec<ExecutorDemand> {
 /// Submit a job or a service.
 #[utoipa::path(post, path = "/api/v1/applications", tag = "applications", request_body = Submission,
     responses((status = CREATED, body = ApplicationView)))]
-pub(super) async fn submit(
-    _: TokenHolder,
-    context: Data<WebContext>,
-    submission: Json<Submission>,
-) -> Result<HttpResponse> {
+pub(super) async fn submit(_: TokenHolder, caller: Caller, submission: Json<Submission>) -> Result<HttpResponse> {
     let application = match submission.into_inner() {
-        Submission::Tasks { job, folder } => submit_job(context, JobFile { text: job, folder }).await?,
+        Submission::Tasks { job, folder } => submit_job(caller, JobFile { text: job, folder }).await?,
         Submission::Service {
             name,
             profiles,
@@ -209,17 +205,17 @@ pub(super) async fn submit(
                 priority,
                 constraints: Constraints { require, excluded_nodes, per_node },
             };
-            context.call(call::register(description, demand_of(profiles))).await.map_err(HttpError::from)?
+            caller.call(call::register(description, demand_of(profiles))).await.map_err(HttpError::from)?
         }
     };
     let location = format!("/api/v1/applications/{}", application.id);
     Ok(HttpResponse::Created().insert_header((header::LOCATION, location)).json(application))
 }
 
-async fn submit_job(context: Data<WebContext>, file: JobFile) -> Result<ApplicationView> {
-    let (check_job, json) = (context.check_job, serde_json::to_vec(&file)?);
+async fn submit_job(caller: Caller, file: JobFile) -> Result<ApplicationView> {
+    let (check_job, json) = (caller.job_checker().map_err(HttpError::from)?, serde_json::to_vec(&file)?);
     let description = web::block(move || check_job(&file)).await?.map_err(HttpError::from)?;
-    Ok(context.call(call::register_job_file(description, json.into())).await.map_err(HttpError::from)?)
+    Ok(caller.call(call::register_job_file(description, json.into())).await.map_err(HttpError::from)?)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -237,11 +233,11 @@ pub(super) struct Demand {
     request_body = Demand, responses((status = OK, body = ApplicationView)))]
 pub(super) async fn put_demand(
     _: TokenHolder,
-    context: Data<WebContext>,
+    caller: Caller,
     path: Path<AppPath>,
     demand: Json<Demand>,
 ) -> HttpResult<Json<ApplicationView>> {
     let Demand { profiles, release } = demand.into_inner();
     let request = call::demand(&path.app, profiles.map(demand_of), release);
-    Ok(Json(context.call(request).await?))
+    Ok(Json(caller.call(request).await?))
 }

@@ -2,13 +2,13 @@
 
 use actix_web::HttpResponse;
 use actix_web::http::header::ContentType;
-use actix_web::web::{Data, Json, Path, Query};
+use actix_web::web::{Json, Path, Query};
 use futures_util::{StreamExt, stream};
 use hearth_common::protocol::call;
 use hearth_common::view::ProgressView;
 
 use super::fields::{AppPath, page_size};
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::{HttpError, HttpResult};
 use crate::web::logs::{LogQuery, Logs};
 use crate::web::task_list::{TaskPage, TaskQuery};
@@ -16,31 +16,27 @@ use crate::web::task_list::{TaskPage, TaskQuery};
 /// An application's stages, its target against held executors over time, and its driver's notices.
 #[utoipa::path(get, path = "/api/v1/applications/{app}/progress", tag = "tasks", params(AppPath),
     responses((status = OK, body = ProgressView)))]
-pub(super) async fn read_progress(context: Data<WebContext>, path: Path<AppPath>) -> HttpResult<Json<ProgressView>> {
-    Ok(Json(context.call(call::progress(&path.app)).await?))
+pub(super) async fn read_progress(caller: Caller, path: Path<AppPath>) -> HttpResult<Json<ProgressView>> {
+    Ok(Json(caller.call(call::progress(&path.app)).await?))
 }
 
 /// The attempts of an application's tasks, ordered by stage, index and attempt.
 #[utoipa::path(get, path = "/api/v1/applications/{app}/tasks", tag = "tasks", params(AppPath, TaskQuery),
     responses((status = OK, body = TaskPage)))]
 pub(super) async fn list_tasks(
-    context: Data<WebContext>,
+    caller: Caller,
     path: Path<AppPath>,
     query: Query<TaskQuery>,
 ) -> HttpResult<Json<TaskPage>> {
-    Ok(Json(query.read(&context, &path.app, page_size(query.limit, 1_000)?).await?))
+    Ok(Json(query.read(&caller, &path.app, page_size(query.limit, 1_000)?).await?))
 }
 
 /// One log, or all that an application printed, byte for byte.
 #[utoipa::path(get, path = "/api/v1/applications/{app}/logs", tag = "tasks", params(AppPath, LogQuery),
     responses((status = OK, body = String, content_type = "text/plain")))]
-pub(super) async fn read_logs(
-    context: Data<WebContext>,
-    path: Path<AppPath>,
-    query: Query<LogQuery>,
-) -> HttpResult<HttpResponse> {
-    let application = context.call(call::application(&path.app)).await?;
-    let mut logs = Logs::choose(context.into_inner(), &application, &query).await?;
+pub(super) async fn read_logs(caller: Caller, path: Path<AppPath>, query: Query<LogQuery>) -> HttpResult<HttpResponse> {
+    let application = caller.call(call::application(&path.app)).await?;
+    let mut logs = Logs::choose(caller, &application, &query).await?;
     let mut response = HttpResponse::Ok();
     response.content_type(ContentType::plaintext());
     if let Some(limit) = query.tail {

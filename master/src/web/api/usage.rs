@@ -1,7 +1,7 @@
 //! Who has used how much.
 
 use actix_web::HttpResponse;
-use actix_web::web::{Data, Query};
+use actix_web::web::Query;
 use hearth_common::model::usage::{Grouping, UsageFilter, When};
 use hearth_common::protocol::{RefusalKind, call};
 use hearth_common::time::Timestamp;
@@ -9,7 +9,7 @@ use hearth_common::view::usage::UsageView;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::HttpResult;
 
 #[derive(Deserialize, IntoParams)]
@@ -31,9 +31,9 @@ pub(super) struct UsageQuery {
 #[utoipa::path(get, path = "/api/v1/usage", tag = "cluster", params(UsageQuery),
     responses((status = OK, body = Vec<UsageView>,
         headers(("Hearth-Omitted-Rows" = u64, description = "How many smaller rows were cut, if any were.")))))]
-pub(super) async fn read_usage(context: Data<WebContext>, query: Query<UsageQuery>) -> HttpResult<HttpResponse> {
+pub(super) async fn read_usage(caller: Caller, query: Query<UsageQuery>) -> HttpResult<HttpResponse> {
     let filter = UsageFilter::new(query.by.unwrap_or_default(), query.since, query.until, Timestamp::wall());
-    let report = context.call(call::usage(filter.map_err(|cause| RefusalKind::Invalid.because(cause))?)).await?;
+    let report = caller.call(call::usage(filter.map_err(|cause| RefusalKind::Invalid.because(cause))?)).await?;
     let mut response = HttpResponse::Ok();
     if report.omitted > 0 {
         response.insert_header(("Hearth-Omitted-Rows", report.omitted));

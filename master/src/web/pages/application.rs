@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 
 use actix_web::HttpResponse;
-use actix_web::web::{Data, Path, Query};
+use actix_web::web::{Path, Query};
 use askama::Template;
 use hearth_common::model::application::ApplicationKind;
 use hearth_common::model::history::AttemptState;
-use hearth_common::protocol::{TaskFilter, call};
+use hearth_common::protocol::{Refusal, RefusalKind, TaskFilter, call};
 use hearth_common::time::Timestamp;
 use hearth_common::view::{AllocationSample, ApplicationView, ExecutorView, ProgressView, TaskView, WhyView};
 use serde::Deserialize;
@@ -17,7 +17,7 @@ use super::render::render;
 use super::stage_graph::StageGraph;
 use super::timeline::Timeline;
 use super::words;
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::HttpResult;
 
 const SHOWN_FAILURES: u32 = 5;
@@ -34,6 +34,8 @@ pub(super) struct PageQuery {
 struct ApplicationPage<'a> {
     app: &'a ApplicationView,
     why: WhyView,
+    /// Why the visitor sees no more than everybody does.
+    withheld: Option<String>,
     progress: &'a ProgressView,
     graph: StageGraph<'a>,
     timeline: Timeline,
@@ -43,20 +45,22 @@ struct ApplicationPage<'a> {
     executors: Vec<&'a ExecutorView>,
 }
 
-pub(super) async fn page(
-    context: Data<WebContext>,
-    app: Path<String>,
-    query: Query<PageQuery>,
-) -> HttpResult<HttpResponse> {
-    let app = &context.call(call::application(&app)).await?;
+pub(super) async fn page(caller: Caller, app: Path<String>, query: Query<PageQuery>) -> HttpResult<HttpResponse> {
+    let app = &caller.call(call::application(&app)).await?;
     let id = app.id.as_str();
     let failed = TaskFilter { state: Some(AttemptState::Failed), ..TaskFilter::default() };
-    let (why, progress, timeline, failures) = tokio::try_join!(
-        context.call(call::why(id)),
-        context.call(call::progress(id)),
-        context.call(call::timeline(id)),
-        context.call(call::tasks(id, failed, None, SHOWN_FAILURES)),
-    )?;
+    let details = async {
+        tokio::try_join!(
+            caller.call(call::progress(id)),
+            caller.call(call::timeline(id)),
+            caller.call(call::tasks(id, failed, None, SHOWN_FAILURES)),
+        )
+    };
+    let (why, details) = tokio::join!(caller.call(call::why(id)), details);
+    let ((progress, timeline, failures), withheld) = match details {
+        Err(Refusal { kind: RefusalKind::Forbidden, message }) => (Default::default(), Some(message)),
+        details => (details?, None),
+    };
 
     // A long wait is left out, or it would squeeze the work into a corner.
     let start = timeline.bars.iter().map(|bar| bar.started).chain(app.started).min().unwrap_or(app.submitted);
@@ -66,7 +70,8 @@ pub(super) async fn page(
     executors.truncate(if query.all_executors { usize::MAX } else { SHOWN_EXECUTORS });
     Ok(render(&ApplicationPage {
         app,
-        why,
+        why: why?,
+        withheld,
         progress: &progress,
         graph: StageGraph::new(&app.id, &progress.stages),
         timeline: Timeline::new(&timeline, app, &progress.stages, period),

@@ -1,7 +1,7 @@
 //! All applications that the master remembers, newest first.
 
 use actix_web::HttpResponse;
-use actix_web::web::{Data, Query};
+use actix_web::web::Query;
 use askama::Template;
 use askama::filters::HtmlSafe;
 use hearth_common::model::application::ApplicationState;
@@ -13,7 +13,7 @@ use strum::VariantArray;
 use super::meter::Meter;
 use super::render::render;
 use super::words;
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::HttpResult;
 
 const PAGE_SIZE: u32 = 50;
@@ -49,9 +49,9 @@ struct ListPage<'a> {
     older: Option<String>,
 }
 
-pub(super) async fn page(context: Data<WebContext>, query: Query<ListQuery>) -> HttpResult<HttpResponse> {
+pub(super) async fn page(caller: Caller, query: Query<ListQuery>) -> HttpResult<HttpResponse> {
     let ListQuery { state, offset } = query.into_inner();
-    let applications = context.call(call::applications(state, offset, PAGE_SIZE + 1)).await?;
+    let applications = caller.call(call::applications(state, offset, PAGE_SIZE + 1)).await?;
     let filter = state.map(|state| format!("&state={state}")).unwrap_or_default();
     let link = |offset: u32| format!("/applications?offset={offset}{filter}");
     Ok(render(&ListPage {

@@ -20,7 +20,7 @@ use super::chart::{Chart, Period};
 use super::meter::Meter;
 use super::render::render;
 use super::words;
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::HttpResult;
 use crate::web::usage::{Usage, UsageHistory, WINDOW};
 
@@ -51,8 +51,8 @@ struct WorkerCard<'a> {
 
 type Coloured<'a> = (&'a ApplicationView, &'static str);
 
-pub(super) async fn page(context: Data<WebContext>, history: Data<UsageHistory>) -> HttpResult<HttpResponse> {
-    let cluster = context.call(call::overview()).await?;
+pub(super) async fn page(caller: Caller, history: Data<UsageHistory>) -> HttpResult<HttpResponse> {
+    let cluster = caller.call(call::overview()).await?;
     let (now, usage) = (Timestamp::wall(), usage_of(&cluster.workers));
     let mut changes = history.changes();
     changes.push((now, usage.clone()));

@@ -1,6 +1,6 @@
 //! The end of a log.
 
-use actix_web::web::{Data, Path, Query};
+use actix_web::web::{Path, Query};
 use actix_web::{HttpRequest, HttpResponse};
 use askama::Template;
 use hearth_common::model::application::ApplicationKind;
@@ -9,7 +9,7 @@ use hearth_common::view::ApplicationView;
 
 use super::render::render;
 use super::words;
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::HttpResult;
 use crate::web::logs::{LogQuery, Logs, Stream};
 
@@ -32,13 +32,13 @@ struct LogPage {
 
 pub(super) async fn page(
     request: HttpRequest,
-    context: Data<WebContext>,
+    caller: Caller,
     app: Path<String>,
     query: Query<LogQuery>,
 ) -> HttpResult<HttpResponse> {
-    let app = context.call(call::application(&app)).await?;
+    let app = caller.call(call::application(&app)).await?;
     let query = LogQuery { follow: false, ..query.into_inner() };
-    let mut logs = Logs::choose(context.into_inner(), &app, &query).await?;
+    let mut logs = Logs::choose(caller, &app, &query).await?;
     let skips_logs = logs.keep_last(SHOWN_LOGS);
     let tail = logs.tail(SHOWN_BYTES).await;
     let pairs = request.query_string().split('&').filter(|pair| !pair.is_empty() && !pair.starts_with("stream="));

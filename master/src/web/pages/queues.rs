@@ -1,7 +1,6 @@
 //! Each queue's use against its fair share.
 
 use actix_web::HttpResponse;
-use actix_web::web::Data;
 use askama::Template;
 use hearth_common::model::resources::Resources;
 use hearth_common::protocol::call;
@@ -10,7 +9,7 @@ use hearth_common::view::{Amount, QueueView};
 use super::meter::Meter;
 use super::render::render;
 use super::words;
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::HttpResult;
 
 #[derive(Template)]
@@ -34,10 +33,10 @@ struct Share {
     figures: Vec<String>,
 }
 
-pub(super) async fn page(context: Data<WebContext>) -> HttpResult<HttpResponse> {
-    let queues = context.call(call::queues()).await?;
+pub(super) async fn page(caller: Caller) -> HttpResult<HttpResponse> {
+    let queues = caller.call(call::queues()).await?;
     let mut cluster = Resources::default();
-    context.call(call::workers()).await?.iter().for_each(|member| cluster += &member.worker.resources);
+    caller.call(call::workers()).await?.iter().for_each(|member| cluster += &member.worker.resources);
     let rows = queues.iter().map(|queue| Row {
         queue,
         path: queue.name.split_at(queue.name.rfind('.').map_or(0, |dot| dot + 1)),

@@ -1,7 +1,7 @@
 //! An application's attempts, a page at a time.
 
 use actix_web::HttpResponse;
-use actix_web::web::{Data, Path, Query};
+use actix_web::web::{Path, Query};
 use askama::Template;
 use hearth_common::model::application::ApplicationKind;
 use hearth_common::model::history::AttemptState;
@@ -11,7 +11,7 @@ use strum::VariantArray;
 
 use super::render::render;
 use super::words;
-use crate::web::context::WebContext;
+use crate::web::context::Caller;
 use crate::web::error::HttpResult;
 use crate::web::task_list::{TaskPage, TaskQuery};
 
@@ -26,14 +26,10 @@ struct TasksPage {
     page: TaskPage,
 }
 
-pub(super) async fn page(
-    context: Data<WebContext>,
-    app: Path<String>,
-    query: Query<TaskQuery>,
-) -> HttpResult<HttpResponse> {
-    let app = context.call(call::application(&app)).await?;
-    let stages = context.call(call::progress(app.id.as_str())).await?.stages;
-    let page = query.read(&context, app.id.as_str(), PAGE_SIZE).await?;
+pub(super) async fn page(caller: Caller, app: Path<String>, query: Query<TaskQuery>) -> HttpResult<HttpResponse> {
+    let app = caller.call(call::application(&app)).await?;
+    let stages = caller.call(call::progress(app.id.as_str())).await?.stages;
+    let page = query.read(&caller, app.id.as_str(), PAGE_SIZE).await?;
     Ok(render(&TasksPage { app, stages, query: query.into_inner(), page }))
 }
 

@@ -1,10 +1,13 @@
-//! How the port learns from the actor which processes are there.
+//! How the port learns from the actor which processes are there, and whose.
 
 use std::time::Duration;
 
-use actix::{Message, Recipient};
+use actix::{Addr, Message};
+use hearth_common::access::Ownership;
+use hearth_common::model::ids::AppId;
 use tokio::sync::watch;
 
+use crate::daemon::actor::Worker;
 use crate::decider::{Presence, ProcessId};
 
 pub(crate) struct Locate(pub ProcessId);
@@ -13,9 +16,15 @@ impl Message for Locate {
     type Result = Presence;
 }
 
+pub(crate) struct FindOwner(pub AppId);
+
+impl Message for FindOwner {
+    type Result = Option<Ownership>;
+}
+
 #[derive(Clone)]
 pub(crate) struct Locator {
-    pub worker: Recipient<Locate>,
+    pub worker: Addr<Worker>,
     /// Changes whenever an answer may have.
     pub changes: watch::Receiver<()>,
 }
@@ -23,6 +32,10 @@ pub(crate) struct Locator {
 impl Locator {
     pub(super) async fn locate(&self, id: &ProcessId) -> Presence {
         self.worker.send(Locate(id.clone())).await.unwrap_or(Presence::Gone)
+    }
+
+    pub(super) async fn owner_of(&self, app: &AppId) -> Option<Ownership> {
+        self.worker.send(FindOwner(app.clone())).await.ok()?
     }
 
     /// Returns once `holds` is true of the process, or the worker has stopped.

@@ -9,8 +9,9 @@ use hearth_common::model::task::OutputStream;
 use hearth_common::protocol::LogId;
 use hearth_common::transport::{Chunk, FrameWriter, TransportError};
 
-use super::{Port, off_thread};
+use super::{Port, within};
 use crate::decider::{Presence, ProcessId};
+use crate::storage::area::Area;
 use crate::storage::logs::{self, CappedReader, LogSource};
 use crate::storage::task_log::{TaskLogIndex, TaskLogReader};
 
@@ -46,30 +47,47 @@ impl Parts {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    pub app: &'a AppId,
+    pub log: LogId,
+    pub stream: OutputStream,
+    pub follow: bool,
+}
+
 impl Port {
+    /// For a reader who follows logs of an application that this worker does not know yet.
+    pub(super) async fn await_writer(&self, app: &AppId, logs: &[LogId]) {
+        if let Some(log) = logs.first() {
+            self.locator.settle(&writer_of(app, *log), LAUNCH_ORDER_PATIENCE).await;
+        }
+    }
+
     pub(super) async fn send_log(
         &self,
-        app: &AppId,
-        log: LogId,
-        stream: OutputStream,
-        follow: bool,
+        area: &Area,
+        Wanted { app, log, stream, follow }: Wanted<'_>,
         index: &mut TaskLogIndex,
         writer: &mut FrameWriter,
     ) -> Result<(), TransportError> {
-        let id = match log {
-            LogId::Executor(executor) | LogId::Attempt(executor, _) => ProcessId::executor(app.clone(), executor),
-            LogId::Driver(epoch) => ProcessId::driver(app.clone(), epoch),
-        };
-        let folder = self.shared.work.logs(&id);
-        if !self.has_log(&id, &folder, follow).await? {
+        let id = writer_of(app, log);
+        let folder = area.logs(&id);
+        if !self.has_log(area, &id, follow).await {
             let node = &self.shared.worker.node;
             let cause = format!("{node} has no log of {id}: it never started there, or retention has deleted it");
             return writer.send(&Chunk::Failed(cause)).await;
         }
+        // The area of an account's first process is still to be made.
+        if area.account().is_some() && !within(area, || true).await.unwrap_or(false) {
+            if !follow {
+                return writer.send(&Chunk::End).await;
+            }
+            self.locator.settle(&id, LAUNCH_ORDER_PATIENCE).await;
+        }
         let unreadable = |error| Chunk::Failed(format!("{}: {error}", folder.display()));
         let (path, mut lent) = (folder.clone(), std::mem::take(index));
         let opened;
-        (opened, *index) = off_thread(move || (Parts::of(log, &path, stream, &mut lent), lent)).await?;
+        (opened, *index) = within(area, move || (Parts::of(log, &path, stream, &mut lent), lent)).await?;
         let (mut parts, mut idle_rounds) = match opened {
             Ok(parts) => (parts, 0),
             Err(error) => return writer.send(&unreadable(error)).await,
@@ -78,14 +96,14 @@ impl Port {
             // Asked before reading, so that the last read comes after the last write.
             let may_grow = follow && is_live(self.locator.locate(&id).await);
             let read;
-            (read, parts) = off_thread(move || (parts.read(), parts)).await?;
+            (read, parts) = within(area, move || (parts.read(), parts)).await?;
             let (bytes, is_complete) = match read {
                 Ok(read) => read,
                 Err(error) => return writer.send(&unreadable(error)).await,
             };
             let is_at_end = (bytes.len() as u64) < CHUNK_BYTES;
             if is_at_end && (is_complete || !may_grow) {
-                let gap = off_thread(move || parts.0.iter().find_map(|part| part.gap()));
+                let gap = within(area, move || parts.0.iter().find_map(|part| part.gap()));
                 let Some(gap) = gap.await? else { return writer.send_bytes(bytes.into()).await };
                 writer.send(&Chunk::Data(bytes.into())).await?;
                 return writer.send(&Chunk::Failed(gap.to_string())).await;
@@ -101,15 +119,22 @@ impl Port {
         }
     }
 
-    async fn has_log(&self, id: &ProcessId, folder: &Path, follow: bool) -> Result<bool, TransportError> {
-        let exists = || {
-            let folder = folder.to_owned();
-            off_thread(move || folder.is_dir())
+    async fn has_log(&self, area: &Area, id: &ProcessId, follow: bool) -> bool {
+        let exists = async || {
+            let folder = area.logs(id);
+            within(area, move || folder.is_dir()).await.unwrap_or(false)
         };
-        if is_live(self.locator.locate(id).await) || exists().await? {
-            return Ok(true);
+        if is_live(self.locator.locate(id).await) || exists().await {
+            return true;
         }
-        Ok(follow && (is_live(self.locator.settle(id, LAUNCH_ORDER_PATIENCE).await) || exists().await?))
+        follow && (is_live(self.locator.settle(id, LAUNCH_ORDER_PATIENCE).await) || exists().await)
+    }
+}
+
+fn writer_of(app: &AppId, log: LogId) -> ProcessId {
+    match log {
+        LogId::Executor(executor) | LogId::Attempt(executor, _) => ProcessId::executor(app.clone(), executor),
+        LogId::Driver(epoch) => ProcessId::driver(app.clone(), epoch),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsRawFd, RawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, iter};
 
 use anyhow::{Context, ensure};
@@ -38,6 +38,8 @@ pub(crate) struct Fixtures {
     pub address: Address,
     pub listener: RawFd,
     pub work_lock: RawFd,
+    /// Where other accounts' work lies, if it is root.
+    pub accounts: Option<PathBuf>,
     pub delegation: Option<DelegationRecord>,
     /// The soft limit that it was given, which work gets.
     pub open_files: Option<u64>,

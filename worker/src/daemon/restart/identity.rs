@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{bail, ensure};
+use hearth_common::access::credential::{Keys, PublicKey};
 use hearth_common::home::Home;
 use hearth_common::transport::address::{Address, host_name};
-use hearth_common::transport::secret::Secret;
 use serde::{Deserialize, Serialize};
 
 use crate::options::WorkerOptions;
@@ -19,12 +19,11 @@ pub(crate) struct Identity {
     port: u16,
     advertise: Option<String>,
     work_folder: PathBuf,
-    /// Twice removed from the secret, so that it grants nothing.
-    secret_hash: String,
+    cluster: PublicKey,
 }
 
 impl Identity {
-    pub(crate) fn new(master: Address, options: &WorkerOptions, home: &Home, secret: &Secret) -> anyhow::Result<Self> {
+    pub(crate) fn new(master: Address, options: &WorkerOptions, home: &Home, keys: &Keys) -> anyhow::Result<Self> {
         Ok(Self {
             master,
             node: options.node.clone().unwrap_or_else(host_name),
@@ -32,7 +31,7 @@ impl Identity {
             port: options.port,
             advertise: options.advertise.clone(),
             work_folder: path::absolute(options.work_dir.clone().unwrap_or_else(|| home.work_dir()))?,
-            secret_hash: blake3::hash(secret.token().as_bytes()).to_string(),
+            cluster: keys.cluster,
         })
     }
 
@@ -64,7 +63,7 @@ impl Identity {
         compare("advertised address", old_address, new_address)?;
         let [old_folder, new_folder] = [self, new].map(|it| PathBuf::from_iter(&it.work_folder).display().to_string());
         compare("work folder", old_folder, new_folder)?;
-        ensure!(self.secret_hash == new.secret_hash, "the secret has changed: {FIX}");
+        ensure!(self.cluster == new.cluster, "the secret has changed, or the login is of another cluster: {FIX}");
         Ok(())
     }
 }

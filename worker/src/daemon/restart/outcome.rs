@@ -30,7 +30,8 @@ fn socket_of(home: &Home, worker: u32) -> PathBuf {
 
 /// The worker's side. After a plain signal, nobody listens.
 pub(crate) async fn tell(home: &Home, outcome: &Outcome) {
-    if let Ok(stream) = socket::connect(&socket_of(home, std::process::id())).await {
+    if let Ok(stream) = socket::connect(&socket_of(home, std::process::id())).and_then(tokio::net::UnixStream::from_std)
+    {
         _ = Connection::over(stream).writer.send(outcome).await;
     }
 }
@@ -42,7 +43,10 @@ pub(crate) async fn request(pid: u32) -> anyhow::Result<String> {
     ensure!(is_restartable(pid), "process {pid} is no worker that can restart in place");
     let home = Home::from_env()?;
     let path = socket_of(&home, pid);
-    ensure!(socket::connect(&path).await.is_err(), "another command is restarting process {pid}: wait for it");
+    ensure!(
+        socket::connect(&path).and_then(tokio::net::UnixStream::from_std).is_err(),
+        "another command is restarting process {pid}: wait for it"
+    );
     let listener = listen(&home, &path).with_context(|| format!("cannot create {}", path.display()))?;
     let outcome = timeout(PATIENCE, signal_and_hear(&worker, listener)).await;
     _ = fs::remove_file(&path);

@@ -32,7 +32,7 @@ fn the_next_program_reports_all_but_what_had_not_been_launched() {
     let end = ProcessEnd { cause: ExitCause::Done, cpu: Duration::from_secs(3), ago: Duration::from_secs(1) };
     bench.event(|decider, now| decider.handle_ended(&id(1), ExitCause::Done, end.cpu, now));
     bench.now = bench.now + end.ago;
-    assert_eq!(bench.launch(ExecutorLaunch { ships_files: true, ..service(2) }), [Effect::Download(app())]);
+    assert_eq!(bench.launch(ExecutorLaunch { ships_files: true, ..service(2) }), [Effect::Download(tenant())]);
 
     assert_eq!(bench.restart(settings()), Ok(vec![Effect::Dial]));
     let registration = bench.event(WorkerDecider::handle_connected);
@@ -42,7 +42,7 @@ fn the_next_program_reports_all_but_what_had_not_been_launched() {
     let states = [(0, ProcessState::Running { pid: 7 }), (1, ProcessState::Ended(end))];
     assert_eq!(*executors, states.map(|(executor, state)| (app(), ExecutorId(executor), state)));
     assert_eq!(*applications, [app()]);
-    assert_eq!(bench.launch(ExecutorLaunch { ships_files: true, ..service(2) }), [Effect::Download(app())]);
+    assert_eq!(bench.launch(ExecutorLaunch { ships_files: true, ..service(2) }), [Effect::Download(tenant())]);
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn a_silent_master_is_dialled_again_well_within_its_timeout() {
 fn a_registration_tells_what_runs_and_what_ended_unacknowledged() {
     let mut bench = Bench::registered();
     (0..3).for_each(|executor| bench.run(built_in(executor)));
-    bench.receive(MasterToWorker::LaunchDriver { app: app(), epoch: Epoch(2) });
+    bench.receive(MasterToWorker::LaunchDriver { app: app(), epoch: Epoch(2), tenant: tenant() });
     bench.exit(0);
     bench.store_end(0);
     assert_eq!(bench.event(WorkerDecider::handle_disconnected), []);
@@ -66,5 +66,5 @@ fn a_refused_worker_ends_its_executors_before_it_exits() {
     let refusal = MasterToWorker::RegisterWorkerFailed { reason: "no".to_owned() };
     assert_eq!(bench.receive(refusal), [Effect::HangUp, Effect::Terminate(id(0))]);
     assert_eq!(bench.wait(), (KILL_GRACE, vec![Effect::Kill(id(0))]));
-    assert_eq!(bench.exit(0), [Effect::Delete(app()), Effect::Exit(Err("no".to_owned()))]);
+    assert_eq!(bench.exit(0), [Effect::Delete(tenant().ownership.clone()), Effect::Exit(Err("no".to_owned()))]);
 }

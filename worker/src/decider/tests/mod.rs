@@ -8,10 +8,14 @@ mod properties;
 mod shutdown;
 mod vacancy;
 
+use hearth_common::access::Ownership;
+use hearth_common::access::credential::{Authority, Tenant};
+use hearth_common::access::secret::Secret;
 use hearth_common::model::application::{Program, ServiceCommand};
 use hearth_common::model::executor::{ExitCause, MemoryEnforcement};
 use hearth_common::model::ids::{Epoch, ExecutorId};
 use hearth_common::model::resources::Resources;
+use hearth_common::model::user::User;
 use hearth_common::protocol::{ExecutorLaunch, ProcessEnd, ProcessState};
 use hearth_common::transport::address::Address;
 
@@ -61,8 +65,19 @@ fn id(executor: u32) -> ProcessId {
     ProcessId::executor(app(), ExecutorId(executor))
 }
 
+fn tenant_of(app: AppId) -> Arc<Tenant> {
+    let owner = User::holder_of_secret("owner".parse().unwrap()).into();
+    let authority = Authority::new(&Secret::from_text("the secret of the tests").unwrap());
+    authority.tenant(Ownership { app, owner, queue: "default".to_owned() }, None).into()
+}
+
+fn tenant() -> Arc<Tenant> {
+    tenant_of(app())
+}
+
 fn built_in(executor: u32) -> ExecutorLaunch {
     ExecutorLaunch {
+        tenant: tenant(),
         sharing_group: None,
         app: app(),
         executor: ExecutorId(executor),

@@ -45,7 +45,7 @@ fn from_master(random: &mut Rng) -> MasterToWorker {
         5 => MasterToWorker::Drained(random.bool()),
         6..10 => MasterToWorker::KillExecutor { app, executor, reason },
         10..14 => MasterToWorker::ExecutorEndStored { app, executor },
-        14..18 => MasterToWorker::LaunchDriver { app, epoch },
+        14..18 => MasterToWorker::LaunchDriver { tenant: tenant_of(app.clone()), app, epoch },
         18..20 => MasterToWorker::KillDriver { app, epoch, reason },
         20..22 => MasterToWorker::DriverEndStored { app, epoch },
         22..26 => MasterToWorker::ReleaseApplication { app },

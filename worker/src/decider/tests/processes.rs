@@ -10,7 +10,7 @@ fn term_becomes_kill_and_the_end_waits_for_the_tree() {
     assert_eq!(bench.kill(0, KillReason::ApplicationEnded), []);
     assert_eq!(bench.wait(), (KILL_GRACE, vec![Effect::Kill(id(0))]));
     assert_eq!(bench.decider.presence(&id(0)), Presence::Running);
-    assert_eq!(bench.exit(0), [ended(0, BY_USER), Effect::Delete(app())]);
+    assert_eq!(bench.exit(0), [ended(0, BY_USER), Effect::Delete(tenant().ownership.clone())]);
 }
 
 #[test]
@@ -90,14 +90,14 @@ fn files_are_downloaded_once_however_many_wait_and_again_if_that_is_interrupted(
     let mut bench = Bench::registered();
     let shipping = |executor| ExecutorLaunch { ships_files: true, ..service(executor) };
     let downloaded = |result| move |decider: &mut WorkerDecider, now| decider.handle_downloaded(&app(), result, now);
-    assert_eq!(bench.launch(shipping(0)), [Effect::Download(app())]);
+    assert_eq!(bench.launch(shipping(0)), [Effect::Download(tenant())]);
     let failure = downloaded(Err(DownloadError::Failed("full".to_owned())));
     assert_eq!(bench.event(failure), [ended(0, ExitCause::LaunchFailed("full".to_owned()))]);
 
-    assert_eq!(bench.launch(shipping(1)), [Effect::Download(app())]);
+    assert_eq!(bench.launch(shipping(1)), [Effect::Download(tenant())]);
     assert_eq!(bench.launch(shipping(2)), []);
     assert_eq!(bench.event(downloaded(Err(DownloadError::Interrupted))), []);
-    assert_eq!(bench.wait(), (RECONNECT_INTERVAL, vec![Effect::Download(app())]));
+    assert_eq!(bench.wait(), (RECONNECT_INTERVAL, vec![Effect::Download(tenant())]));
     assert_eq!(bench.kill(1, KillReason::ByUser), [ended(1, BY_USER)]);
     assert_eq!(bench.event(downloaded(Ok(()))), [launched(shipping(2))]);
     assert_eq!(bench.launch(shipping(3)), [launched(shipping(3))]);
@@ -111,7 +111,7 @@ fn blocks_outlive_their_executor_and_go_once_released_and_unused() {
     assert_eq!(bench.exit(0), [ended(0, ExitCause::Done)]);
     bench.run(built_in(1));
     assert_eq!(bench.receive(release()), []);
-    assert_eq!(bench.exit(1), [ended(1, ExitCause::Done), Effect::Delete(app())]);
+    assert_eq!(bench.exit(1), [ended(1, ExitCause::Done), Effect::Delete(tenant().ownership.clone())]);
 
     // Resumed before its last executor has gone.
     bench.run(built_in(2));
@@ -119,7 +119,7 @@ fn blocks_outlive_their_executor_and_go_once_released_and_unused() {
     bench.run(built_in(3));
     bench.exit(2);
     assert_eq!(bench.exit(3), [ended(3, ExitCause::Done)]);
-    assert_eq!(bench.receive(release()), [Effect::Delete(app())]);
+    assert_eq!(bench.receive(release()), [Effect::Delete(tenant().ownership.clone())]);
 }
 
 #[test]
@@ -128,8 +128,8 @@ fn an_executor_waits_while_the_open_files_allow_no_more_and_a_driver_does_not() 
     bench.decider.limit_open_files(8);
     let mut order = |executor| bench.receive(MasterToWorker::LaunchExecutor(built_in(executor).into()));
     assert_eq!([order(0), order(1)], [vec![launched(built_in(0))], vec![]]);
-    let driver = bench.receive(MasterToWorker::LaunchDriver { app: app(), epoch: Epoch(0) });
-    assert_eq!(driver, [Effect::Launch(Launch::of_driver(app(), Epoch(0)).into())]);
+    let driver = bench.receive(MasterToWorker::LaunchDriver { app: app(), epoch: Epoch(0), tenant: tenant() });
+    assert_eq!(driver, [Effect::Launch(Launch::of_driver(app(), Epoch(0), tenant()).into())]);
 
     bench.decider.handle_ended(&id(0), ExitCause::Done, Duration::ZERO, bench.now);
     assert_eq!(bench.effects(), [ended(0, ExitCause::Done), launched(built_in(1))]);

@@ -1,7 +1,6 @@
 //! Bytes from another process, over as many connections as it takes.
 
 use std::collections::VecDeque;
-use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
@@ -144,8 +143,7 @@ impl Download {
 
     async fn dial(&self, holder: &Holder) -> Result<Connection, TransportError> {
         let shared = &self.remote.shared;
-        let endpoint = shared.endpoint().map_err(|cause| TransportError::Local(io::Error::other(cause)))?;
-        shared.routes.dial(endpoint, &shared.assignment.master, holder).await
+        shared.routes.dial(shared.endpoint(), &shared.assignment.master, holder).await
     }
 
     async fn within_lease<T>(

@@ -30,8 +30,8 @@ impl Routes {
     ) -> Result<Connection, TransportError> {
         let direct = async {
             // A worker that restarts in place cuts the handshakes under way. Its link is sound.
-            match endpoint.dial(&holder.address).await {
-                Err(TransportError::Closed) => endpoint.dial(&holder.address).await,
+            match endpoint.dial_worker(&holder.address).await {
+                Err(TransportError::Closed) => endpoint.dial_worker(&holder.address).await,
                 dialled => dialled,
             }
         };

@@ -19,7 +19,7 @@ use crate::executor::assignment::{Assignment, resource_variables};
 use crate::executor::barrier::{ATTEMPT_VARIABLE, SOCKET_VARIABLE};
 use crate::executor::decider::Launch;
 use crate::executor::task_folders::TaskFolders;
-use crate::storage::work_folder::can_enter;
+use crate::storage::tree::can_enter;
 use crate::system::environment::{OF_THE_EXECUTOR, Variables, limit_threads};
 use crate::system::process::{program, start};
 

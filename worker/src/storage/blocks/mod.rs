@@ -14,13 +14,17 @@ use hearth_common::model::ids::{AttemptId, ExecutorId, StageId};
 use hearth_common::model::task::{BlockId, BlockKind};
 use hearth_common::protocol::ExecutorToDriver;
 use hearth_common::protocol::session::Frame;
-use hearth_common::transport::{Chunk, FrameWriter, TransportError, codec};
+use hearth_common::text::read_bounded;
+use hearth_common::transport::{Chunk, codec};
 pub(crate) use pending_file::{PendingFile, cannot};
 
 use crate::storage::shuffle::map_file;
+use crate::system::account::open_plain_file;
 
 /// Small segments are read and sent together, up to about this much.
 const BATCH_BYTES: usize = 256 << 10;
+/// Far more than a session leaves unacknowledged. A task could put a file of any size in its place.
+const MAX_FAREWELL_BYTES: u64 = 256 << 20;
 
 /// The blocks of one application on one worker.
 #[derive(Clone, Debug)]
@@ -40,7 +44,7 @@ impl BlockFolder {
 
     pub(crate) fn open(&self, block: BlockId) -> io::Result<File> {
         let path = self.path_of(block);
-        File::open(&path).map_err(|error| cannot("read", &path, &error))
+        open_plain_file(&path).map_err(|error| cannot("read", &path, &error))
     }
 
     pub(crate) fn remove(&self, block: BlockId) {
@@ -69,48 +73,12 @@ impl BlockFolder {
 
     /// Those frames, as the executor would have sent them. Blocks the thread.
     pub(crate) fn read_farewell(&self, executor: ExecutorId) -> Option<Vec<u8>> {
-        fs::read(self.farewell_path(executor)).ok()
+        read_bounded(open_plain_file(&self.farewell_path(executor)).ok()?, MAX_FAREWELL_BYTES).ok()
     }
 
     /// One partition of each of these shuffle blocks.
     pub(crate) fn read_shuffle(&self, blocks: Vec<BlockId>, partition: u32) -> ShuffleSegments {
         ShuffleSegments { folder: self.clone(), blocks: blocks.into(), partition, segment: None }
-    }
-
-    /// Answers `ReadBlock`.
-    pub(crate) async fn send_block(
-        &self,
-        block: BlockId,
-        keep: bool,
-        writer: &mut FrameWriter,
-    ) -> Result<(), TransportError> {
-        match self.open(block) {
-            Ok(file) => writer.send_stream(file).await?,
-            Err(error) => return writer.send(&Chunk::Failed(error.to_string())).await,
-        };
-        if !keep && matches!(block.kind, BlockKind::Stdout | BlockKind::Stderr) {
-            let folder = self.clone();
-            tokio::task::spawn_blocking(move || folder.remove(block));
-        }
-        Ok(())
-    }
-
-    /// Answers `ReadShuffle`.
-    pub(crate) async fn send_shuffle(
-        &self,
-        blocks: Vec<BlockId>,
-        partition: u32,
-        writer: &mut FrameWriter,
-    ) -> Result<(), TransportError> {
-        let mut segments = self.read_shuffle(blocks, partition);
-        while !segments.blocks.is_empty() {
-            let reading = tokio::task::spawn_blocking(move || (segments.next_batch(), segments));
-            let batch;
-            (batch, segments) = reading.await.map_err(|cancelled| TransportError::Local(cancelled.into()))?;
-            batch.iter().try_for_each(|chunk| writer.queue(chunk))?;
-            writer.flush().await?;
-        }
-        Ok(())
     }
 
     fn output_folder(&self) -> PathBuf {
@@ -156,7 +124,11 @@ pub(crate) struct ShuffleSegments {
 }
 
 impl ShuffleSegments {
-    fn next_batch(&mut self) -> Vec<Chunk> {
+    pub(crate) fn is_finished(&self) -> bool {
+        self.blocks.is_empty()
+    }
+
+    pub(crate) fn next_batch(&mut self) -> Vec<Chunk> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES
             && let Some(chunk) = self.next()
@@ -170,7 +142,7 @@ impl ShuffleSegments {
     fn read_chunk(&mut self, block: BlockId) -> io::Result<Chunk> {
         let mut segment = match self.segment.take() {
             Some(segment) => segment,
-            None => map_file::read_partition(File::open(self.folder.path_of(block))?, self.partition)?,
+            None => map_file::read_partition(open_plain_file(&self.folder.path_of(block))?, self.partition)?,
         };
         if segment.limit() == 0 {
             return Ok(Chunk::End);

@@ -1,7 +1,6 @@
 use std::io::Write;
 
 use hearth_common::model::ids::ExecutorId;
-use hearth_common::transport::Connection;
 
 use super::*;
 use crate::storage::shuffle::Sorter;
@@ -42,8 +41,8 @@ fn dropping_a_stage_spares_other_stages_and_undelivered_output() {
     assert_eq!(all.map(|block| blocks.open(block).is_ok()), [false, false, true, true]);
 }
 
-#[tokio::test]
-async fn a_missing_or_damaged_shuffle_block_fails_its_own_stream_alone() {
+#[test]
+fn a_missing_or_damaged_shuffle_block_fails_its_own_stream_alone() {
     let folder = tempfile::tempdir().unwrap();
     let blocks = BlockFolder::new(folder.path().to_owned());
     let [missing, damaged, whole] = [0, 1, 2].map(|index| block(0, index, BlockKind::Shuffle(StageId(1))));
@@ -53,12 +52,11 @@ async fn a_missing_or_damaged_shuffle_block_fails_its_own_stream_alone() {
     map_file::write(&mut *sorter.finish().unwrap(), 1, &mut file).unwrap();
     file.commit().unwrap();
 
-    let (near, far) = tokio::io::duplex(1 << 16);
-    blocks.send_shuffle(vec![missing, damaged, whole], 0, &mut Connection::over(near).writer).await.unwrap();
-    let mut reader = Connection::over(far).reader;
-    for (block, cause) in [(missing, "No such file"), (damaged, "damaged")] {
-        let error = reader.receive_chunk().await.unwrap_err().to_string();
+    let chunks = Vec::from_iter(blocks.read_shuffle(vec![missing, damaged, whole], 0));
+    let [Chunk::Failed(first), Chunk::Failed(second), Chunk::Data(_), Chunk::End] = &chunks[..] else {
+        panic!("{chunks:?}")
+    };
+    for (error, block, cause) in [(first, missing, "No such file"), (second, damaged, "damaged")] {
         assert!(error.contains(cause) && error.contains(blocks.path_of(block).to_str().unwrap()), "{error}");
     }
-    assert!(reader.receive_stream(&mut Vec::new()).await.unwrap() > 0);
 }

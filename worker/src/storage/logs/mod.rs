@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use hearth_common::model::task::OutputStream;
 
 use crate::storage::blocks::cannot;
+use crate::system::account::open_plain_file;
 
 /// A log that may still grow: `read` returns 0 at its present end, and more later.
 pub(crate) trait LogSource: Read + Send + 'static {
@@ -128,7 +129,7 @@ impl CappedReader {
                 Some((_, start)) => segment_offsets(&self.path)?.into_iter().filter(|offset| offset > start).min(),
             };
             let Some(offset) = next else { return Ok(None) };
-            match File::open(segment_path(&self.path, offset)) {
+            match open_plain_file(&segment_path(&self.path, offset)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound && offset == 0 => return Ok(None),
                 // The writer has dropped it since the listing.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}

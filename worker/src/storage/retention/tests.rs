@@ -4,7 +4,6 @@ use hearth_common::model::ids::ExecutorId;
 
 use super::*;
 use crate::decider::ProcessId;
-use crate::storage::work_folder::entries;
 
 const EVERYTHING: Retention = Retention { age: Duration::ZERO, size: 0 };
 
@@ -13,7 +12,14 @@ fn age_spares_running_applications_and_size_takes_them_last() {
     let now = SystemTime::now();
     let ended_folders = || {
         [("running", true, 9), ("old", false, 5), ("new", false, 1)].map(|(name, is_application_live, age)| {
-            EndedFolder { path: name.into(), is_application_live, ended: now - Duration::from_secs(age), bytes: 10 }
+            let area = Area::new(PathBuf::new(), "own".parse().unwrap(), None).into();
+            EndedFolder {
+                area,
+                path: name.into(),
+                is_application_live,
+                ended: now - Duration::from_secs(age),
+                bytes: 10,
+            }
         })
     };
     let cases: [(u64, u64, &[&str]); 6] = [
@@ -26,7 +32,11 @@ fn age_spares_running_applications_and_size_takes_them_last() {
     ];
     for (age, size, expected) in cases {
         let expired = Retention { age: Duration::from_secs(age), size }.expired(ended_folders().into(), now);
-        assert_eq!(expired, expected.iter().map(PathBuf::from).collect::<Vec<_>>(), "{age}s, {size}b");
+        assert_eq!(
+            Vec::from_iter(expired.iter().filter_map(|folder| folder.path.to_str())),
+            expected,
+            "{age}s, {size}b"
+        );
     }
 }
 
@@ -34,9 +44,9 @@ fn age_spares_running_applications_and_size_takes_them_last() {
 fn what_another_worker_runs_stays_for_as_long_as_that_worker_lives() {
     let root = tempfile::tempdir().unwrap();
     let [own, other] =
-        ["own", "other"].map(|id| WorkFolder::claim(root.path(), root.path(), &id.parse().unwrap()).unwrap());
-    let [live, ended] =
-        [0, 1].map(|id| other.folders(&ProcessId::executor("app".parse().unwrap(), ExecutorId(id)), false));
+        ["own", "other"].map(|id| WorkFolder::claim(root.path(), None, root.path(), &id.parse().unwrap()).unwrap());
+    let [live, ended] = [0, 1]
+        .map(|id| other.folders(other.own_area(), &ProcessId::executor("app".parse().unwrap(), ExecutorId(id)), false));
     let outside = tempfile::tempdir().unwrap();
     fs::write(outside.path().join("file"), "").unwrap();
     for folder in [&live.scratch, &live.work, &live.blocks, &ended.work.join("locked/inner")] {
@@ -61,7 +71,7 @@ fn what_another_worker_runs_stays_for_as_long_as_that_worker_lives() {
         std::thread::yield_now();
     }
     EVERYTHING.apply(&own, &Enforcer::Watch);
-    assert!(!live.blocks.exists() && entries(&own.applications()).next().is_none());
+    assert!(!live.blocks.exists() && entries(&own.own_area().applications()).next().is_none());
 }
 
 #[test]
@@ -70,7 +80,7 @@ fn the_users_own_things_in_the_work_folder_are_never_touched() {
     let folders =
         ["apps/shop/src", "workers/mailer", "workers/report-20260101", "notes"].map(|path| root.path().join(path));
     folders.iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
-    let work = WorkFolder::claim(root.path(), root.path(), &"own".parse().unwrap()).unwrap();
+    let work = WorkFolder::claim(root.path(), None, root.path(), &"own".parse().unwrap()).unwrap();
     EVERYTHING.apply(&work, &Enforcer::Watch);
     work.vacate();
     assert!(folders.iter().all(|folder| folder.exists()));

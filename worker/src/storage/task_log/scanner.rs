@@ -5,6 +5,7 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::record::{self, Header, HeaderBytes};
+use crate::system::account::open_plain_file;
 
 pub(super) struct Scanner {
     path: PathBuf,
@@ -31,7 +32,7 @@ impl Scanner {
         let mut file = match self.file.take() {
             Some(file) => file,
             None => {
-                let mut file = File::open(&self.path)?;
+                let mut file = open_plain_file(&self.path)?;
                 file.seek(SeekFrom::Start(self.offset))?;
                 BufReader::new(file)
             }

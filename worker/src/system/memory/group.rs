@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
 
+use crate::system::account::Rights;
 use crate::system::cgroup::{Cgroup, Version};
 
 /// Version 2 lets a group hold processes or limited groups but not both, so processes move to a leaf of this name.
@@ -118,10 +119,16 @@ impl MemoryGroup {
         unsafe { command.pre_exec(move || (&*join_file).write_all(b"0")) };
     }
 
-    pub(super) fn enter(&self) -> io::Result<Cgroup> {
+    pub(super) fn enter(&self, account: Option<&Rights>) -> io::Result<Cgroup> {
         match self.group.version {
             Version::V1 => (&*self.join_file).write_all(b"0")?,
             Version::V2 => make_room(&self.group)?,
+        }
+        if let Some(Rights { uid, .. }) = account {
+            // Enough to make groups beneath it and to move between them. Its own limit stays root's.
+            for path in [&self.group.path, &self.group.path.join("cgroup.procs")] {
+                rustix::fs::chown(path, Some(*uid), None)?;
+            }
         }
         Ok(self.group.clone())
     }

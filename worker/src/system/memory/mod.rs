@@ -21,6 +21,7 @@ pub(crate) use self::group::{Delegation, DelegationRecord};
 pub(crate) use self::machine::{RECOUNT_INTERVAL, RecentKills, raise_oom_score};
 use self::watch::Watcher;
 pub(crate) use self::watch::owned_by_all;
+use crate::system::account::Rights;
 use crate::system::cgroup::{Cgroup, Version};
 
 /// The kernel does the killing in a cgroup. Looking only ends the rest of a tree that has lost a member.
@@ -98,10 +99,11 @@ impl MemoryLimit {
         if let Means::Group(group) = &self.means { Some(group.join_file.as_fd()) } else { None }
     }
 
-    /// Puts this process, which must have one thread, under the limit. Returns what makes limits within it.
-    pub(crate) fn enter(&self) -> io::Result<Enforcer> {
+    /// Puts this process, which must have one thread, under the limit. Returns what makes limits within it, which the
+    /// account that it is about to become may use.
+    pub(crate) fn enter(&self, account: Option<&Rights>) -> io::Result<Enforcer> {
         match &self.means {
-            Means::Group(group) => group.enter().map(Enforcer::Cgroup),
+            Means::Group(group) => group.enter(account).map(Enforcer::Cgroup),
             Means::Watcher(_) => Ok(Enforcer::Watch),
         }
     }

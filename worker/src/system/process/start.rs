@@ -1,15 +1,19 @@
 //! The steps of starting a process that the standard library has no safe form of.
 #![expect(unsafe_code, reason = "fork, and what happens between it and exec")]
 
+use std::ffi::{CStr, CString, OsStr};
 use std::mem::MaybeUninit;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
-use std::{io, ptr};
+use std::{env, fs, io, ptr};
 
 use hearth_common::model::environment::Inheritance;
 use rustix::fs::Mode;
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
+
+use crate::system::account::{Account, Rights};
 
 /// Returns the child's pid in the parent, and `None` in the child. The process must have one thread.
 pub(crate) fn fork() -> io::Result<Option<u32>> {
@@ -72,13 +76,55 @@ pub(crate) fn die_with(parent: Pid) -> io::Result<()> {
     if rustix::process::getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
 }
 
-/// Has the command die with this thread, and start with this limit of open files.
-pub(crate) fn prepare(command: &mut Command, open_files: Rlimit) {
-    let parent = rustix::process::getpid();
+/// Puts a keeper's fork into a process group of its own, under its account and in its folder.
+pub(crate) fn settle_fork(name: &CStr, rights: Option<&Rights>, folder: &Path, keeper: Pid) -> io::Result<()> {
+    rustix::process::setpgid(None, None)?;
+    _ = rustix::thread::set_name(name);
+    if let Some(rights) = rights {
+        rights.take_for_good()?;
+        // A change of uid gives its files in /proc to root, where its keeper could not watch its memory.
+        rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+    }
+    env::set_current_dir(folder)?;
+    die_with(keeper)
+}
+
+/// Has the command start with this limit of open files, under that account and in that folder, and die with this thread.
+pub(crate) fn prepare(
+    command: &mut Command,
+    open_files: Rlimit,
+    rights: Option<&Rights>,
+    folder: &Path,
+) -> io::Result<()> {
+    let (parent, rights) = (rustix::process::getpid(), rights.cloned());
+    let folder = CString::new(folder.as_os_str().as_encoded_bytes())?;
     let prepare_child = move || {
         setrlimit(Resource::Nofile, open_files)?;
+        rights.as_ref().map(Rights::take_for_good).transpose()?;
+        // Not `Command::current_dir`, which would get there as root.
+        rustix::process::chdir(&*folder)?;
         die_with(parent)
     };
-    // SAFETY: the closure makes three system calls, and neither allocates nor locks.
+    // SAFETY: the closure makes system calls alone, and neither allocates nor locks.
     unsafe { command.pre_exec(prepare_child) };
+    Ok(())
+}
+
+/// For a keeper, whose child then inherits them.
+pub(crate) fn set_account_variables(account: &Account) {
+    let name = OsStr::new(account.name.as_str());
+    for (variable, value) in [("HOME", account.home.as_os_str()), ("USER", name), ("LOGNAME", name)] {
+        // SAFETY: a keeper has one thread.
+        unsafe { env::set_var(variable, value) };
+    }
+}
+
+/// Those that whoever started the worker left open are not for another account. Call it before anything is opened.
+pub(crate) fn close_inherited_descriptors() -> io::Result<()> {
+    let listed = fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    for descriptor in Vec::<RawFd>::from_iter(listed).into_iter().filter(|descriptor| *descriptor > 2) {
+        // SAFETY: nothing in this process owns it. That of the listing itself is closed already, which does no harm.
+        unsafe { libc::close(descriptor) };
+    }
+    Ok(())
 }

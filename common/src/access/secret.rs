@@ -10,9 +10,12 @@ use crate::text::read_bounded;
 const MIN_SECRET_CHARS: usize = 16;
 const MAX_SECRET_BYTES: u64 = 4096;
 
+/// The secret or a login cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum SecretError {
-    #[error("there is no secret at {0}: copy the file `secret` there from the master's HEARTH_HOME")]
+    #[error(
+        "there is no secret at {0}, and no login: get one from an administrator for `hearth login`, or copy the file `secret` there from the master's HEARTH_HOME"
+    )]
     Missing(PathBuf),
     #[error(
         "the secret in {0} is shorter than {MIN_SECRET_CHARS} characters: copy it again from the master, or delete it there to get a new one"
@@ -38,11 +41,12 @@ impl Secret {
             io::ErrorKind::NotFound => SecretError::Missing(path.to_owned()),
             _ => SecretError::Io(path.to_owned(), error),
         })?;
-        let text = text.trim();
-        if text.len() < MIN_SECRET_CHARS {
-            return Err(SecretError::TooShort(path.to_owned()));
-        }
-        Ok(Self(text.to_owned()))
+        Self::from_text(&text).ok_or_else(|| SecretError::TooShort(path.to_owned()))
+    }
+
+    /// `None` if it is too short.
+    pub fn from_text(text: &str) -> Option<Self> {
+        (text.trim().len() >= MIN_SECRET_CHARS).then(|| Self(text.trim().to_owned()))
     }
 
     /// Of several processes that start at once, one writes the secret and all read it.
@@ -73,14 +77,33 @@ impl Secret {
         if fs::read_to_string(path).is_ok_and(|saved| self.is_token(saved.trim())) {
             return Ok(());
         }
-        private_file(path, &self.token())
-            .and_then(|file| file.persist(path).map(drop).map_err(|failure| failure.error))
-            .map_err(|error| SecretError::Io(path.to_owned(), error))
+        replace_private_file(path, &self.token())
+    }
+
+    /// `subject`, with the proof that a holder of the secret has named it for this purpose.
+    pub fn seal(&self, purpose: &str, subject: &str) -> String {
+        format!("{subject}.{}", self.derive_for(purpose, subject))
+    }
+
+    /// The subject of what `seal` made for this purpose. Hashes compare in constant time.
+    pub fn unseal<'a>(&self, purpose: &str, sealed: &'a str) -> Option<&'a str> {
+        let (subject, proof) = sealed.rsplit_once('.')?;
+        (blake3::Hash::from_hex(proof).ok()? == self.derive_for(purpose, subject)).then_some(subject)
     }
 
     pub(crate) fn derive(&self, purpose: &str) -> [u8; 32] {
         blake3::derive_key(purpose, self.0.as_bytes())
     }
+
+    pub(crate) fn derive_for(&self, purpose: &str, subject: &str) -> blake3::Hash {
+        blake3::keyed_hash(&self.derive(purpose), subject.as_bytes())
+    }
+}
+
+pub(crate) fn replace_private_file(path: &Path, text: &str) -> Result<(), SecretError> {
+    private_file(path, text)
+        .and_then(|file| file.persist(path).map(drop).map_err(|failure| failure.error))
+        .map_err(|error| SecretError::Io(path.to_owned(), error))
 }
 
 /// A temporary file beside `path` that its owner alone can read.
