@@ -270,3 +270,15 @@ fn embedded_runs_show_as_they_did_and_resume() {
     }
     OldJobs { sandbox: &sandbox, submitted: "embedded", resume_flags: &[] }.assert_all_resume();
 }
+
+#[test]
+fn what_applications_held_is_counted() {
+    let cluster = upgraded_cluster();
+    let rows = cluster.json(&["usage", "--by", "application"]);
+    for app in ["finished", "failed", "killed", "attached-meanings", "detached-shipped"] {
+        let row = rows.as_array().unwrap().iter().find(|row| row["name"] == app).unwrap_or_else(|| panic!("{rows}"));
+        let [counted, held] = [row, &cluster.json(&["status", app])].map(|it| it["core_seconds"].as_f64().unwrap());
+        assert!(held > 0.0 && (counted - held).abs() < 1e-6, "{app} held {held}: {row}");
+    }
+    assert_eq!(cluster.json(&["usage", "--by", "queue"])[0]["name"], "default");
+}

@@ -10,11 +10,12 @@ use hearth_common::units::{Size, Span};
 use hearth_common::view::TaskView;
 
 use super::output::as_notice;
-use crate::driver::{Report, Summary};
+use crate::driver::{Excess, Report, StageUsage, Summary};
 
 /// `hearth tasks --failed` has the rest.
 pub(super) const MAX_FAILURES_SHOWN: usize = 100;
 const STDERR_LINES: usize = 5;
+const MAX_HINTS: usize = 4;
 
 /// The last attempt of a task that failed for good.
 pub(super) struct Failure<'a> {
@@ -71,7 +72,8 @@ pub(super) fn of_run(Report { app, outcome, summary, .. }: &Report, stages: &[St
     let (took, has_tasks) = (Span(took), !stages.is_empty());
     match outcome {
         Outcome::Finished if has_tasks => {
-            lines.push(as_notice(&format!("{app} finished in {took}: {}", figures(summary))))
+            lines.extend(hints(summary, stages));
+            lines.push(as_notice(&format!("{app} finished in {took}: {}", figures(summary))));
         }
         Outcome::Finished => lines.push(as_notice(&format!("{app} finished in {took}"))),
         Outcome::Killed => lines.push(as_notice(&format!("{app} was killed after {took}"))),
@@ -95,6 +97,23 @@ pub(super) fn left_line(app: &AppId, left: &LeftFiles) -> Option<String> {
     (left.count > 0).then(|| as_notice(&line()))
 }
 
+/// Only for a job that has finished, since the tasks that did not might have needed more.
+fn hints(summary: &Summary, stages: &[StageOutline]) -> Vec<String> {
+    let excesses = summary.usage.iter().flat_map(|(stage, usage)| usage.excesses().map(move |excess| (stage, excess)));
+    let hints = excesses.take(MAX_HINTS).map(|(stage, excess)| {
+        let step = stages.get(stage.index()).map_or("", StageOutline::name);
+        let (asked, used, key) = match excess {
+            Excess::Cores { asked, used } => (count(asked, "core"), format!("kept at most {used:.1} busy"), "cores"),
+            Excess::Memory { asked, used } => {
+                (Size(asked).to_string(), format!("used at most {}", Size(used)), "memory")
+            }
+        };
+        let fix = format!("lower --task-{key}, or the step's `{key}`, and more can run at once");
+        as_notice(&format!("hint: step {step} asked for {asked} a task and {used}: {fix}"))
+    });
+    hints.collect()
+}
+
 fn figures(summary: &Summary) -> String {
     let mut figures = vec![count(summary.finished_tasks, "task")];
     if let Some(percent) = (summary.local_tasks * 100).checked_div(summary.located_tasks) {
@@ -107,6 +126,12 @@ fn figures(summary: &Summary) -> String {
         ));
     }
     figures.push(format!("peak of {}", count(summary.peak_executors, "executor")));
+    if let Some(cpu) = summary.usage.values().map(StageUsage::cpu).reduce(Duration::saturating_add) {
+        figures.push(format!("{} of CPU", Span(cpu)));
+    }
+    if let Some(peak) = summary.usage.values().filter_map(StageUsage::peak_memory).max() {
+        figures.push(format!("largest task {}", Size(peak)));
+    }
     figures.join(", ")
 }
 

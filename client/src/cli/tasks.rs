@@ -1,7 +1,10 @@
 //! `hearth tasks`
 
+use std::time::Duration;
+
 use hearth_common::model::history::AttemptState;
 use hearth_common::protocol::TaskFilter;
+use hearth_common::units::{Size, Span};
 use hearth_common::view::TaskView;
 
 use super::context::{AppArgument, Context};
@@ -10,8 +13,10 @@ use super::output::{self, optional, table};
 use super::status::elapsed;
 use crate::link::Attempts;
 
-const HEADER: [&str; 11] =
-    ["STEP", "INDEX", "ATTEMPT", "STATE", "NODE", "EXECUTOR", "LOCALITY", "EXIT", "TIME", "ITEM", "ERROR"];
+const HEADER: [&str; 13] = [
+    "STEP", "INDEX", "ATTEMPT", "STATE", "NODE", "EXECUTOR", "LOCALITY", "EXIT", "TIME", "CPU", "MEMORY", "ITEM",
+    "ERROR",
+];
 
 #[derive(clap::Args)]
 pub struct Tasks {
@@ -52,7 +57,7 @@ impl Tasks {
     }
 }
 
-fn row(attempt: &TaskView) -> [String; 11] {
+fn row(attempt: &TaskView) -> [String; 13] {
     [
         attempt.step.clone(),
         attempt.index.to_string(),
@@ -63,6 +68,8 @@ fn row(attempt: &TaskView) -> [String; 11] {
         attempt.locality.to_string(),
         optional(attempt.exit_code),
         elapsed(attempt.started, attempt.finished),
+        optional(attempt.cpu_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).map(Span)),
+        optional(attempt.peak_memory.map(Size)),
         optional(attempt.item.as_ref()),
         optional(attempt.error.as_ref()),
     ]

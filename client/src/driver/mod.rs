@@ -34,6 +34,7 @@ mod scheduler;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub use application::{Driver, Role};
 pub use dag::outline;
@@ -41,3 +42,5 @@ pub(crate) use dag::output_folders;
 pub use effect::{Abort, Delivery, DeliveryError, Effect, FolderStep, LinkFailure, OutputFolder};
 pub use opening::opening_demand;
 pub use report::{Report, Summary, Update};
+pub(crate) use usage::Excess;
+pub use usage::StageUsage;

@@ -1,10 +1,14 @@
 //! What a run tells its user, as it goes and at its end.
 
+use std::collections::BTreeMap;
+
 use hearth_common::model::application::Outcome;
 use hearth_common::model::executor::ExecutorStatus;
 use hearth_common::model::history::{AttemptRecord, Event, LeftFiles};
-use hearth_common::model::ids::{AppId, ExecutorId};
+use hearth_common::model::ids::{AppId, ExecutorId, StageId};
 use hearth_common::view::waiting::Waiting;
+
+use super::StageUsage;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Update {
@@ -48,6 +52,8 @@ pub struct Summary {
     pub local_tasks: u64,
     pub remote_bytes: u64,
     pub peak_executors: u32,
+    /// Of all attempts that reported, however they ended.
+    pub usage: BTreeMap<StageId, StageUsage>,
     /// What its tasks wrote in Hearth's folders.
     pub left: LeftFiles,
 }

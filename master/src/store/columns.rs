@@ -47,6 +47,11 @@ pub(super) fn time(row: &Row<'_>, column: usize) -> rusqlite::Result<Timestamp> 
     unsigned(row, column).map(Timestamp::from_micros)
 }
 
+/// A time that was stored as its distance from `origin`, which is in microseconds.
+pub(super) fn time_from(origin: i64, row: &Row<'_>, column: usize) -> rusqlite::Result<Timestamp> {
+    row.get(column).map(|distance| Timestamp::from_micros(origin.wrapping_add(distance).cast_unsigned()))
+}
+
 /// The variant that was stored as its position in `all`.
 pub(super) fn variant<T: Copy>(all: &[T], row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
     let position: u8 = row.get(column)?;

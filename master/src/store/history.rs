@@ -13,7 +13,7 @@ use hearth_common::view::{
 use rusqlite::{Result, Row, params};
 use strum::VariantArray;
 
-use super::columns::{Json, json, parsed, time, unsigned, variant};
+use super::columns::{Json, json, parsed, time, time_from, unsigned, variant};
 use super::database::Database;
 use crate::records::{ApplicationStatus, ExecutorRecord, ProgressRecord};
 use crate::timeline;
@@ -26,13 +26,14 @@ const MAX_PAGE_BYTES: usize = 16 << 20;
 pub(super) struct HistoryReader<'a> {
     database: &'a Database,
     app: i64,
+    submitted: i64,
     status: ApplicationStatus,
 }
 
 impl Database {
     pub(super) fn history(&self, app: &AppId) -> Result<Option<HistoryReader<'_>>> {
-        self.first("SELECT number, status FROM applications WHERE id = ?1", [app.as_str()], |row| {
-            Ok(HistoryReader { database: self, app: row.get(0)?, status: json(row, 1)? })
+        self.first("SELECT number, status, submitted FROM applications WHERE id = ?1", [app.as_str()], |row| {
+            Ok(HistoryReader { database: self, app: row.get(0)?, status: json(row, 1)?, submitted: row.get(2)? })
         })
     }
 }
@@ -103,7 +104,7 @@ impl HistoryReader<'_> {
     }
 
     fn ended_bar(&self, row: &Row<'_>) -> Result<TimelineBar> {
-        let mut bar = bar(row)?;
+        let mut bar = bar(row, self.submitted)?;
         if bar.state != AttemptState::Running && bar.finished.is_none() {
             bar.finished = Some(self.unrecorded_end(bar.executor, bar.started)?.0);
         }
@@ -150,7 +151,7 @@ impl HistoryReader<'_> {
         while bytes < MAX_PAGE_BYTES
             && let Some(row) = rows.next()?
         {
-            let mut task = task_view(row, &steps)?;
+            let mut task = task_view(row, &steps, self.submitted)?;
             if task.state != AttemptState::Running && task.finished.is_none() {
                 (task.finished, task.error) = Some(self.unrecorded_end(task.executor, task.started)?).unzip();
             }
@@ -183,8 +184,8 @@ pub(super) fn task_counts(row: &Row<'_>) -> Result<TaskCounts> {
     })
 }
 
-fn bar(row: &Row<'_>) -> Result<TimelineBar> {
-    let started: Timestamp = time(row, 5)?;
+fn bar(row: &Row<'_>, submitted: i64) -> Result<TimelineBar> {
+    let started = time_from(submitted, row, 5)?;
     let duration = row.get::<_, Option<i64>>(6)?.map(|micros| Duration::from_micros(micros.cast_unsigned()));
     Ok(TimelineBar {
         stage: StageId(row.get(0)?),
@@ -198,8 +199,8 @@ fn bar(row: &Row<'_>) -> Result<TimelineBar> {
     })
 }
 
-fn task_view(row: &Row<'_>, steps: &[String]) -> Result<TaskView> {
-    let TimelineBar { stage, index, executor, locality, state, started, finished, .. } = bar(row)?;
+fn task_view(row: &Row<'_>, steps: &[String], submitted: i64) -> Result<TaskView> {
+    let TimelineBar { stage, index, executor, locality, state, started, finished, .. } = bar(row, submitted)?;
     Ok(TaskView {
         stage,
         step: steps.get(stage.index()).cloned().unwrap_or_default(),

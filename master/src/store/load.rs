@@ -12,7 +12,7 @@ use rusqlite::types::FromSqlError;
 use rusqlite::{Result, Row};
 use strum::VariantArray;
 
-use super::columns::{Json, json, parsed, time, variant};
+use super::columns::{Json, json, parsed, time_from, variant};
 use super::database::Database;
 use crate::records::{
     ApplicationStatus, ExecutorRecord, RECENT_APPLICATIONS, RECENT_EXECUTORS, Snapshot, StoredApplication,
@@ -100,8 +100,9 @@ impl Database {
     fn add_unended_attempts(&self, app: i64, since: Epoch, page: &mut [TaskRecord]) -> Result<()> {
         let (Some(first), Some(last)) = (page.first(), page.last()) else { return Ok(()) };
         let unended = self.all(
-            "SELECT stage, task, attempt, record, started, locality, speculative
+            "SELECT stage, task, attempt, record, started, locality, speculative, submitted
              FROM unended_attempts AS unended LEFT JOIN attempts USING (app, stage, task, attempt)
+             JOIN applications ON number = unended.app
              JOIN executors ON (executors.app, executors.id) = (unended.app, unended.executor)
              WHERE unended.app = ?1 AND unended.epoch >= ?2 AND (stage, task) BETWEEN (?3, ?4) AND (?5, ?6)",
             (app, since.0, first.stage.0, first.index, last.stage.0, last.index),
@@ -157,7 +158,7 @@ fn task_record(row: &Row<'_>, is_released: impl Fn(u32) -> bool) -> Result<TaskR
 fn unended_attempt(row: &Row<'_>) -> Result<UnendedAttempt> {
     let ExecutorRecord { id, worker, node, started, end, .. } = json(row, 3)?;
     let (started, locality, speculative) = match row.get::<_, Option<bool>>(6)? {
-        Some(speculative) => (time(row, 4)?, variant(Locality::VARIANTS, row, 5)?, speculative),
+        Some(speculative) => (time_from(row.get(7)?, row, 4)?, variant(Locality::VARIANTS, row, 5)?, speculative),
         None => (started, Locality::NoPref, false),
     };
     Ok(UnendedAttempt {

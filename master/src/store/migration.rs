@@ -147,6 +147,7 @@ pub(super) fn from_version_1(database: &Database, files: &BlobFolder) -> Result<
     let transaction = database.0.unchecked_transaction()?;
     database.0.execute_batch(
         "ALTER TABLE applications RENAME record TO status; ALTER TABLE applications ADD user TEXT NOT NULL DEFAULT '';
+         ALTER TABLE applications ADD submitted INTEGER NOT NULL DEFAULT 0;
          ALTER TABLE attachments RENAME TO old_attachments",
     )?;
     database.0.execute_batch(SCHEMA)?;

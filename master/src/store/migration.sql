@@ -16,6 +16,8 @@ SELECT app, stage, task, attempt, attempts.epoch, attempts.executor FROM attempt
 WHERE state = 0 AND attempt + 1 = tasks.attempts AND tasks.finished IS NULL;
 INSERT INTO executor_workers SELECT app, executor, worker FROM placements;
 
+UPDATE attempts SET started = started - ifnull((SELECT submitted FROM applications WHERE number = app), 0);
+
 ALTER TABLE placements DROP worker;
 ALTER TABLE attempts DROP invalidated;
 ALTER TABLE attempts DROP blocks;

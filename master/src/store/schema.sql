@@ -21,7 +21,8 @@ CREATE TABLE IF NOT EXISTS applications (
     state TEXT NOT NULL,
     finished INTEGER,
     status TEXT NOT NULL,
-    user TEXT NOT NULL DEFAULT ''
+    user TEXT NOT NULL DEFAULT '',
+    submitted INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX IF NOT EXISTS applications_by_name ON applications (name);
 CREATE INDEX IF NOT EXISTS applications_by_end ON applications (finished);
@@ -95,7 +96,8 @@ CREATE TABLE IF NOT EXISTS placements (
     PRIMARY KEY (app, executor)
 ) WITHOUT ROWID;
 
--- The largest table. `state` and `locality` are positions in their enums.
+-- The largest table. `state` and `locality` are positions in their enums. `started` counts from its application's
+-- `submitted`, which takes half the bytes.
 CREATE TABLE IF NOT EXISTS attempts (
     app INTEGER, stage INTEGER, task INTEGER, attempt INTEGER,
     epoch INTEGER NOT NULL, state INTEGER NOT NULL, executor INTEGER NOT NULL, locality INTEGER NOT NULL,

@@ -64,8 +64,8 @@ fn find_or_insert(database: &Database, id: &AppId, facts: &ApplicationFacts) -> 
 }
 
 pub(super) fn put_spec(database: &Database, app: i64, spec: &ApplicationSpec) -> Result<()> {
-    let names = (app, &spec.description.name, spec.owner.name.as_str());
-    database.execute("UPDATE applications SET name = ?2, user = ?3 WHERE number = ?1", names)?;
+    let columns = (app, &spec.description.name, spec.owner.name.as_str(), micros(spec.submitted));
+    database.execute("UPDATE applications SET name = ?2, user = ?3, submitted = ?4 WHERE number = ?1", columns)?;
     let values = (app, padding(spec.holds_variables()), Json(spec));
     database.execute("REPLACE INTO specs VALUES (?1, zeroblob(?2), ?3)", values)
 }

@@ -12,7 +12,8 @@ use crate::records::History;
 
 pub(super) fn put_history(database: &Database, history: &History) -> Result<()> {
     for (id, history) in &history.0 {
-        let Some(app) = database.number_of(id)? else { continue };
+        let sql = "SELECT number, submitted FROM applications WHERE id = ?1";
+        let Some((app, submitted)) = database.first(sql, [id.as_str()], |row| row.try_into())? else { continue };
         if let Some(stages) = &history.stages {
             put_stages(database, app, stages)?;
         }
@@ -22,7 +23,7 @@ pub(super) fn put_history(database: &Database, history: &History) -> Result<()> 
                 (app, stage.0, progress.state.into_str(), progress.running, progress.finished, progress.failed),
             )?;
         }
-        put_attempts(database, app, &history.attempts)?;
+        put_attempts(database, app, submitted, &history.attempts)?;
         for sample in &history.allocations {
             let values = (app, micros(sample.at), sample.target, sample.held);
             database.execute("REPLACE INTO allocations VALUES (?1, ?2, ?3, ?4)", values)?;
@@ -43,7 +44,7 @@ fn put_stages(database: &Database, app: i64, stages: &[StageOutline]) -> Result<
     Ok(())
 }
 
-fn put_attempts(database: &Database, app: i64, attempts: &[(Epoch, AttemptRecord)]) -> Result<()> {
+fn put_attempts(database: &Database, app: i64, submitted: i64, attempts: &[(Epoch, AttemptRecord)]) -> Result<()> {
     let mut statement = database.0.prepare_cached(
         "REPLACE INTO attempts
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)",
@@ -64,7 +65,7 @@ fn put_attempts(database: &Database, app: i64, attempts: &[(Epoch, AttemptRecord
             attempt.executor.0,
             attempt.locality as u8,
             attempt.speculative,
-            micros(attempt.started),
+            micros(attempt.started).wrapping_sub(submitted),
             attempt.finished.map(|finished| signed(finished.as_micros().saturating_sub(attempt.started.as_micros()))),
             attempt.exit_code,
             signed(attempt.remote_bytes),

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use hearth_common::model::application::Outcome;
 use hearth_common::model::history::{StageOutline, StageState, TaskRecord};
 use hearth_common::model::ids::{AttemptId, ExecutorId, ProfileId, StageId};
+use hearth_common::model::resources::Resources;
 use hearth_common::model::task::{Keep, StageSpec};
 use hearth_common::text::count;
 
@@ -107,6 +108,10 @@ impl StageGraph {
 
     pub(super) fn name(&self, id: StageId) -> &str {
         &self.plan.steps[self[id].plan.last_step()].name
+    }
+
+    pub(super) fn task_resources(&self, id: StageId) -> &Resources {
+        &self.plan.steps[self[id].plan.steps[0]].resources
     }
 
     pub(super) fn outline(&self) -> Vec<StageOutline> {

@@ -36,7 +36,7 @@ impl<'a> Specs<'a> {
             id,
             steps: steps.collect(),
             task_count: plan.partitions,
-            resources: self.first_step(id).resources.clone(),
+            resources: self.graph.task_resources(id).clone(),
             timeout: plan.timeout,
             cwd: job.cwd.clone(),
             inheritance: job.inheritance.clone(),

@@ -96,7 +96,7 @@ impl Scheduler {
     pub(super) fn end_with_report(&mut self, id: AttemptId, report: TaskReport, now: Timestamp) {
         let Some(attempt) = self.remove_attempt(id, now) else { return };
         self.hold_result(attempt.executor, id, &report);
-        self.history.count_remote_bytes(report.remote_bytes);
+        self.history.count_report(id.stage, self.graph.task_resources(id.stage), &report);
         let duration = report.duration;
         let (mut ended, failure) = EndedAttempt::reported(attempt, self.running_record(id, &attempt), report, now);
         if let Some(cancellation) = attempt.cancellation {

@@ -4,3 +4,4 @@ mod folder;
 mod history;
 mod reserve;
 mod retention;
+mod usage;
