@@ -2,6 +2,8 @@
 //!
 //! The work here spins until the kernel has counted so much CPU time for it, so no figure depends on the machine's speed.
 
+use std::fs;
+
 use serde_json::Value;
 
 use crate::harness::{Cluster, Sandbox, wait_until};
@@ -49,13 +51,31 @@ fn a_failed_attempt_shows_what_its_processes_used() {
 fn an_attempt_that_is_killed_counts_the_children_that_it_never_reaped() {
     let cluster = cluster_with_spin(1);
     cluster.write("stay", format!("{SPIN}; touch spun-$1; sleep 600"));
-    let job = "[[step]]\nname = 'stay'\nretries = 0\nrun = 'bash stay 1 | bash stay 2'";
-    cluster.write("job.toml", job);
-    cluster.run(&["submit", "--detach", "--name", "job", "job.toml"]).succeeds();
-    wait_until("both to have spun", || cluster.path("spun-1").exists() && cluster.path("spun-2").exists());
-    cluster.run(&["kill", "job"]).succeeds();
-    assert_within(&only_attempt(&cluster, "job"), "cpu_seconds", 1.0, 1.9);
-    assert_within(&cluster.json(&["usage"])[0], "cpu_seconds", 1.0, 1.9);
+    // Their parent does not live to reap them.
+    let command = ["--", "sh", "-c", "bash stay 1 | bash stay 2"];
+    for (app, flags) in [("detached", &["--detach"][..]), ("attached", &[])] {
+        let mut submit = cluster.spawn(&[&["submit", "--name", app], flags, &command].concat());
+        for file in ["spun-1", "spun-2"] {
+            wait_until("it to have spun", || fs::remove_file(cluster.path(file)).is_ok());
+        }
+        cluster.run(&["kill", app]).succeeds();
+        submit.wait();
+        assert_within(&only_attempt(&cluster, app), "cpu_seconds", 1.0, 1.9);
+    }
+    assert_within(&cluster.json(&["usage"])[0], "cpu_seconds", 2.0, 3.8);
+}
+
+#[test]
+fn an_attempt_that_goes_with_its_executor_counts() {
+    let cluster = cluster_with_spin(1);
+    let script = "[ $HEARTH_ATTEMPT = 1 ] || { bash spin; touch spun; sleep 600; }";
+    let mut job = cluster.spawn(&["submit", "--name", "job", "--", "sh", "-c", script]);
+    wait_until("it to have spun", || cluster.path("spun").exists());
+    cluster.run(&["kill", "job", "--executor", "0"]).succeeds();
+    job.wait().succeeds();
+    let first = &cluster.json(&["tasks", "job"])[0];
+    assert_eq!(first["state"], "killed");
+    assert_within(first, "cpu_seconds", 0.5, 0.99);
 }
 
 #[test]
@@ -115,6 +135,20 @@ fn usage_adds_up_to_what_ran_across_a_restart_of_the_master() {
     let csv = cluster.run(&["usage", "--by", "application", "--csv"]).succeeds().stdout;
     let header = "name,applications,core_seconds,cpu_seconds,memory_byte_seconds,resource_seconds.licence";
     assert!(csv.starts_with(&format!("{header}\n'=serve,1,")), "{csv}");
+}
+
+#[test]
+fn a_resumed_job_is_one_application_with_the_usage_of_both_runs() {
+    let cluster = cluster_with_spin(1);
+    let script = "bash spin; test -e go";
+    cluster.run(&["submit", "--name", "job", "--retries", "0", "--", "sh", "-c", script]).exits(1, "exit status 1");
+    cluster.write("go", "");
+    cluster.run(&["resume", "job"]).succeeds();
+    cluster.wait_for_idle();
+    let (row, held) = (&cluster.json(&["usage"])[0], figure(&cluster.json(&["status", "job"]), "core_seconds"));
+    assert_eq!(row["applications"], 1);
+    assert_within(row, "core_seconds", held - 1e-6, held + 1e-6);
+    assert_within(row, "cpu_seconds", 1.0, 1.49);
 }
 
 #[test]

@@ -274,9 +274,8 @@ impl Driver {
         let must_leave = self.leave_at.is_some_and(|leave_at| leave_at <= now);
         match &mut self.phase {
             Phase::Closing(result) => {
-                let may_store = result.is_ok()
-                    && self.master.is_attached()
-                    && scheduler.is_some_and(Scheduler::has_unstored_events);
+                let may_store =
+                    result.is_ok() && self.master.is_attached() && scheduler.is_some_and(Scheduler::has_more_to_store);
                 if must_leave || (scheduler.is_none_or(|scheduler| scheduler.conclusion().is_some()) && !may_store) {
                     let result = result.clone();
                     self.conclude(result);

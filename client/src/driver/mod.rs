@@ -24,6 +24,7 @@ mod executor_link;
 mod fleet;
 mod graph;
 mod history;
+mod last_reports;
 mod master_link;
 mod opening;
 mod output;

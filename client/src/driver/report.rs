@@ -11,6 +11,7 @@ use hearth_common::view::waiting::Waiting;
 use super::StageUsage;
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are attempts, so a box would only add an allocation")]
 pub enum Update {
     /// The first update, sent once.
     Registered(AppId),

@@ -14,6 +14,7 @@ use crate::model::usage::AttemptUsage;
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are attempts, so a box would only add an allocation")]
 pub enum Event {
     /// A driver's first event. A stage's id is its position, and parents come before their readers.
     Planned(Vec<StageOutline>),
@@ -22,6 +23,8 @@ pub enum Event {
     /// An attempt started or ended. A later record replaces an earlier one with the same id. Of a short attempt
     /// there may be only the end. It is `finished` once its output is delivered.
     Attempt(AttemptRecord),
+    /// What an attempt used that was recorded as killed before its processes had gone.
+    LateUsage { attempt: AttemptId, usage: AttemptUsage },
     /// What these finished tasks made no longer counts, because a parent ran again and gave other data.
     Invalidated { stage: StageId, indices: Vec<u32> },
     /// Over all profiles.

@@ -253,7 +253,11 @@ impl TaskFact {
             Event::Invalidated { stage, indices } => {
                 Some(Self::Invalidated { stage: *stage, indices: indices.clone() })
             }
-            Event::Planned(_) | Event::StageChanged { .. } | Event::Allocation { .. } | Event::Notice { .. } => None,
+            Event::Planned(_)
+            | Event::LateUsage { .. }
+            | Event::StageChanged { .. }
+            | Event::Allocation { .. }
+            | Event::Notice { .. } => None,
         }
     }
 }

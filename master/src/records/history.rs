@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use hearth_common::model::history::{AttemptRecord, Event, StageOutline, StageProgress};
-use hearth_common::model::ids::{AppId, Epoch, StageId};
+use hearth_common::model::ids::{AppId, AttemptId, Epoch, StageId};
+use hearth_common::model::usage::AttemptUsage;
 use hearth_common::view::{AllocationSample, NoticeView};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,6 +16,8 @@ pub struct ApplicationHistory {
     pub stages: Option<Vec<StageOutline>>,
     pub progress: BTreeMap<StageId, StageProgress>,
     pub attempts: Vec<(Epoch, AttemptRecord)>,
+    /// Applies after `attempts`.
+    pub late_usage: Vec<(AttemptId, AttemptUsage)>,
     pub allocations: Vec<AllocationSample>,
     pub notices: Vec<NoticeView>,
 }
@@ -26,13 +29,16 @@ impl History {
 
     /// How many attempts, allocations and notices it holds. Nothing else in it grows as a job runs.
     pub fn rows(&self) -> usize {
-        self.0.values().map(|app| app.attempts.len() + app.allocations.len() + app.notices.len()).sum()
+        self.0
+            .values()
+            .map(|app| app.attempts.len() + app.late_usage.len() + app.allocations.len() + app.notices.len())
+            .sum()
     }
 
     /// Keeps only the stages and their progress.
     pub(crate) fn drop_rows(&mut self) {
         for app in self.0.values_mut() {
-            (app.attempts, app.allocations, app.notices) = Default::default();
+            (app.attempts, app.late_usage, app.allocations, app.notices) = Default::default();
         }
     }
 
@@ -55,6 +61,7 @@ impl ApplicationHistory {
                 self.progress.insert(stage, progress);
             }
             Event::Attempt(attempt) => self.attempts.push((epoch, attempt)),
+            Event::LateUsage { attempt, usage } => self.late_usage.push((attempt, usage)),
             Event::Allocation { at, target, held } => self.allocations.push(AllocationSample { at, target, held }),
             Event::Notice { at, text } => self.notices.push(NoticeView { at, text }),
             Event::Invalidated { .. } => {}
@@ -72,6 +79,7 @@ impl ApplicationHistory {
         }
         self.progress.append(&mut later.progress);
         self.attempts.append(&mut later.attempts);
+        self.late_usage.append(&mut later.late_usage);
         self.allocations.append(&mut later.allocations);
         self.notices.append(&mut later.notices);
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use hearth_common::model::history::{AttemptRecord, StageOutline, StageState};
 use hearth_common::model::ids::Epoch;
+use hearth_common::model::usage::AttemptUsage;
 use rusqlite::{Result, params};
 
 use super::columns::{Json, micros, signed};
@@ -24,6 +25,12 @@ pub(super) fn put_history(database: &Database, history: &History) -> Result<()> 
             )?;
         }
         put_attempts(database, app, submitted, &history.attempts)?;
+        for (id, usage) in &history.late_usage {
+            database.execute(
+                "UPDATE attempts SET cpu = ?5, peak_memory = ?6 WHERE (app, stage, task, attempt) = (?1, ?2, ?3, ?4)",
+                (app, id.stage.0, id.index, id.attempt, cpu_micros(*usage), usage.peak_memory.map(signed)),
+            )?;
+        }
         for sample in &history.allocations {
             let values = (app, micros(sample.at), sample.target, sample.held);
             database.execute("REPLACE INTO allocations VALUES (?1, ?2, ?3, ?4)", values)?;
@@ -33,6 +40,10 @@ pub(super) fn put_history(database: &Database, history: &History) -> Result<()> 
         }
     }
     Ok(())
+}
+
+fn cpu_micros(usage: AttemptUsage) -> i64 {
+    i64::try_from(usage.cpu.as_micros()).unwrap_or(i64::MAX)
 }
 
 fn put_stages(database: &Database, app: i64, stages: &[StageOutline]) -> Result<()> {
@@ -73,7 +84,7 @@ fn put_attempts(database: &Database, app: i64, submitted: i64, attempts: &[(Epoc
             attempt.error,
             attempt.stderr_tail,
             attempt.left.as_ref().map(Json),
-            attempt.usage.map(|usage| i64::try_from(usage.cpu.as_micros()).unwrap_or(i64::MAX)),
+            attempt.usage.map(cpu_micros),
             attempt.usage.and_then(|usage| usage.peak_memory).map(signed),
         ])?;
     }

@@ -13,6 +13,7 @@ use std::time::Duration;
 use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::history::{AttemptRecord, AttemptState, Locality, UnendedAttempt};
 use hearth_common::model::ids::{AttemptId, ExecutorId, StageId};
+use hearth_common::model::usage::AttemptUsage;
 use hearth_common::text::OsText;
 use hearth_common::time::Timestamp;
 
@@ -51,6 +52,8 @@ pub(super) struct Attempt {
     pub started: Option<Timestamp>,
     /// Set once it has been told to stop. Its result then does not count.
     pub cancellation: Option<Cancellation>,
+    /// Known ahead of its end if it was stopped with its executor.
+    pub usage: Option<AttemptUsage>,
 }
 
 impl Attempt {
@@ -71,7 +74,7 @@ impl Attempt {
             started: self.started.unwrap_or(self.launched),
             executor_end: None,
         };
-        running_record(id, label, running)
+        AttemptRecord { usage: self.usage, ..running_record(id, label, running) }
     }
 }
 
@@ -138,6 +141,12 @@ impl Attempts {
     pub(super) fn insert(&mut self, id: AttemptId, attempt: Attempt) {
         self.activity[id.stage.index()].handle_launch(&attempt);
         self.in_flight.insert(id, attempt);
+    }
+
+    pub(super) fn note_usage(&mut self, id: AttemptId, usage: Option<AttemptUsage>) {
+        if let Some(attempt) = self.in_flight.get_mut(&id) {
+            attempt.usage = usage;
+        }
     }
 
     /// Returns the attempt, unless it was known to have started.

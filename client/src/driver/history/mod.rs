@@ -11,7 +11,7 @@ use std::time::Duration;
 use hearth_common::model::history::{AttemptRecord, Event, Locality, StageProgress};
 use hearth_common::model::ids::StageId;
 use hearth_common::model::resources::Resources;
-use hearth_common::model::task::TaskReport;
+use hearth_common::model::usage::AttemptUsage;
 use hearth_common::time::Timestamp;
 
 use self::event_log::EventLog;
@@ -121,11 +121,12 @@ impl History {
         &self.summary
     }
 
-    pub(super) fn count_report(&mut self, stage: StageId, asked: &Resources, report: &TaskReport) {
-        self.summary.remote_bytes = self.summary.remote_bytes.saturating_add(report.remote_bytes);
-        if let Some(usage) = report.usage {
-            self.summary.usage.entry(stage).or_insert_with(|| StageUsage::new(asked)).add(usage, report.duration);
-        }
+    pub(super) fn count_remote_bytes(&mut self, bytes: u64) {
+        self.summary.remote_bytes = self.summary.remote_bytes.saturating_add(bytes);
+    }
+
+    pub(super) fn count_usage(&mut self, stage: StageId, asked: &Resources, usage: AttemptUsage, duration: Duration) {
+        self.summary.usage.entry(stage).or_insert_with(|| StageUsage::new(asked)).add(usage, duration);
     }
 
     pub(super) fn count_left_files(&mut self, record: &AttemptRecord) {

@@ -112,6 +112,7 @@ impl Scheduler {
             launched: started,
             started: None,
             cancellation: None,
+            usage: None,
         };
         self.attempts.insert(id, attempt);
         self.attempts.mark_started(id, started);

@@ -3,12 +3,15 @@
 //! An attempt that succeeds goes `commit`, `deliver`, `complete`. One that does not goes to `discard`, and from there
 //! to `withdraw` for another try or, if it was the last, to `deliver` and `complete` as a failure.
 
+use std::time::Duration;
+
 use hearth_common::model::application::Outcome;
 use hearth_common::model::environment::Surroundings;
 use hearth_common::model::executor::ExitCause;
 use hearth_common::model::history::{AttemptRecord, AttemptState, BlocksRecord, Event};
 use hearth_common::model::ids::{AttemptId, ExecutorId, StageId};
 use hearth_common::model::task::{BlockKind, Keep, Payload, TaskFailure, TaskProduct, TaskReport};
+use hearth_common::model::usage::AttemptUsage;
 use hearth_common::protocol::DriverToExecutor;
 use hearth_common::text::count;
 use hearth_common::time::Timestamp;
@@ -96,7 +99,8 @@ impl Scheduler {
     pub(super) fn end_with_report(&mut self, id: AttemptId, report: TaskReport, now: Timestamp) {
         let Some(attempt) = self.remove_attempt(id, now) else { return };
         self.hold_result(attempt.executor, id, &report);
-        self.history.count_report(id.stage, self.graph.task_resources(id.stage), &report);
+        self.history.count_remote_bytes(report.remote_bytes);
+        self.count_usage(id.stage, report.usage, report.duration);
         let duration = report.duration;
         let (mut ended, failure) = EndedAttempt::reported(attempt, self.running_record(id, &attempt), report, now);
         if let Some(cancellation) = attempt.cancellation {
@@ -112,6 +116,13 @@ impl Scheduler {
             self.commit(ended, now);
         } else if let Some(event) = self.attempts.hold_for_gang(ended) {
             self.follow_gang(id.stage, event, now);
+        }
+    }
+
+    /// A `duration` of zero, for an attempt that was cut short, keeps it out of the judgement of how busy cores were.
+    pub(super) fn count_usage(&mut self, stage: StageId, usage: Option<AttemptUsage>, duration: Duration) {
+        if let Some(usage) = usage {
+            self.history.count_usage(stage, self.graph.task_resources(stage), usage, duration);
         }
     }
 
@@ -387,6 +398,9 @@ impl Scheduler {
         for Evicted { id, attempt, may_have_run } in self.evict(occupants, now) {
             self.fleet.send(attempt.executor, DriverToExecutor::KillTask(id));
             if may_have_run {
+                if attempt.usage.is_none() {
+                    self.last_reports.expect(id, attempt.executor, now);
+                }
                 let mut ended = EndedAttempt::unreported(attempt, self.running_record(id, &attempt), now);
                 match attempt.cancellation {
                     Some(cancellation) => ended.mark_cancelled(cancellation),

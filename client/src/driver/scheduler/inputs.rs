@@ -1,5 +1,7 @@
 //! What comes in from the master, the executors and the shell, and which part hears of it.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use hearth_common::model::application::{Outcome, WorkingDirectory};
 use hearth_common::model::history::{Event, TaskRecord};
@@ -162,6 +164,8 @@ impl Scheduler {
             ExecutorToDriver::StatusUpdate { attempt, status } => {
                 if own(attempt).is_some() {
                     self.handle_status(attempt, status, now);
+                } else {
+                    self.handle_late_status(attempt, executor, status, now);
                 }
             }
             ExecutorToDriver::TaskOutput { attempt, stream, bytes } => {
@@ -216,6 +220,26 @@ impl Scheduler {
             }
             TaskStatus::Recalled => self.end_unstarted(id, now),
             TaskStatus::Ended(report) => self.end_with_report(id, *report, now),
+            TaskStatus::Interrupted(usage) => {
+                self.attempts.note_usage(id, usage);
+                self.count_usage(id.stage, usage, Duration::ZERO);
+            }
+        }
+    }
+
+    /// Of an attempt that its application's end may have cut short.
+    fn handle_late_status(&mut self, id: AttemptId, executor: ExecutorId, status: TaskStatus, now: Timestamp) {
+        let usage = match status {
+            TaskStatus::Started => return,
+            TaskStatus::Recalled => None,
+            TaskStatus::Ended(report) => report.usage,
+            TaskStatus::Interrupted(usage) => usage,
+        };
+        if self.last_reports.take(id, executor)
+            && let Some(usage) = usage
+        {
+            self.count_usage(id.stage, Some(usage), Duration::ZERO);
+            self.record(Event::LateUsage { attempt: id, usage }, now);
         }
     }
 

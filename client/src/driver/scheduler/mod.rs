@@ -24,6 +24,7 @@ use super::effect::{Effect, Effects};
 use super::fleet::{Executor, Fleet, WorkerKey};
 use super::graph::{GraphEvent, Phase, Specs, StageGraph};
 use super::history::History;
+use super::last_reports::LastReports;
 use super::output::{Output, Route};
 use super::placement::{Assignment, Launch, Placement, View};
 use super::receipts::Receipts;
@@ -41,6 +42,7 @@ pub(super) struct Scheduler {
     output: Output,
     history: History,
     receipts: Receipts,
+    last_reports: LastReports,
     /// Whether it can have a successor, for which its executors keep their results.
     hands_over: bool,
     effects: Effects,
@@ -74,6 +76,7 @@ impl Scheduler {
             graph: StageGraph::new(plan, stages),
             history: History::default(),
             receipts: Receipts::default(),
+            last_reports: LastReports::default(),
             hands_over,
             effects: Effects::new(),
             alarm: Alarm::default(),
@@ -105,6 +108,7 @@ impl Scheduler {
                 break;
             }
         }
+        self.last_reports.give_up_when_due(&mut self.alarm);
         for stage in self.history.take_due_progress(&mut self.alarm, now) {
             self.record_stage(stage, now);
         }
@@ -145,8 +149,8 @@ impl Scheduler {
         self.history.is_sent()
     }
 
-    pub(super) fn has_unstored_events(&self) -> bool {
-        self.history.has_unstored_events()
+    pub(super) fn has_more_to_store(&self) -> bool {
+        self.history.has_unstored_events() || self.last_reports.is_waiting()
     }
 
     pub(super) fn is_output_closed(&self) -> bool {
@@ -367,6 +371,7 @@ impl Scheduler {
             launched: now,
             started: None,
             cancellation: None,
+            usage: None,
         };
         self.attempts.insert(id, attempt);
         let mut events_before_launch = 0;

@@ -273,6 +273,7 @@ impl Case {
                 let failure = self.rng.choice([LinkFailure::Gone, LinkFailure::Broken(String::new())]).unwrap();
                 return self.driver.handle_executor_failure(executor, failure, self.now);
             }
+            1 if self.rng.bool() => update(TaskStatus::Interrupted(self.report(attempt).usage)),
             1 => update(TaskStatus::Recalled),
             2 => ExecutorToDriver::BarrierReached(attempt),
             3 if self.rng.bool() => ExecutorToDriver::Farewell,
