@@ -24,6 +24,7 @@ mod executor_link;
 mod fleet;
 mod graph;
 mod history;
+mod last_reports;
 mod master_link;
 mod opening;
 mod output;
@@ -34,6 +35,7 @@ mod scheduler;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub use application::{Driver, Role};
 pub use dag::outline;
@@ -41,3 +43,5 @@ pub(crate) use dag::output_folders;
 pub use effect::{Abort, Delivery, DeliveryError, Effect, FolderStep, LinkFailure, OutputFolder};
 pub use opening::opening_demand;
 pub use report::{Report, Summary, Update};
+pub(crate) use usage::Excess;
+pub use usage::StageUsage;

@@ -37,7 +37,7 @@ impl WallClock {
                 attempt.finished = attempt.finished.map(|finished| self.of(finished));
             }
             Event::Allocation { at, .. } | Event::Notice { at, .. } => *at = self.of(*at),
-            Event::Planned(_) | Event::StageChanged { .. } | Event::Invalidated { .. } => {}
+            Event::Planned(_) | Event::StageChanged { .. } | Event::LateUsage { .. } | Event::Invalidated { .. } => {}
         }
     }
 }

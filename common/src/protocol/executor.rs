@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::ids::{AttemptId, StageId};
 use crate::model::task::{BlockId, OutputStream, Provenance, StageSpec, TaskReport, TaskSpec};
+use crate::model::usage::AttemptUsage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum DriverToExecutor {
@@ -90,4 +91,6 @@ pub enum TaskStatus {
     Recalled,
     /// Its process group is gone.
     Ended(Box<TaskReport>),
+    /// It was stopped with its executor, and this is what it used. The executor's end says what becomes of it.
+    Interrupted(Option<AttemptUsage>),
 }

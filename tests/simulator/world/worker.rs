@@ -1,5 +1,6 @@
 //! A worker: its decider, the blocks on its disk, and the processes beneath it.
 
+use hearth_common::access::Ownership;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -147,13 +148,13 @@ impl World {
                 let Some(&(child, _)) = worker.children.get(&id) else { return };
                 self.end_process(child, KILLED);
             }
-            Effect::Download(app) => {
+            Effect::Download(tenant) => {
                 let delay = self.kernel.some_time(Duration::from_secs(5));
                 self.kernel.after(delay, pid, move |world| {
-                    world.in_worker(pid, |decider, now| decider.handle_downloaded(&app, Ok(()), now));
+                    world.in_worker(pid, |decider, now| decider.handle_downloaded(&tenant.ownership.app, Ok(()), now));
                 });
             }
-            Effect::Delete(app) => {
+            Effect::Delete(Ownership { app, .. }) => {
                 worker.blocks.retain(|(owner, _), _| *owner != app);
                 worker.farewells.retain(|(owner, _), _| *owner != app);
             }

@@ -82,7 +82,11 @@ impl Progress {
                 *metrics.attempts.entry(attempt.state).or_default() += 1;
                 *metrics.localities.entry(attempt.locality).or_default() += 1;
             }
-            Event::Attempt(_) | Event::Invalidated { .. } | Event::Allocation { .. } | Event::Notice { .. } => {}
+            Event::Attempt(_)
+            | Event::LateUsage { .. }
+            | Event::Invalidated { .. }
+            | Event::Allocation { .. }
+            | Event::Notice { .. } => {}
         }
         true
     }

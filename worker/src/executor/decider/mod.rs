@@ -368,6 +368,8 @@ impl Executor {
             while is_disk_full && let Some((_, queued)) = self.queue.back() {
                 self.recall(queued.id);
             }
+        } else {
+            self.send(ExecutorToDriver::StatusUpdate { attempt, status: TaskStatus::Interrupted(report.usage) });
         }
         self.advance(now);
     }

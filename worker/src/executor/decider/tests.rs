@@ -345,14 +345,14 @@ fn a_later_driver_is_handed_what_runs_and_what_is_not_stored_and_fences_the_earl
 }
 
 #[test]
-fn tasks_that_end_with_their_executor_are_not_reported() {
+fn tasks_that_end_with_their_executor_report_only_what_they_used() {
     let mut bench = Bench::with_cores(2);
     bench.send((0..9).map(launch));
     assert_eq!(bench.exit(0, 0), ["start 2"]);
     bench.executor.handle_terminate(bench.now);
     assert_eq!(bench.settle(), ["Term 1", "Term 2", "> 0 ok", "> 1 Started", "> 2 Started"]);
-    assert_eq!(bench.exit(1, 0), NOTHING);
-    assert_eq!(bench.exit(2, 143), ["Exit(Stopped)"]);
+    assert_eq!(bench.exit(1, 0), ["> 1 Interrupted(None)"]);
+    assert_eq!(bench.exit(2, 143), ["Exit(Stopped)", "> 2 Interrupted(None)"]);
 }
 
 #[test]
