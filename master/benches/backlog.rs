@@ -17,6 +17,7 @@ use hearth_common::model::application::{
 use hearth_common::model::executor::{MemoryEnforcement, WorkerInfo};
 use hearth_common::model::ids::{AppId, ExecutorId};
 use hearth_common::model::resources::Resources;
+use hearth_common::model::user::User;
 use hearth_common::time::Timestamp;
 use hearth_common::transport::address::Address;
 use hearth_master::queue_file;
@@ -30,6 +31,7 @@ const GB: u64 = 1 << 30;
 
 struct Cluster {
     scheduler: Scheduler,
+    owner: User,
     random: Rng,
     now: Timestamp,
     submitted: usize,
@@ -57,7 +59,8 @@ impl Cluster {
             });
         }
         let (now, submitted, waiting, running) = Default::default();
-        let mut cluster = Self { scheduler, random: Rng::with_seed(1), now, submitted, waiting, running };
+        let owner = User::holder_of_secret("owner".parse().unwrap());
+        let mut cluster = Self { scheduler, owner, random: Rng::with_seed(1), now, submitted, waiting, running };
         for _ in 0..backlog {
             let queue = format!("team{}", cluster.random.usize(..QUEUES));
             let size = Resources::new(cluster.random.u32(1..=12), GB << cluster.random.u32(1..=4));
@@ -72,14 +75,7 @@ impl Cluster {
         let mut description = ApplicationDescription::new("", Workload::AttachedJob);
         description.time_limit = Some(Duration::from_mins(self.random.u64(60..1440)));
 
-        self.scheduler.add_application(
-            &id,
-            &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
-            &queue,
-            &description,
-            ExecutorId(0),
-            self.now,
-        );
+        self.scheduler.add_application(&id, &self.owner, &queue, &description, ExecutorId(0), self.now);
 
         let profile = Profile::new(Sizing::Fixed(size.clone()), Program::BuiltIn);
         self.scheduler.set_demand(&id, &[ExecutorDemand::new(profile, Count::Exactly(1))], self.now);

@@ -17,6 +17,7 @@ use hearth_common::model::application::{
 use hearth_common::model::executor::{MemoryEnforcement, WorkerInfo};
 use hearth_common::model::ids::{AppId, ExecutorId, WorkerId};
 use hearth_common::model::resources::Resources;
+use hearth_common::model::user::User;
 use hearth_common::time::Timestamp;
 use hearth_common::transport::address::Address;
 use hearth_master::queue_file;
@@ -36,6 +37,7 @@ const GB: u64 = 1 << 30;
 
 struct Cluster {
     scheduler: Scheduler,
+    owner: User,
     random: Rng,
     now: Timestamp,
     workers: Vec<WorkerId>,
@@ -57,6 +59,7 @@ impl Cluster {
         let queues = queue_file::parse(&file).expect("the queue file is valid").config;
         let mut cluster = Self {
             scheduler: Scheduler::new(SchedulerOptions::default(), queues),
+            owner: User::holder_of_secret("owner".parse().unwrap()),
             random: Rng::with_seed(1),
             now: Timestamp::default(),
             workers: Vec::new(),
@@ -96,7 +99,7 @@ impl Cluster {
         let description = ApplicationDescription { assign, ..ApplicationDescription::new("", kind) };
         self.scheduler.add_application(
             &id,
-            &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
+            &self.owner,
             &queue_path(slot / APPS_PER_QUEUE),
             &description,
             ExecutorId(0),

@@ -155,7 +155,7 @@ fn limits_bind_and_why_gives_the_figures() {
     let file = "<allocations><queue name='etl'><maxResources>8192 mb, 5 vcores</maxResources>\
                 <maxRunningApps>1</maxRunningApps><aclSubmitApps>nobody</aclSubmitApps></queue></allocations>";
     let cluster = start(file, 2, 8);
-    cluster.master.wait_for_line("access lists are NOT enforced");
+    cluster.master.wait_for_line("<aclSubmitApps> keeps nobody out");
     cluster.run(&["drain", "n1"]).succeeds();
     service(&cluster, "capped", "--queue etl --executor-cores 2 --executors 5");
     cluster.wait_for_executors("capped", 2);
@@ -167,6 +167,27 @@ fn limits_bind_and_why_gives_the_figures() {
 
     let mut next = cluster.spawn(&words("submit --queue etl -- echo ran"));
     next.wait_for_line("queue etl runs at most 1 application at a time");
+    cluster.run(&["kill", "capped"]).succeeds();
+    assert_eq!(next.wait().succeeds().stdout, "ran\n");
+}
+
+#[test]
+fn limits_for_each_user_bind_and_are_shown_with_the_access_lists() {
+    let file = "[queues.etl]\nsubmit = ['loader', '@data']\nadmin = ['@ops']\n\
+                max_running_apps_per_user = 1\nmax_per_user = { cores = '50%' }";
+    let cluster = start(file, 1, 4);
+    service(&cluster, "capped", "--queue etl --executor-cores 1 --executors 4");
+    cluster.wait_for_executors("capped", 2);
+    wait_for_reason(&cluster, "capped", "has 2 cores in queue etl, where a user may have 2 cores");
+    let mut next = cluster.spawn(&words("submit --queue etl -- echo ran"));
+    next.wait_for_line("may run at most 1 application at a time in queue etl");
+
+    let queues = wait_for_cores(&cluster, &[("etl", 2)]);
+    assert_eq!(queues.as_array().unwrap().len(), 2, "{queues}");
+    let shown = ["submit", "admin", "max_running_apps_per_user", "max_per_user"].map(|key| &queue(&queues, "etl")[key]);
+    assert_eq!(json!(shown), json!([["loader", "@data"], ["@ops"], 1, {"cores": 2}]));
+    let table = cluster.run(&["queues"]).succeeds().stdout;
+    assert!(Vec::from_iter(table.split_whitespace()).ends_with(&["apps=1,cores=2", "loader,@data", "@ops"]), "{table}");
     cluster.run(&["kill", "capped"]).succeeds();
     assert_eq!(next.wait().succeeds().stdout, "ran\n");
 }

@@ -22,6 +22,9 @@ pub type QueueReader = fn(&Path, cluster: &Resources) -> anyhow::Result<(Vec<Que
 /// Percentages read as themselves against it.
 const NOTIONAL_CLUSTER: Resources = Resources { cores: 100, memory: 100 << 30, named: BTreeMap::new() };
 
+/// JSON has the whole of a longer list.
+const MAX_ENTRIES_SHOWN: usize = 5;
+
 #[derive(clap::Args)]
 pub struct Queues {
     /// Show what this queue file, in TOML or as YARN's fair-scheduler.xml, would mean
@@ -75,6 +78,9 @@ impl Queues {
             "PREEMPT_AFTER",
             "OPEN",
             "PREEMPTIBLE",
+            "PER_USER",
+            "SUBMIT",
+            "ADMIN",
         ];
         if self.json {
             output::print_json(&queues)
@@ -102,7 +108,9 @@ fn warn_of_unknown_resources(queues: &[QueueView], cluster: Option<&Resources>) 
     let known: Vec<&str> = cluster.map_or(vec!["gpu"], |cluster| cluster.named.keys().map(String::as_str).collect());
     let resources = queues.iter().flat_map(|queue| &queue.resources);
     let limited = resources.filter(|(_, amounts)| amounts.max.is_some() || !amounts.min.is_zero());
-    let names: BTreeSet<&str> = limited.map(|(name, _)| name.as_str()).collect();
+    let per_user = queues.iter().flat_map(|queue| queue.max_per_user.keys());
+    let per_user = per_user.filter(|name| !["cores", "memory"].contains(&name.as_str()));
+    let names: BTreeSet<&str> = limited.map(|(name, _)| name).chain(per_user).map(String::as_str).collect();
     for name in names.into_iter().filter(|name| !known.contains(name)) {
         let other_case = known.iter().copied().find(|known| known.eq_ignore_ascii_case(name));
         let advice = match other_case.or_else(|| closest(name, known.iter().copied())) {
@@ -125,7 +133,14 @@ fn preempt_after(queue: &QueueView) -> String {
     }
 }
 
-fn row(queue: &QueueView) -> [String; 13] {
+/// The first few, with no space between them.
+fn cell(entries: impl ExactSizeIterator<Item = String>) -> String {
+    let more = entries.len().saturating_sub(MAX_ENTRIES_SHOWN);
+    let shown = entries.take(MAX_ENTRIES_SHOWN).chain((more > 0).then(|| format!("+{more}")));
+    optional(shown.reduce(|all, next| format!("{all},{next}")))
+}
+
+fn row(queue: &QueueView) -> [String; 16] {
     let amount = |Amount { cores, memory }, of: fn(&QueueResource) -> Option<Quantity>| {
         let named = queue.resources.iter().filter_map(|(name, counts)| Some(format!(",{name}={}", of(counts)?)));
         format!("{cores}c/{}{}", Size(memory), named.collect::<String>())
@@ -144,5 +159,8 @@ fn row(queue: &QueueView) -> [String; 13] {
         preempt_after(queue),
         if queue.open { "yes" } else { "no" }.to_owned(),
         if queue.preemptible { "yes" } else { "no" }.to_owned(),
+        cell(queue.limits_per_user().into_iter()),
+        cell(queue.submit.iter().cloned()),
+        cell(queue.admin.iter().cloned()),
     ]
 }

@@ -16,6 +16,8 @@ pub struct Standing {
 const LAST: u64 = 1 << 63;
 
 impl Standing {
+    pub const FIRST: Self = Self { guarantee_met: 0, weighted_usage: 0 };
+
     pub fn new(usage: u64, minimum: u64, demand: u64, weight: f64) -> Self {
         let guaranteed = minimum.min(demand);
         let guarantee_met = (usage < guaranteed).then(|| usage as f64 / guaranteed as f64);

@@ -277,6 +277,27 @@ pub struct QueueView {
     pub preemptible: bool,
     /// Whether it takes new applications: a leaf that is neither closed nor removed from the file.
     pub open: bool,
+    /// A placement rule has made it, and it goes when it is empty.
+    pub on_demand: bool,
+    /// Who may submit, beside administrators and those in `admin`: users, `@groups`, or `*` for everybody.
+    pub submit: Vec<String>,
+    /// Who may read and steer what others run here, with those that the queues above it name.
+    pub admin: Vec<String>,
+    /// The least of its own and those above it.
+    pub max_running_apps_per_user: Option<u32>,
+    /// The same, by resource: `cores`, `memory` in bytes, or a named one.
+    pub max_per_user: BTreeMap<String, Quantity>,
+}
+
+impl QueueView {
+    /// "apps=20", "cores=8", "memory=64g"
+    pub fn limits_per_user(&self) -> Vec<String> {
+        let maximums = self.max_per_user.iter().map(|(name, max)| match name.as_str() {
+            "memory" => format!("{name}={}", crate::units::Size(max.whole_ids())),
+            _ => format!("{name}={max}"),
+        });
+        self.max_running_apps_per_user.map(|most| format!("apps={most}")).into_iter().chain(maximums).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -10,6 +10,7 @@ use crate::files::open_files::HOW_TO_RAISE;
 use crate::model::ids::{AppId, ProfileId};
 use crate::model::quantity::Quantity;
 use crate::model::resources::{ResourceKind, Resources};
+use crate::model::user::Name;
 use crate::text::count;
 use crate::time::Timestamp;
 
@@ -144,7 +145,7 @@ pub enum WaitReason {
         workers: u32,
         most: u32,
     },
-    /// Others of its queue go first, some of them for their higher priority.
+    /// Others of its user's in the queue go first, or under `fifo` anybody's. Some may have a higher priority.
     Behind {
         applications: u32,
         by_priority: u32,
@@ -169,6 +170,41 @@ pub enum WaitReason {
         node: String,
         problem: String,
     },
+    /// They run administrators' work alone, and its user is none.
+    ForAdministrators {
+        workers: u32,
+    },
+    /// The same, of all the workers that could otherwise host one.
+    NoWorkerServesUsers {
+        workers: u32,
+    },
+    /// One executor alone would pass the queue's `max_per_user`.
+    AboveUserMaximum {
+        queue: String,
+        resource: ResourceKind,
+        max: Quantity,
+    },
+    UserAtMaximum {
+        user: Name,
+        queue: String,
+        resource: ResourceKind,
+        used: Quantity,
+        max: Quantity,
+    },
+    /// What `max_per_user` still allows is held for another application of its user.
+    UserMaximumHeldForOthers {
+        user: Name,
+        queue: String,
+    },
+    UserAtMaxRunningApps {
+        user: Name,
+        queue: String,
+        max: u32,
+    },
+    /// Other users wait in its queue who hold less, or as much and have used less lately.
+    BehindUsers {
+        users: u32,
+    },
 }
 
 /// An application that has room which another waits for.
@@ -181,7 +217,7 @@ pub struct Holder {
     /// It gives executors back when asked, as their tasks end. A plain service does not.
     pub gives_back: bool,
     pub preemptible: bool,
-    /// It is in the same queue, and has a higher priority.
+    /// It is the same user's, is in the same queue, and has a higher priority.
     pub higher_priority: bool,
 }
 
@@ -288,6 +324,8 @@ impl WaitReason {
                 | Self::AllExcluded
                 | Self::NoWorkerMeetsConstraints
                 | Self::AboveQueueMaximum { .. }
+                | Self::AboveUserMaximum { .. }
+                | Self::NoWorkerServesUsers { .. }
                 | Self::AboveTotalCores { .. }
                 | Self::GangTooLarge { .. }
         )
@@ -311,6 +349,18 @@ impl WaitReason {
             }
             Self::QueueAtMaxRunningApps { queue, .. } => {
                 format!("wait for an application in queue {queue} to end, or raise its `max_running_apps`")
+            }
+            Self::AboveUserMaximum { queue, .. }
+            | Self::UserAtMaximum { queue, .. }
+            | Self::UserMaximumHeldForOthers { queue, .. } => {
+                format!("ask for less, or have an administrator raise `max_per_user` of queue {queue}")
+            }
+            Self::UserAtMaxRunningApps { user, queue, .. } => format!(
+                "wait for an application of {user} to end, or have an administrator raise `max_running_apps_per_user` of \
+                 queue {queue}"
+            ),
+            Self::ForAdministrators { .. } | Self::NoWorkerServesUsers { .. } => {
+                "have an administrator start a worker as root, or with --shared-account".to_owned()
             }
             Self::AboveTotalCores { .. } | Self::AtTotalCores { .. } => "submit with a larger --total-cores".to_owned(),
             Self::NoWorkerHasLabel { label } => {
@@ -341,6 +391,7 @@ impl WaitReason {
             | Self::PreferredNodes { .. }
             | Self::Unlabelled { .. }
             | Self::RoomFrees { .. }
+            | Self::BehindUsers { .. }
             | Self::Reserving { .. } => return None,
         })
     }
@@ -356,6 +407,9 @@ impl WaitReason {
             Self::Draining { workers } => (workers, format!("{} draining", verb(workers, "is", "are"))),
             Self::DiskFull { workers, node, problem } => {
                 (workers, format!("{} a full disk (on {node}: {problem})", verb(workers, "has", "have")))
+            }
+            Self::ForAdministrators { workers } => {
+                (workers, format!("{} administrators' work alone", verb(workers, "runs", "run")))
             }
             Self::Excluded { workers } => (workers, format!("{} excluded", verb(workers, "is", "are"))),
             Self::Unlabelled { workers, label } => {
@@ -415,6 +469,7 @@ impl fmt::Display for WaitReason {
             Self::Lacking { .. }
             | Self::Draining { .. }
             | Self::DiskFull { .. }
+            | Self::ForAdministrators { .. }
             | Self::Excluded { .. }
             | Self::AlreadyHosting { .. }
             | Self::Unlabelled { .. }
@@ -432,6 +487,32 @@ impl fmt::Display for WaitReason {
             }
             Self::QueueAtMaxRunningApps { queue, max } => {
                 write!(f, "queue {queue} runs at most {} at a time", count(*max, "application"))
+            }
+            Self::NoWorkerServesUsers { workers: 1 } => {
+                f.write_str("the only worker that could host it runs administrators' work alone")
+            }
+            Self::NoWorkerServesUsers { workers } => {
+                write!(f, "the {workers} workers that could host it run administrators' work alone")
+            }
+            Self::AboveUserMaximum { queue, resource, max } => {
+                write!(f, "a user may have only {} in queue {queue}", resource.describe(*max))
+            }
+            Self::UserAtMaximum { user, queue, resource, used, max } => {
+                let (used, max) = (resource.describe(*used), resource.describe(*max));
+                write!(f, "{user} has {used} in queue {queue}, where a user may have {max}")
+            }
+            Self::UserMaximumHeldForOthers { user, queue } => {
+                write!(f, "the rest of what {user} may have in queue {queue} is held for another application")
+            }
+            Self::UserAtMaxRunningApps { user, queue, max } => {
+                write!(f, "{user} may run at most {} at a time in queue {queue}", count(*max, "application"))
+            }
+            Self::BehindUsers { users } => {
+                write!(
+                    f,
+                    "it is behind {} of its queue, holding less or having used less lately",
+                    count(*users, "user")
+                )
             }
             Self::AtTotalCores { held, total } => write!(f, "it is at {held} of its {}", count(*total, "core")),
             Self::GangIncomplete { wanted, room } => {

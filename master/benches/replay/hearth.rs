@@ -9,6 +9,7 @@ use hearth_common::model::application::{
 use hearth_common::model::executor::{MemoryEnforcement, WorkerInfo};
 use hearth_common::model::ids::{AppId, ExecutorId};
 use hearth_common::model::resources::Resources;
+use hearth_common::model::user::User;
 use hearth_common::time::Timestamp;
 use hearth_common::transport::address::Address;
 use hearth_master::scheduler::{Decision, QueueConfig, Scheduler, SchedulerOptions};
@@ -34,6 +35,7 @@ pub(crate) enum Limit {
 pub(crate) fn replay(log: &Log, layout: Layout, limit: Limit) -> Vec<f64> {
     let mut scheduler = cluster(log.processors, layout);
     let (mut starts, mut ends) = (vec![0.0; log.jobs.len()], BTreeSet::<(Timestamp, usize)>::new());
+    let owner = User::holder_of_secret("owner".parse().unwrap());
     let mut arrivals = log.jobs.iter().enumerate().peekable();
     loop {
         let next_arrival = arrivals.peek().map(|(_, job)| at(job.submitted));
@@ -48,14 +50,7 @@ pub(crate) fn replay(log: &Log, layout: Layout, limit: Limit) -> Vec<f64> {
         while let Some((index, job)) = arrivals.next_if(|(_, job)| at(job.submitted) <= now) {
             let mut description = ApplicationDescription::new("", Workload::DetachedJob { nodes: BTreeSet::new() });
             description.time_limit = (limit == Limit::Application).then(|| Duration::from_secs_f64(job.limit));
-            scheduler.add_application(
-                &id(index),
-                &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
-                "default",
-                &description,
-                ExecutorId(0),
-                now,
-            );
+            scheduler.add_application(&id(index), &owner, "default", &description, ExecutorId(0), now);
             scheduler.set_demand(&id(index), &[demand(job, layout, limit)], now);
         }
         for decision in scheduler.schedule(now) {

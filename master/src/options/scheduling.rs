@@ -32,8 +32,10 @@ settings! {
         preemption_grace: Span = parsed("DURATION").or(Span(DEFAULTS.preemption_grace)),
         /// How long an executor may run before it makes way, as its task ends, for an application that has none
         turn: Span = parsed("DURATION").or(Span(DEFAULTS.turn)),
-        /// How much later than a waiting job one with a shorter time limit may arrive, and still start first. 0 keeps the order of arrival
+        /// How much later than a waiting job one with a shorter time limit may arrive, and still start first; and how long a job lets other users' jobs pass. 0 keeps each user's order of arrival
         overtake_window: Span = parsed("DURATION").or(Span(DEFAULTS.overtake_window)),
+        /// How fast past use fades. Of two users who hold equally much, the one who has used less lately goes first
+        usage_half_life: Span = parsed("DURATION").or(Span(DEFAULTS.usage_half_life)),
         /// The pause after a search for room, for each few thousand executors and applications that it looked at
         review_interval: Span = parsed("DURATION").or(Span(DEFAULTS.review_interval)),
     }
@@ -53,6 +55,7 @@ impl From<SchedulerFlags> for SchedulerOptions {
             preemption_grace: flags.preemption_grace.0,
             turn: flags.turn.0,
             overtake_window: flags.overtake_window.0,
+            usage_half_life: flags.usage_half_life.0,
             review_interval: flags.review_interval.0,
         }
     }

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use hearth_common::model::resources::ResourceKind;
+use hearth_common::model::user::AccessList;
 use hearth_common::text::printable;
 use hearth_common::view::Policy;
 
-use crate::scheduler::{DEFAULT_QUEUE, Limit, QueueConfig, QueueRules, ROOT_PATH, parent_path};
+use crate::scheduler::{
+    DEFAULT_QUEUE, Limit, PlacementPolicy, QueueConfig, QueueRules, ROOT_PATH, child_path, parent_path,
+};
 
 const MAX_QUEUES: usize = 2_000;
-const MAX_DEPTH: usize = 16;
-const MAX_NAME_BYTES: usize = 64;
+const MAX_NAMES_IN_A_LIST: usize = 1_000;
 const MAX_WARNINGS: usize = 100;
 /// Weights further apart than these would be lost to rounding.
 const WEIGHTS: (f64, f64) = (1e-6, 1e9);
@@ -49,33 +50,21 @@ pub(super) struct Draft {
     queues: BTreeMap<String, (usize, QueueRules)>,
     /// The offset at which each was first given, and how often it was.
     warnings: BTreeMap<String, (usize, usize)>,
+    pub placement: Option<PlacementPolicy>,
 }
 
 impl Default for Draft {
     fn default() -> Self {
         let queues = [ROOT_PATH, DEFAULT_QUEUE].map(|path| (path.to_owned(), (0, QueueRules::default())));
-        Self { queues: queues.into(), warnings: BTreeMap::new() }
+        Self { queues: queues.into(), warnings: BTreeMap::new(), placement: None }
     }
 }
 
 impl Draft {
     /// The path of the queue `name` inside `parent`. It may have been named before.
     pub(super) fn add(&mut self, parent: &str, name: &str, at: usize) -> Result<String, Problem> {
-        let is_allowed = |letter: char| letter.is_alphanumeric() || "-_".contains(letter);
-        let fault = if name.contains('.') {
-            Some("a name has no dots, so put one queue inside the other".to_owned())
-        } else if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(is_allowed) {
-            Some(format!("use 1 to {MAX_NAME_BYTES} letters, digits, '-' or '_'"))
-        } else {
-            None
-        };
-        if let Some(fault) = fault {
-            return Err(Problem::new(at, format!("{} cannot name a queue: {fault}", quoted(name))));
-        }
-        let path = if parent == ROOT_PATH { name.to_owned() } else { format!("{parent}.{name}") };
-        if path.split('.').count() > MAX_DEPTH {
-            return Err(Problem::new(at, format!("queues may nest at most {MAX_DEPTH} deep")));
-        }
+        let path = child_path(parent, name)
+            .map_err(|fault| Problem::new(at, format!("{} cannot name a queue: {fault}", quoted(name))))?;
         let (first, _) = self.queues.entry(path.clone()).or_default();
         if *first == 0 {
             *first = at;
@@ -125,8 +114,6 @@ impl Draft {
                     self.warn(at, format!("queue {path} has a minimum of {kind} above its maximum, which wins"));
                 }
             }
-            let has_no_cores = rules.max.0.get(&ResourceKind::Cores).is_some_and(|max| max.is_zero());
-            self.rules(&path).closed |= has_no_cores || rules.max_running_apps == Some(0);
         }
         let mut warnings: Vec<_> =
             self.warnings.into_iter().map(|(message, (at, times))| (at, message, times)).collect();
@@ -139,7 +126,8 @@ impl Draft {
         if warnings.len() > MAX_WARNINGS {
             worded.push(format!("{} more warnings are not shown", warnings.len() - MAX_WARNINGS));
         }
-        (QueueConfig::new(self.queues.into_iter().map(|(path, (_, rules))| (path, rules))), worded)
+        let config = QueueConfig::new(self.queues.into_iter().map(|(path, (_, rules))| (path, rules)));
+        (config.with_placement(self.placement), worded)
     }
 }
 
@@ -147,6 +135,13 @@ pub(super) fn weight(number: Option<f64>) -> Result<f64, String> {
     let (least, most) = WEIGHTS;
     let weight = number.filter(|number| *number == 0.0 || (least..=most).contains(number));
     weight.map(f64::abs).ok_or_else(|| format!("write 0, or a number from {least} to {most}, such as 2.5"))
+}
+
+pub(super) fn bounded(list: AccessList) -> Result<AccessList, String> {
+    if list.users.len() + list.groups.len() > MAX_NAMES_IN_A_LIST {
+        return Err(format!("a list may have {MAX_NAMES_IN_A_LIST} names, so put these users in a group"));
+    }
+    Ok(list)
 }
 
 /// `number` is what stands before the percent sign.

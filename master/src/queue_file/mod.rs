@@ -6,8 +6,10 @@ mod resource_names;
 mod tests;
 mod toml_file;
 mod xml;
+mod yarn_access;
 mod yarn_amounts;
 mod yarn_file;
+mod yarn_placement;
 
 use std::fs::File;
 use std::io;

@@ -31,6 +31,10 @@ fn in_queue(elements: &str) -> String {
     format!("<allocations>\n<queue name='a'>\n{elements}\n</queue>\n</allocations>")
 }
 
+fn policy(rules: &str) -> String {
+    format!("<allocations>\n<queuePlacementPolicy>\n{rules}</queuePlacementPolicy></allocations>")
+}
+
 #[test]
 fn the_toml_sample() {
     let expected = [
@@ -57,12 +61,9 @@ fn the_yarn_sample() {
     ];
     assert_eq!(describe(XML), expected);
     let warnings = [
-        "line 5 and 1 more: <aclSubmitApps> is ignored: access lists are NOT enforced",
         "line 10: a maximum of 0 vcores beside some memory is read as no limit on cores",
         "line 14: <queueMaxAppsDefault> is ignored: it counts only directly under <allocations>",
         "line 22: queue guests is closed",
-        "line 27: <user> is ignored",
-        "line 28: <queuePlacementPolicy> is ignored",
     ];
     let given = parse(XML).unwrap().warnings;
     assert_eq!(given.len(), warnings.len(), "{given:#?}");
@@ -168,6 +169,63 @@ fn a_yarn_maximum_bounds_named_resources_as_hadoop_does() {
 }
 
 #[test]
+fn a_toml_list_of_submitters_replaces_the_parents_and_admins_add_up() {
+    let text = "admin = ['@ops']\nmax_per_user = { cores = 30, gpu = 1 }\n\
+                [queues.a]\nsubmit = ['loader', '@data']\nadmin = ['lead']\nmax_running_apps_per_user = 2\n\
+                max_per_user = { cores = '20%', memory = '1k' }\n\
+                queues = { heir.max_running_apps_per_user = 5, own.submit = ['analyst'], all.submit = ['*'], none.submit = [] }";
+    for (name, submit, admin) in [
+        ("default", "*", "@ops"),
+        ("a.heir", "loader @data", "lead @ops"),
+        ("a.own", "analyst", "lead @ops"),
+        ("a.all", "*", "lead @ops"),
+        ("a.none", "", "lead @ops"),
+    ] {
+        let queue = view_of(text, CLUSTER, name);
+        assert_eq!([queue.submit.join(" "), queue.admin.join(" ")], [submit, admin], "{name}");
+    }
+    let heir = view_of(text, CLUSTER, "a.heir");
+    let maximums = Vec::from_iter(heir.max_per_user.iter().map(|(kind, max)| format!("{kind}={max}")));
+    assert_eq!((heir.max_running_apps_per_user, maximums.join(" ").as_str()), (Some(2), "cores=20 gpu=1 memory=1024"));
+}
+
+#[test]
+fn a_yarn_access_list_is_users_then_groups_and_adds_to_those_above() {
+    // The root's list and its queue's; then who may submit to the queue, and the start of a warning.
+    let cases = [
+        (Some(" "), "loader,analyst data,ops", "analyst loader @data @ops", None),
+        (Some(" "), " data", "@data", None),
+        (Some(""), "loader ", "loader", None),
+        (Some(" "), "* ", "*", None),
+        (Some(" "), "loader *", "*", None),
+        (Some("lead ops"), "loader", "lead loader @ops", None),
+        (Some("lead"), " ", "lead", None),
+        (Some(" "), "loader, analyst", "loader @analyst", Some("in <aclSubmitApps>, what follows the first space")),
+        (Some(" "), "loader,a/b", "loader", Some("\"a/b\" in <aclSubmitApps> is ignored")),
+        (None, "loader", "*", Some("<aclSubmitApps> keeps nobody out")),
+    ];
+    for (root, own, expected, warning) in cases {
+        let list = |text: &str| format!("<aclSubmitApps>{text}</aclSubmitApps>");
+        let (root, own) = (root.map(list).unwrap_or_default(), list(own));
+        let text = format!(
+            "<allocations><queue name='root'><queue name='a'>{own}<queue name='b'/></queue>{root}</queue></allocations>"
+        );
+        assert_eq!(view_of(&text, CLUSTER, "a.b").submit.join(" "), expected, "{text}");
+        let warnings = parse(&text).unwrap().warnings;
+        assert_eq!(warnings.len(), usize::from(warning.is_some()), "{warnings:?}");
+        assert!(warning.is_none_or(|start| warnings[0].starts_with(&format!("line 1: {start}"))), "{warnings:?}");
+    }
+}
+
+#[test]
+fn everybody_administers_a_yarn_queue_only_where_the_file_says_so_and_is_warned() {
+    assert_eq!(view_of(&in_queue(""), CLUSTER, "a").admin, [""; 0]);
+    let text = in_queue("<aclAdministerApps>*</aclAdministerApps>");
+    assert_eq!(view_of(&text, CLUSTER, "a").admin, ["*"]);
+    assert!(parse(&text).unwrap().warnings[0].contains("lets every user read and kill"));
+}
+
+#[test]
 fn yarns_root_may_hold_a_queue_named_root() {
     let text = "<allocations><queue name='root'><queue name='root'><weight>3</weight></queue></queue></allocations>";
     let queue = view_of(text, CLUSTER, "root");
@@ -244,6 +302,19 @@ fn mistakes_give_the_line_and_the_fix() {
         ("[queues.a]\nmax.cores = '120%'".to_owned(), "line 2: `max.cores`: a percentage runs from 0% to 100%"),
         ("[queues.a]\nmax.memory = 512".to_owned(), "line 2: `max.memory`: \"512\" is not a size"),
         ("[queues.a]\npreempt_after = 30".to_owned(), "line 2: `preempt_after`: \"30\" is not a duration"),
+        ("[queues.a]\nsubmit = 'loader'".to_owned(), "line 2: `submit`: write a list of users and groups"),
+        ("[queues.a]\nadmin = ['a, b']".to_owned(), "line 2: `admin`: \"a, b\" is not a name"),
+        ("[queues.a]\nadmin = ['@']".to_owned(), "line 2: `admin`: \"@\" is not a name"),
+        ("[queues.a]\nadmins = []".to_owned(), "line 2: unknown key `admins`: did you mean `admin`?"),
+        ("[queues.a]\nmax_per_user = 4".to_owned(), "line 2: `max_per_user`: write a table"),
+        ("max_running_apps_per_user = -1".to_owned(), "line 1: `max_running_apps_per_user`: write a whole number"),
+        (policy(""), "line 2: <queuePlacementPolicy> has 0 rules"),
+        (policy("<rule name='primarygroup'/>"), "line 3: there is no placement rule \"primarygroup\": did you mean"),
+        (policy("<rule name='nestedUserQueue'/>"), "line 3: the rule nestedUserQueue takes one rule inside it"),
+        (policy("<rule name='default'><rule name='user'/></rule>"), "line 3: the rule default takes no rule"),
+        (policy("<rule name='user'><rule name='reject'/></rule>"), "line 3: reject names no queue"),
+        (policy("<rule name='default' queue='a..b'/>"), "line 3: \"a..b\" cannot name a queue"),
+        ("<allocations>\n<user/></allocations>".to_owned(), "line 2: a user needs a name"),
         ("[queues.a]\n[queues.a]".to_owned(), "line 2: duplicate key"),
         (in_queue("<weight>heavy</weight>"), "line 3: <weight> cannot be \"heavy\": write 0, or a number"),
         (in_queue("<maxResources>8</maxResources>"), "line 3: <maxResources> cannot be \"8\": write an amount"),
@@ -303,6 +374,8 @@ fn what_cannot_hold_is_warned_of() {
         ["line 2: queue a has a minimum of cores above its maximum, which wins"]
     );
     assert!(warnings("[queues.a]\npolicy = 'fifo'\n[queues.a-b]\n[queues.a.queues.b]")[0].contains("uses fair"));
+    assert!(warnings(&policy("<rule name='user'/><rule name='default'/>"))[0].contains("never reached"));
+    assert!(warnings(&in_queue("<maxChildResources>50%</maxChildResources>"))[0].contains("no placement rule makes"));
     assert!(warnings(&in_queue("<maxResource>1 mb</maxResource>"))[0].contains("<maxResources>"));
     let many: String = (0..500).fold(String::new(), |text, number| text + &format!("<e{number}/>"));
     assert_eq!(warnings(&in_queue(&many)).last().unwrap(), "400 more warnings are not shown");
@@ -313,6 +386,11 @@ fn size_and_nesting_have_limits() {
     let queues = (0..2_000).fold(String::new(), |text, number| text + &format!("[queues.q{number}]\n"));
     let cases = [
         (queues, "at most 2000 queues"),
+        (
+            format!("submit = {:?}", Vec::from_iter((0..=1_000).map(|number| format!("u{number}")))),
+            "may have 1000 names",
+        ),
+        (policy(&"<rule name='specified'/>".repeat(101)), "1 to 100 rules"),
         (format!("[{}]", ["queues.a"; 17].join(".")), "at most 16 deep"),
         (format!("[{}]", ["queues.a"; 5_000].join(".")), "max recursion depth"),
         (format!("a = {}", "[".repeat(20_000)), "line 1"),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hearth_common::model::quantity::Quantity;
 use hearth_common::model::resources::{ResourceKind, is_resource_name};
+use hearth_common::model::user::AccessList;
 use hearth_common::text::closest;
 use hearth_common::units::{Size, Span};
 use toml::Spanned;
@@ -14,9 +15,33 @@ use super::draft::{self, Draft, Problem, quoted, shortened};
 use super::resource_names;
 use crate::scheduler::{Limit, Limits, PreemptAfter, ROOT_PATH};
 
-const QUEUE_KEYS: [&str; 9] =
-    ["weight", "policy", "min", "max", "max_running_apps", "preempt_after", "preemptible", "closed", "queues"];
-const TOP_KEYS: [&str; 6] = ["policy", "max", "max_running_apps", "preempt_after", "preemptible", "queues"];
+const QUEUE_KEYS: [&str; 13] = [
+    "weight",
+    "policy",
+    "min",
+    "max",
+    "max_running_apps",
+    "max_per_user",
+    "max_running_apps_per_user",
+    "submit",
+    "admin",
+    "preempt_after",
+    "preemptible",
+    "closed",
+    "queues",
+];
+const TOP_KEYS: [&str; 10] = [
+    "policy",
+    "max",
+    "max_running_apps",
+    "max_per_user",
+    "max_running_apps_per_user",
+    "submit",
+    "admin",
+    "preempt_after",
+    "preemptible",
+    "queues",
+];
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -47,6 +72,12 @@ fn read_queue(path: &str, table: &DeTable, draft: &mut Draft) -> Result<(), Prob
             "max_running_apps" => {
                 draft.rules(path).max_running_apps = Some(whole_number(value, "10").map_err(invalid)?)
             }
+            "max_per_user" => draft.rules(path).per_user.max = limits(key, value, draft)?,
+            "max_running_apps_per_user" => {
+                draft.rules(path).per_user.max_running_apps = Some(whole_number(value, "10").map_err(invalid)?)
+            }
+            "submit" => draft.rules(path).submit = Some(access_list(value).map_err(invalid)?),
+            "admin" => draft.rules(path).admin = access_list(value).map_err(invalid)?,
             "preempt_after" => {
                 draft.rules(path).preempt_after = PreemptAfter::both(Some(wait(value).map_err(invalid)?))
             }
@@ -129,6 +160,24 @@ fn resource(name: &str) -> Result<ResourceKind, String> {
         _ if is_resource_name(name) => Ok(ResourceKind::Named(name.to_owned())),
         _ => Err("write cores, memory, or the name of a resource such as gpu".to_owned()),
     }
+}
+
+fn access_list(value: &Value) -> Result<AccessList, String> {
+    let example =
+        || "write a list of users and groups, such as [\"loader\", \"@data\"], or [\"*\"] for everybody".to_owned();
+    let mut list = AccessList::default();
+    for entry in value.get_ref().as_array().ok_or_else(example)? {
+        let entry = entry.get_ref().as_str().ok_or_else(example)?.trim();
+        let parse = |name: &str| name.parse().map_err(|error| format!("{} is {error}", quoted(entry)));
+        if entry == "*" {
+            list.everybody = true;
+        } else if let Some(group) = entry.strip_prefix('@') {
+            list.groups.insert(parse(group)?);
+        } else {
+            list.users.insert(parse(entry)?);
+        }
+    }
+    draft::bounded(list)
 }
 
 fn switch(value: &Value) -> Result<bool, String> {

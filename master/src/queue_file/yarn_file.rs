@@ -1,18 +1,24 @@
 //! YARN's `fair-scheduler.xml`. Every element that Hearth does not apply is named in a warning.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hearth_common::model::resources::ResourceKind;
+use hearth_common::model::user::Name;
 use hearth_common::text::closest;
 use hearth_common::view::Policy;
 
 use super::draft::{self, Draft, Problem, quoted, shortened};
-use super::resource_names;
 use super::xml::{self, Element};
+use super::yarn_access::{self, SubmitLists};
 use super::yarn_amounts::{self, YarnAmounts};
-use crate::scheduler::{Limits, PreemptAfter, ROOT_PATH};
+use super::{resource_names, yarn_placement};
+use crate::scheduler::{Limits, PlacementPolicy, PlacementRule, PreemptAfter, QueueRules, ROOT_PATH};
 
-const QUEUE_SETTINGS: [&str; 9] = [
+const QUEUE_SETTINGS: [&str; 12] = [
+    "aclSubmitApps",
+    "aclAdministerApps",
+    "maxChildResources",
     "minResources",
     "maxResources",
     "maxRunningApps",
@@ -23,7 +29,10 @@ const QUEUE_SETTINGS: [&str; 9] = [
     "fairSharePreemptionTimeout",
     "allowPreemptionFrom",
 ];
-const GLOBAL_SETTINGS: [&str; 6] = [
+const GLOBAL_SETTINGS: [&str; 9] = [
+    "user",
+    "userMaxAppsDefault",
+    "queuePlacementPolicy",
     "defaultQueueSchedulingPolicy",
     "defaultQueueSchedulingMode",
     "queueMaxAppsDefault",
@@ -49,6 +58,10 @@ struct Reader<'a> {
     defaults: Defaults,
     /// The queues marked `type="parent"`.
     parents: Vec<(String, usize)>,
+    submit_lists: SubmitLists,
+    placement_rules: Option<Vec<PlacementRule>>,
+    /// Each queue's `<maxChildResources>`, with its offset.
+    child_maximums: BTreeMap<String, (usize, Limits)>,
 }
 
 pub(super) fn read(text: &str, draft: &mut Draft) -> Result<(), Problem> {
@@ -57,7 +70,8 @@ pub(super) fn read(text: &str, draft: &mut Draft) -> Result<(), Problem> {
         let found = shortened(&top.name);
         return Err(problem(top, format!("a fair-scheduler.xml starts with <allocations>, and this has <{found}>")));
     }
-    let mut reader = Reader { draft, defaults: Defaults::default(), parents: Vec::new() };
+    let (defaults, parents, submit_lists, placement_rules, child_maximums) = Default::default();
+    let mut reader = Reader { draft, defaults, parents, submit_lists, placement_rules, child_maximums };
     for element in &top.children {
         reader.read_global(element)?;
     }
@@ -72,6 +86,11 @@ impl Reader<'_> {
             "defaultQueueSchedulingPolicy" | "defaultQueueSchedulingMode" => {
                 self.defaults.policy = Some(value(element, policy)?);
             }
+            "user" => self.read_user(element)?,
+            "userMaxAppsDefault" => {
+                self.draft.rules(ROOT_PATH).per_user.max_running_apps = Some(value(element, whole_number)?);
+            }
+            "queuePlacementPolicy" => self.placement_rules = Some(yarn_placement::read(element, self.draft)?),
             "queueMaxAppsDefault" => self.defaults.max_running_apps = Some(value(element, whole_number)?),
             "queueMaxResourcesDefault" => self.defaults.max = self.maximum(element)?,
             "defaultMinSharePreemptionTimeout" => {
@@ -117,11 +136,39 @@ impl Reader<'_> {
                 "fairSharePreemptionTimeout" => {
                     self.draft.rules(&path).preempt_after.below_share = Some(value(element, seconds)?)
                 }
+                "aclSubmitApps" => self.submit_lists.read(&path, element, self.draft)?,
+                "aclAdministerApps" => self.draft.rules(&path).admin = yarn_access::admins(element, self.draft)?,
+                "maxChildResources" => {
+                    let max = self.maximum(element)?;
+                    self.child_maximums.insert(path.clone(), (element.at, max));
+                }
                 "allowPreemptionFrom" => self.draft.rules(&path).preemptible &= self.truth(element),
                 other if GLOBAL_SETTINGS.contains(&other) => {
                     self.ignore(element, "it counts only directly under <allocations>");
                 }
                 _ => self.ignore_unapplied(element),
+            }
+        }
+        Ok(())
+    }
+
+    fn read_user(&mut self, user: &Element) -> Result<(), Problem> {
+        let unnamed = || problem(user, "a user needs a name: write <user name=\"NAME\">");
+        let text = user.attribute("name").ok_or_else(unnamed)?.trim();
+        let name: Name = match text.parse() {
+            Ok(name) => name,
+            Err(error) => {
+                self.ignore(user, &format!("{} is {error}", quoted(text)));
+                return Ok(());
+            }
+        };
+        for element in &user.children {
+            match element.name.as_str() {
+                "maxRunningApps" => {
+                    let most = value(element, whole_number)?;
+                    self.draft.rules(ROOT_PATH).per_user.max_running_apps_by_name.insert(name.clone(), most);
+                }
+                _ => self.ignore(element, "only <maxRunningApps> counts inside a <user>"),
             }
         }
         Ok(())
@@ -178,13 +225,11 @@ impl Reader<'_> {
 
     fn ignore_unapplied(&mut self, element: &Element) {
         let why = match element.name.as_str() {
-            acl if acl.starts_with("acl") => {
-                "access lists are NOT enforced, so whoever has the secret may use any queue"
+            "aclSubmitReservations" | "aclAdministerReservations" | "aclListReservations" => {
+                "Hearth takes no reservations in advance"
             }
-            "queuePlacementPolicy" => "an application goes to the queue that --queue names, or else to default",
-            "user" | "userMaxAppsDefault" | "userMaxJobsDefault" => "Hearth has no limits for each user",
+            "userMaxJobsDefault" => "it is Hadoop 1's; write <userMaxAppsDefault> directly under <allocations>",
             "maxAMShare" | "queueMaxAMShareDefault" => "Hearth's drivers take no resources from a queue",
-            "maxChildResources" => "Hearth makes no queues on demand",
             "maxContainerAllocation" => "Hearth has no limit on the size of a queue's executors",
             reservation if reservation.starts_with("reservation") => "Hearth takes no reservations in advance",
             "minShare" => "it is Spark's, for the pools inside one application; a queue's minimum is <minResources>",
@@ -205,15 +250,30 @@ impl Reader<'_> {
     }
 
     fn finish(self) {
-        let Self { draft, defaults, parents } = self;
+        let Self { draft, defaults, parents, submit_lists, placement_rules, child_maximums } = self;
+        submit_lists.finish(draft);
+        draft.placement = placement_rules.map(|rules| PlacementPolicy {
+            rules,
+            defaults: QueueRules {
+                policy: defaults.policy,
+                max: defaults.max.clone(),
+                max_running_apps: defaults.max_running_apps,
+                ..QueueRules::default()
+            },
+            child_maximums: child_maximums.iter().map(|(path, (_, max))| (path.clone(), max.clone())).collect(),
+        });
+        let makes_queues = draft.placement.as_ref().is_some_and(PlacementPolicy::makes_queues);
+        for (at, _) in child_maximums.values().filter(|_| !makes_queues) {
+            draft.warn(*at, "<maxChildResources> is ignored: no placement rule makes queues");
+        }
         let root = draft.rules(ROOT_PATH);
         root.preempt_after = root.preempt_after.or(defaults.preempt_after);
         for (path, at) in parents {
-            if !draft.has_children(&path) {
-                draft.rules(&path).closed = true;
+            draft.rules(&path).is_parent = true;
+            if !makes_queues && !draft.has_children(&path) {
                 draft.warn(
                     at,
-                    format!("queue {path} is closed: it is an empty parent, and Hearth makes no queues on demand"),
+                    format!("queue {path} is closed: it is an empty parent, and no placement rule makes queues"),
                 );
             }
         }

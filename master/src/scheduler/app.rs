@@ -1,6 +1,7 @@
 //! An application as the scheduler sees it: what it holds, and what it asks for.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,30 +11,47 @@ use hearth_common::model::constraints::Constraints;
 use hearth_common::model::giving_back::{Activity, Quota};
 use hearth_common::model::ids::{AppId, ExecutorId, WorkerId};
 use hearth_common::time::Timestamp;
+use hearth_common::view::Policy;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::amounts::{Amounts, narrow_u32};
 use super::cohorts::Position;
-use super::keys::{AppKey, AskKey, ExecutorKey, PromiseKey, QueueKey, ROOT, WorkerKey};
+use super::keys::{AppKey, AskKey, ExecutorKey, PromiseKey, QueueKey, ROOT, UserKey, WorkerKey};
+use super::overtaking::Overtaken;
+use super::queues::UserLimitKeys;
 use super::rank::{Contender, Seniority};
 use super::requests::Requests;
+use super::usage::RecentUse;
 use super::worker::Worker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
-    /// A queue's `max_running_apps` keeps the application from asking.
+    /// A limit on running applications, of a queue or for each user, keeps the application from asking.
     HeldBack,
     Running,
     /// The application is forgotten when its last executor is released.
     Ended,
 }
 
+/// A priority, or under `fifo` a place. The applications of a tier have what the earlier tiers of their queue leave.
+pub(super) type Tier = (Reverse<i32>, u64);
+
 #[derive(Debug)]
 pub(super) struct App {
     pub id: AppId,
+    /// Unknown where only executors are.
+    pub user: Option<UserKey>,
+    /// Its user is an administrator.
+    pub is_privileged: bool,
+    /// The queue in whose line it stands, which is its user's own unless the named queue is `fifo`.
     pub queue: QueueKey,
+    pub user_limits: UserLimitKeys,
     pub arrival: u64,
+    /// Its arrival. In a `fifo` queue one user's applications trade places, so that higher priorities have the earlier.
+    pub place: u64,
+    /// While it is held back.
+    pub overtaken: Overtaken,
     pub arrived: Timestamp,
     pub priority: i32,
     pub phase: Phase,
@@ -87,6 +105,8 @@ pub(super) struct Ask {
     pub hints: LocalityHints,
     /// Those of the profile and of the application together, but for the application's `per_node`.
     pub constraints: Constraints,
+    /// As [`App::is_privileged`].
+    pub is_privileged: bool,
     /// The nodes that its owner avoids for the time being.
     pub excluded_nodes: BTreeSet<String>,
     pub work: Work,
@@ -113,6 +133,8 @@ pub(super) struct Ask {
     pub requests: Requests,
     /// Set while it [cannot begin](Self::cannot_begin).
     pub waiting: Option<Seniority>,
+    /// In this wait.
+    pub overtaken: Overtaken,
     /// The elastic executors granted in this pass, which can still take more cores.
     pub growing: BTreeMap<WorkerKey, ExecutorKey>,
     /// The least room that would serve it, while it stands in line.
@@ -145,8 +167,13 @@ impl App {
     pub(super) fn ended(id: AppId) -> Self {
         Self {
             id,
+            user: None,
+            is_privileged: false,
             queue: ROOT,
+            user_limits: UserLimitKeys::new(),
             arrival: 0,
+            place: 0,
+            overtaken: Overtaken::default(),
             phase: Phase::Ended,
             arrived: Timestamp::default(),
             priority: 0,
@@ -184,9 +211,14 @@ impl App {
             min: None,
             weight: 1.0,
             priority: self.priority,
-            arrival: self.arrival,
+            place: self.place,
+            recent_use: RecentUse::NONE,
             seniority,
         }
+    }
+
+    pub(super) fn tier(&self, policy: Policy) -> Tier {
+        if policy == Policy::Fifo { (Reverse(0), self.place) } else { (Reverse(self.priority), 0) }
     }
 
     /// What is used or promised. It is ranked by this.
@@ -259,6 +291,7 @@ impl Ask {
 
     pub(super) fn could_run_on(&self, worker: &Worker) -> bool {
         !worker.draining
+            && worker.serves(self.is_privileged)
             && worker.capacity.covers(&self.shape)
             && worker.meets(&self.constraints)
             && !worker.is_among(&self.excluded_nodes)

@@ -15,6 +15,14 @@ impl Bounds {
         Self(limits.iter().map(|(kind, limit)| (kind.clone(), limit.of(kind, cluster.get(kind)))).collect())
     }
 
+    /// The least of each bound that any of them has.
+    pub(super) fn least<'a>(all: impl Iterator<Item = &'a Limits>, cluster: &Amounts) -> Self {
+        let mut bounds = Vec::from_iter(all.flat_map(|limits| Self::new(limits, cluster).0));
+        bounds.sort();
+        bounds.dedup_by(|greater, least| greater.0 == least.0);
+        Self(bounds)
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (&ResourceKind, u128)> {
         self.0.iter().map(|(kind, bound)| (kind, *bound))
     }

@@ -9,12 +9,15 @@ use hearth_common::model::constraints::Constraints;
 
 use super::amounts::Amounts;
 use super::keys::{AppKey, QueueKey};
+use super::queues::UserLimitKeys;
 use super::rank::Rank;
 
 /// All that decides whether an application with no executor can use some room.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Request {
     pub queue: QueueKey,
+    pub user_limits: UserLimitKeys,
+    pub is_privileged: bool,
     pub shape: Arc<Amounts>,
     pub together: u32,
     pub is_elastic: bool,

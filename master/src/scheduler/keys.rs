@@ -35,14 +35,15 @@ macro_rules! slab_keys {
         }
     )+};
 }
-slab_keys!(WorkerKey, RackKey, AppKey, ExecutorKey);
+slab_keys!(WorkerKey, RackKey, AppKey, ExecutorKey, UserKey);
 
 impl WorkerKey {
     pub(super) const FIRST: Self = Self(0);
     pub(super) const LAST: Self = Self(u32::MAX);
 }
 
-/// Queues are numbered in the order of their paths, so a parent's key is below its children's.
+/// Named queues are numbered in the order of their paths, and users' queues after them. So a parent's key is below its
+/// children's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct QueueKey(pub usize);
 
@@ -64,7 +65,7 @@ pub(super) struct AskKey {
     pub profile: usize,
 }
 
-/// What stands directly inside a queue. A queue has both kinds only after a reload made a leaf into a parent.
+/// What stands directly inside a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Member {
     Queue(QueueKey),

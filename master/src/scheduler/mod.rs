@@ -6,6 +6,7 @@
 //! victims, which give their executors back or are preempted, and lends the promised room until it can be used.
 //! `docs/scheduler-design.md` has the invariants and the bound on a wait.
 
+mod access;
 mod amounts;
 mod app;
 mod bounds;
@@ -21,38 +22,43 @@ mod load;
 mod making_room;
 mod options;
 mod order;
+mod overtaking;
 mod pass;
 mod placement;
+mod queue_placement;
 mod queues;
 mod rank;
 mod requests;
-
 mod room_index;
 mod rules;
 mod shares;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod views;
 mod waits;
 mod worker;
 mod workers;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use hearth_common::model::application::{ApplicationDescription, ApplicationKind, ExecutorDemand};
 use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::ids::{AppId, ExecutorId, ProfileId, WorkerId};
 use hearth_common::model::resources::Resources;
-use hearth_common::model::user::{AccessList, User};
+use hearth_common::model::user::{AccessList, Name, User};
 use hearth_common::protocol::Refusal;
 use hearth_common::time::Timestamp;
 use hearth_common::view::QueueView;
 use hearth_common::view::waiting::Waiting;
 
+use self::access::Applicant;
+pub(crate) use self::access::extend_list;
 use self::amounts::{Amounts, narrow_u32};
 use self::app::Phase;
 pub use self::config::QueueConfig;
-pub(crate) use self::config::{DEFAULT_QUEUE, ROOT_PATH, parent_path};
+pub(crate) use self::config::{DEFAULT_QUEUE, ROOT_PATH, check_path, child_path, parent_path, without_root};
 pub use self::decision::{Decision, Grant};
 use self::decision_log::log_decisions;
 use self::executor::{Executor, State};
@@ -61,7 +67,8 @@ use self::ledger::Ledger;
 use self::making_room::Reviewer;
 pub use self::options::SchedulerOptions;
 use self::pass::Pass;
-pub use self::rules::{Limit, Limits, PreemptAfter, QueueRules};
+pub(crate) use self::queue_placement::{NamedAfter, PlacementPolicy, PlacementRule};
+pub use self::rules::{Limit, Limits, PreemptAfter, QueueRules, UserLimits};
 pub(crate) use self::views::steady as steady_queues;
 
 /// Bounds what a restored executor's profile number can make the scheduler allocate.
@@ -109,14 +116,24 @@ impl Scheduler {
         }
     }
 
-    /// The path of the queue that an application which asks for `requested` joins.
-    pub(crate) fn choose_queue(&self, requested: Option<&str>, _user: &User) -> Result<String, Refusal> {
-        self.ledger.queues.choose(requested)
+    /// The path of the queue that an application which asks for `requested` joins, if `user` may submit there.
+    pub(crate) fn choose_queue(&self, requested: Option<&str>, user: &User) -> Result<String, Refusal> {
+        Applicant { config: &self.ledger.config, queues: &self.ledger.queues, user }.choose(requested)
     }
 
-    /// Who may read and steer others' applications, for each queue where anybody may.
+    /// Who may read and steer others' applications, for each queue where anybody may, with those that the queues above
+    /// it name. Parents are listed too, the root as "": a queue that is made on demand, or is gone, has the list of the
+    /// nearest one above it.
     pub(crate) fn queue_admins(&self) -> BTreeMap<String, AccessList> {
-        BTreeMap::new()
+        let queues = &self.ledger.queues;
+        let lists = queues.named().map(|(key, queue)| (queue.path.clone(), access::admins(queues, key)));
+        lists.filter(|(_, admins)| !admins.is_empty()).collect()
+    }
+
+    /// Counts what `user` used `age` ago, before the master started, towards their recent use.
+    pub(crate) fn note_past_use(&mut self, user: &Name, core_seconds: f64, age: Duration, now: Timestamp) {
+        self.ledger.now = self.ledger.now.max(now);
+        self.ledger.note_past_use(user, core_seconds, age);
     }
 
     /// Never refuses, so that it also serves recovery: a `queue` that is gone comes back until it is empty.
@@ -124,7 +141,7 @@ impl Scheduler {
     pub fn add_application(
         &mut self,
         app: &AppId,
-        _owner: &User,
+        owner: &User,
         queue: &str,
         description: &ApplicationDescription,
         next_executor: ExecutorId,
@@ -133,9 +150,7 @@ impl Scheduler {
         self.remove_application(app);
         let ledger = &mut self.ledger;
         ledger.now = ledger.now.max(now);
-        if ledger.queues.key(queue).is_none() {
-            ledger.rebuild_queues(Some(queue));
-        }
+        let queue = ledger.provide_queue(queue);
         let key = ledger.find_or_enter(app);
         let app = &mut ledger.apps[key];
         app.is_job = description.workload.kind() == ApplicationKind::Tasks;
@@ -144,7 +159,7 @@ impl Scheduler {
         app.assign = description.assign.unwrap_or(ledger.options.assign);
         app.total_cores = description.total_cores;
         app.next_executor = app.next_executor.max(next_executor);
-        ledger.begin(key, ledger.queues.key(queue).expect("the queue was just added"));
+        ledger.begin(key, owner, queue);
     }
 
     /// The application's executors count as leaving, and hold their resources until each is released.
@@ -243,6 +258,7 @@ impl Scheduler {
         if !ledger.dirty.membership.is_empty() {
             ledger.follow_workers();
         }
+        ledger.update_recent_uses();
         let is_resumed = self.resume_at.is_some_and(|time| time <= now);
         let has_changed = ledger.dirty.any || is_resumed || ledger.waits.expired(now, ledger.grants).is_some();
         if has_changed {
@@ -259,6 +275,7 @@ impl Scheduler {
         let (granted, resume_at) = pass.close();
         self.resume_at = resume_at.or(self.resume_at);
         self.ledger.dirty.any = false;
+        self.ledger.usage.settle(self.ledger.now);
         let mut decisions = Vec::from_iter(granted.into_iter().map(|executor| Decision::Grant(self.grant(executor))));
         decisions.extend(preempted.into_iter().map(|victim| self.preemption(victim)));
         decisions.extend(self.ledger.announce_quotas());

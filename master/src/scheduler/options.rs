@@ -29,8 +29,11 @@ pub struct SchedulerOptions {
     /// How long an executor may run before it makes way for an application that has none. A short turn spends the
     /// cluster on starting executors.
     pub turn: Duration,
-    /// How much later than a waiting job a shorter one may arrive, and still go before it.
+    /// How much later than a waiting job a shorter one may arrive, and still go before it. Also for how long a
+    /// waiting job lets other users' jobs go first.
     pub overtake_window: Duration,
+    /// How fast users' past use fades. With 0 it breaks no ties.
+    pub usage_half_life: Duration,
     /// The pause after a review, for each few thousand executors and applications that it has looked at.
     pub review_interval: Duration,
 }
@@ -48,6 +51,7 @@ impl SchedulerOptions {
         preemption_grace: Duration::from_secs(5),
         turn: Duration::from_secs(1),
         overtake_window: Duration::from_hours(24),
+        usage_half_life: Duration::from_hours(7 * 24),
         review_interval: Duration::from_millis(50),
     };
 }

@@ -14,6 +14,7 @@ use super::executor::{Executor, State, Victim};
 use super::keys::{AskKey, ExecutorKey, PromiseKey, QueueKey, WorkerKey};
 use super::ledger::{Ledger, Limit};
 use super::order::Server;
+use super::overtaking;
 use super::placement::{Choice, Placer, Search};
 use super::requests::{Mention, Moment, Node};
 use super::waits::Site;
@@ -230,14 +231,21 @@ impl<'a> Pass<'a> {
 
     fn start_promise(&mut self, key: PromiseKey, ask: AskKey) {
         let end_of_turn = self.ledger.now + self.ledger.options.turn;
+        let heir = overtaking::heir_of(self.ledger, key);
+        let heirs_shape = heir.map(|heir| Arc::clone(&self.ledger[heir].shape));
         let places = self.ledger.take_places(key).into_iter().map(|place| Placement {
             worker: place.worker,
-            amounts: place.amounts,
+            amounts: heirs_shape.clone().unwrap_or(place.amounts),
             sharing_group: place.sharing_group,
             victim: place.victim.map(|mark| Victim { recall_at: mark.recall_at.and(Some(end_of_turn)), ..mark }),
         });
-        self.start_together(ask, places.collect());
+        self.start_together(heir.unwrap_or(ask), places.collect());
         self.ledger.close_promise(key);
+        if heir.is_some() {
+            let now = self.ledger.now;
+            self.ledger[ask].overtaken.note(now);
+            self.ledger.refresh(ask.app);
+        }
     }
 
     /// For room that is not on offer: that of a promise, or of a loan.

@@ -1,4 +1,7 @@
 //! The tree of queues: its sums, its limits, and at each level the line of members that wait.
+//!
+//! Inside a named queue, each user who has applications there has a queue of their own, which no view shows. So what
+//! makes queues fair makes users fair. Only a `fifo` queue holds its applications itself.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,30 +9,52 @@ use std::iter;
 use std::ops::{Bound, Index};
 
 use hearth_common::model::resources::ResourceKind;
-use hearth_common::protocol::{Refusal, RefusalKind};
+use hearth_common::model::user::Name;
 use hearth_common::view::Policy;
+use slab::Slab;
+use smallvec::SmallVec;
 
 use super::amounts::Amounts;
+use super::app::App;
 use super::bounds::Bounds;
-use super::config::{DEFAULT_QUEUE, QueueConfig, lineage, parent_path};
-use super::keys::{AppKey, ExecutorKey, Member, QueueKey};
+use super::config::{QueueConfig, parent_path};
+use super::keys::{AppKey, ExecutorKey, Member, QueueKey, UserKey};
 use super::rank::{Contender, Rank, Seniority};
 use super::rules::{PreemptAfter, QueueRules};
-
-/// A refusal names this many of the open queues.
-const MAX_QUEUES_NAMED: usize = 30;
+use super::usage::RecentUse;
 
 /// A member's place in its queue's line.
 pub(super) type Place = (Rank, Member);
 
+/// The [limits on an application's user](Origin::UserLimit), lowest first.
+pub(super) type UserLimitKeys = SmallVec<[QueueKey; 2]>;
+
+/// Why a queue is there. All but those of the file stay only while they have applications.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Origin {
+    #[default]
+    File,
+    /// It is gone from the file.
+    Retired,
+    /// A placement rule has made it.
+    OnDemand,
+    /// It holds one user's applications in the named queue `within`, which is its parent.
+    User { user: UserKey, within: QueueKey },
+    /// It sums one user's applications in and below `within`, for that queue's limits on each user. Since those may be
+    /// in several branches, it stands beside the tree, and has no parent, no line and no demand.
+    UserLimit { user: UserKey, within: QueueKey },
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Queue {
+    /// For a user's queue or limit, that of the named queue.
     pub path: String,
+    pub origin: Origin,
     pub parent: Option<QueueKey>,
     pub children: Vec<QueueKey>,
     pub rules: QueueRules,
-    /// The queue is gone from the file, and stays only while it has applications.
-    pub retired: bool,
+    /// The queue is for named queues, and not for applications.
+    pub is_parent: bool,
     /// The queue takes new applications.
     pub open: bool,
     pub policy: Policy,
@@ -41,6 +66,8 @@ pub(super) struct Queue {
     pub max: Bounds,
     /// The applications directly inside the queue.
     pub apps: BTreeSet<AppKey>,
+    /// The applications in and below it, also those that have ended and still have executors.
+    pub present: u32,
     /// The applications below it that count towards `max_running_apps`.
     pub running_apps: u32,
     pub used: Amounts,
@@ -57,6 +84,9 @@ pub(super) struct Queue {
     pub line: BTreeSet<Place>,
     /// The shapes of executor that those members want, and how many asks want each.
     pub shapes: BTreeMap<Amounts, u32>,
+    /// These two break ties between users' queues.
+    recent_use: RecentUse,
+    seniority: Seniority,
     /// The queue's own rank, while it stands in its parent's line.
     rank: Option<Rank>,
     /// A round, and the place in line up to which no member could use a grant in that round.
@@ -71,8 +101,9 @@ impl Queue {
             min: Some(&self.min),
             weight: self.rules.weight,
             priority: 0,
-            arrival: 0,
-            seniority: Seniority::default(),
+            place: 0,
+            recent_use: self.recent_use,
+            seniority: self.seniority,
         }
     }
 
@@ -106,7 +137,12 @@ impl Queue {
 
     /// The queue's name in messages.
     pub(super) fn name(&self) -> &str {
-        if self.parent.is_none() { "root" } else { &self.path }
+        if self.path.is_empty() { "root" } else { &self.path }
+    }
+
+    /// Whose queue it is, if it is a user's.
+    pub(super) fn user(&self) -> Option<UserKey> {
+        if let Origin::User { user, .. } = self.origin { Some(user) } else { None }
     }
 
     fn move_member(&mut self, member: Member, from: Option<Rank>, to: Option<Rank>) {
@@ -125,32 +161,42 @@ impl Queue {
 
 #[derive(Debug)]
 pub(super) struct Queues {
-    table: Vec<Queue>,
+    table: Slab<Queue>,
+    by_path: BTreeMap<String, QueueKey>,
+    /// The users' queues and limits.
+    by_origin: BTreeMap<Origin, QueueKey>,
     /// The cluster that percentages and dominant resources are measured against.
     cluster: Amounts,
     round: u64,
 }
 
 impl Queues {
-    /// Empty queues: those of `config`, and the `retired` ones that it lacks, whose parents must be there too.
+    /// Empty queues: those of `config`, and the `others` that it lacks, whose parents must be there too. Each of those
+    /// is made on demand if `config` allows that, and is otherwise retired with the rules given.
     pub(super) fn new(
         config: &QueueConfig,
-        mut retired: BTreeMap<String, QueueRules>,
+        others: BTreeMap<String, QueueRules>,
         default_policy: Policy,
         cluster: Amounts,
     ) -> Self {
-        let current = config.queues();
-        retired.extend(current.clone());
-        let parents: BTreeSet<&str> = current.keys().filter_map(|path| parent_path(path)).collect();
-        let mut queues = Self { table: Vec::new(), cluster, round: 0 };
-        for (path, rules) in retired {
-            let key = QueueKey(queues.table.len());
+        let mut all = BTreeMap::new();
+        for (path, old_rules) in others {
+            let rules = config.rules_on_demand(&path);
+            all.insert(path, rules.map_or((Origin::Retired, old_rules), |rules| (Origin::OnDemand, rules)));
+        }
+        all.extend(config.queues().iter().map(|(path, rules)| (path.clone(), (Origin::File, rules.clone()))));
+        let (table, by_path, by_origin) = Default::default();
+        let mut queues = Self { table, by_path, by_origin, cluster, round: 0 };
+        for (path, (origin, rules)) in all {
             let parent = parent_path(&path).map(|parent| queues.key(parent).expect("a parent sorts first"));
-            let is_closed = lineage(&path).any(|path| current.get(path).is_none_or(|rules| rules.closed));
-            queues.table.push(Queue {
+            let mut above = parent.into_iter().flat_map(|parent| queues.lineage(parent));
+            let is_closed = rules.is_closed() || above.any(|key| queues[key].rules.is_closed());
+            drop(above);
+            let queue = Queue {
                 parent,
-                retired: !current.contains_key(&path),
-                open: !is_closed && !parents.contains(path.as_str()),
+                origin,
+                is_parent: rules.is_parent,
+                open: !is_closed && !rules.is_parent && origin != Origin::Retired,
                 policy: rules.policy.unwrap_or(default_policy),
                 preempt_after: rules
                     .preempt_after
@@ -158,13 +204,18 @@ impl Queues {
                 preemptible: rules.preemptible && parent.is_none_or(|parent| queues[parent].preemptible),
                 min: Bounds::new(&rules.min, &queues.cluster),
                 max: Bounds::new(&rules.max, &queues.cluster),
-                path,
+                path: path.clone(),
                 rules,
                 ..Queue::default()
-            });
+            };
+            let key = QueueKey(queues.table.insert(queue));
+            queues.by_path.insert(path, key);
             if let Some(parent) = parent {
                 let parent = &mut queues.table[parent.0];
                 parent.children.push(key);
+                if origin != Origin::Retired {
+                    (parent.is_parent, parent.open) = (true, false);
+                }
                 // Queues do not arrive, so among them `fifo` can only mean `fair`.
                 if parent.policy == Policy::Fifo {
                     parent.policy = Policy::Fair;
@@ -177,9 +228,10 @@ impl Queues {
     /// Works the percentages out for a cluster of another size. Each application must be [reranked](Self::rerank).
     pub(super) fn resize(&mut self, cluster: &Amounts) {
         self.cluster.clone_from(cluster);
-        for key in (0..self.table.len()).rev() {
-            let queue = &mut self.table[key];
-            (queue.min, queue.max) = (Bounds::new(&queue.rules.min, cluster), Bounds::new(&queue.rules.max, cluster));
+        for key in Vec::from_iter(self.with_user_limits().rev().map(|(key, _)| key)) {
+            let max = self.compute_max(&self[key]);
+            let queue = &mut self.table[key.0];
+            (queue.min, queue.max) = (Bounds::new(&queue.rules.min, cluster), max);
             let demand = queue.max.cap(&queue.asked);
             let old = std::mem::replace(&mut queue.demand, demand.clone());
             if let Some(parent) = queue.parent {
@@ -189,36 +241,124 @@ impl Queues {
         }
     }
 
-    pub(super) fn key(&self, path: &str) -> Option<QueueKey> {
-        self.table.binary_search_by(|queue| queue.path.as_str().cmp(path)).ok().map(QueueKey)
+    /// A user's queue repeats the limits on that user, so that its demand, and with it its share, stays within them.
+    fn compute_max(&self, queue: &Queue) -> Bounds {
+        match queue.origin {
+            Origin::User { within, .. } => self.max_per_user(within),
+            _ => Bounds::new(&queue.rules.max, &self.cluster),
+        }
     }
 
-    /// The open queue that `requested` names. YARN's `root.` may stand before it.
-    pub(super) fn choose(&self, requested: Option<&str>) -> Result<String, Refusal> {
-        let typed = requested.unwrap_or(DEFAULT_QUEUE);
-        let path = typed.strip_prefix("root.").unwrap_or(typed);
-        let shown = format!("{typed:.200}");
-        let problem = match self.key(path).map(|key| &self[key]) {
-            Some(queue) if queue.open => return Ok(queue.path.clone()),
-            Some(queue) if queue.retired => format!("queue {shown} is no longer in the queue file"),
-            Some(queue) if !queue.children.is_empty() => {
-                format!("queue {shown:?} holds other queues, not applications")
-            }
-            Some(_) => format!("queue {shown} is closed"),
-            None => format!("there is no queue {shown:?}"),
-        };
-        let open: Vec<&str> = self.table.iter().filter(|queue| queue.open).map(|queue| queue.path.as_str()).collect();
-        let mut names = open[..open.len().min(MAX_QUEUES_NAMED)].join(", ");
-        if open.len() > MAX_QUEUES_NAMED {
-            names += ", and more that `hearth queues` lists";
+    /// The least of the named queue's own and those above it.
+    pub(super) fn max_per_user(&self, key: QueueKey) -> Bounds {
+        Bounds::least(self.lineage(key).map(|key| &self[key].rules.per_user.max), &self.cluster)
+    }
+
+    /// The queue that holds the user's applications in the named queue `within`. A new one has this `seniority`.
+    pub(super) fn provide_user_queue(&mut self, within: QueueKey, user: UserKey, seniority: Seniority) -> QueueKey {
+        let origin = Origin::User { user, within };
+        if self[within].policy == Policy::Fifo {
+            return within;
         }
-        let fix = if open.is_empty() { "no queue is open".to_owned() } else { format!("use one of: {names}") };
-        Err(RefusalKind::Invalid.because(format!("{problem}; {fix}")))
+        if let Some(key) = self.by_origin.get(&origin) {
+            return *key;
+        }
+        let Queue { policy, preempt_after, preemptible, .. } = self[within];
+        let queue = Queue { parent: Some(within), policy, preempt_after, preemptible, seniority, ..Queue::default() };
+        let key = self.insert_for_user(origin, within, queue);
+        self.table[within.0].children.push(key);
+        self.rerank(self[within].children[0]);
+        key
+    }
+
+    /// One for each queue, from `within` up, that limits this user.
+    pub(super) fn provide_user_limits(&mut self, within: QueueKey, user: UserKey, name: &Name) -> UserLimitKeys {
+        let mut keys =
+            UserLimitKeys::from_iter(self.lineage(within).filter(|key| self[*key].rules.per_user.binds(name)));
+        for key in &mut keys {
+            let (origin, limits) = (Origin::UserLimit { user, within: *key }, &self[*key].rules.per_user);
+            let (max, max_running_apps) = (limits.max.clone(), limits.max_running_apps_of(name));
+            let rules = QueueRules { max, max_running_apps, ..QueueRules::default() };
+            *key = match self.by_origin.get(&origin) {
+                Some(known) => *known,
+                None => self.insert_for_user(origin, *key, Queue { rules, ..Queue::default() }),
+            };
+        }
+        keys
+    }
+
+    fn insert_for_user(&mut self, origin: Origin, within: QueueKey, queue: Queue) -> QueueKey {
+        let mut queue = Queue { origin, path: self[within].path.clone(), ..queue };
+        queue.max = self.compute_max(&queue);
+        let key = QueueKey(self.table.insert(queue));
+        self.by_origin.insert(origin, key);
+        key
+    }
+
+    /// Takes an application that is in no line out of a queue or a user's limit. A user's goes with its last one.
+    pub(super) fn remove_app(&mut self, key: QueueKey, app: AppKey) {
+        let queue = &mut self.table[key.0];
+        queue.apps.remove(&app);
+        if !queue.apps.is_empty() || self.by_origin.remove(&queue.origin).is_none() {
+            return;
+        }
+        let queue = self.table.remove(key.0);
+        assert!(queue.rank.is_none() && queue.claimed().cores == 0, "{queue:?} has no applications");
+        if let Some(parent) = queue.parent {
+            self.table[parent.0].children.retain(|child| *child != key);
+            if let [only] = self[parent].children[..] {
+                self.rerank(only);
+            }
+        }
+    }
+
+    pub(super) fn add_app(&mut self, key: QueueKey, app: AppKey) {
+        self.table[key.0].apps.insert(app);
+    }
+
+    /// Does nothing for a queue that is gone, or is no user's.
+    pub(super) fn update_recent_use(&mut self, key: QueueKey, of_user: impl Fn(UserKey) -> RecentUse) {
+        let Some(user) = self.table.get(key.0).and_then(Queue::user) else { return };
+        self.table[key.0].recent_use = of_user(user);
+        if self.has_rival_users(key) {
+            self.rerank(key);
+        }
+    }
+
+    /// Whether this is a user's queue, and not the only member of its parent.
+    pub(super) fn has_rival_users(&self, key: QueueKey) -> bool {
+        matches!(self[key].origin, Origin::User { within, .. } if self[within].children.len() > 1)
+    }
+
+    /// The named queue that this is, or that this user's queue or limit belongs to.
+    pub(super) fn named_of(&self, key: QueueKey) -> QueueKey {
+        match self[key].origin {
+            Origin::User { within, .. } | Origin::UserLimit { within, .. } => within,
+            Origin::File | Origin::Retired | Origin::OnDemand => key,
+        }
+    }
+
+    pub(super) fn key(&self, path: &str) -> Option<QueueKey> {
+        self.by_path.get(path).copied()
+    }
+
+    /// The tree, with the users' queues. Parents come first.
+    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = (QueueKey, &Queue)> {
+        self.with_user_limits().filter(|(_, queue)| !matches!(queue.origin, Origin::UserLimit { .. }))
     }
 
     /// Parents first.
-    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = (QueueKey, &Queue)> + ExactSizeIterator {
-        self.table.iter().enumerate().map(|(key, queue)| (QueueKey(key), queue))
+    pub(super) fn named(&self) -> impl Iterator<Item = (QueueKey, &Queue)> {
+        self.with_user_limits().take(self.by_path.len())
+    }
+
+    pub(super) fn with_user_limits(&self) -> impl DoubleEndedIterator<Item = (QueueKey, &Queue)> {
+        self.table.iter().map(|(key, queue)| (QueueKey(key), queue))
+    }
+
+    /// Every key is below this.
+    pub(super) fn end_of_keys(&self) -> usize {
+        self.table.iter().next_back().map_or(0, |(last, _)| last + 1)
     }
 
     /// `key`, its parent, and so on up to the root.
@@ -236,17 +376,22 @@ impl Queues {
         &self.cluster
     }
 
-    /// Edits a queue and each one above it. A change of usage must be followed by [`Self::rerank`].
-    pub(super) fn edit_lineage(&mut self, key: QueueKey, mut edit: impl FnMut(&mut Queue)) {
-        let mut next = Some(key);
-        while let Some(key) = next {
+    /// Edits all that an application counts towards: its queue, each one above that, and the limits on its user. A
+    /// change of usage must be followed by [`Self::rerank`].
+    pub(super) fn edit_sums(&mut self, app: &App, mut edit: impl FnMut(&mut Queue)) {
+        self.edit_lineage(app.queue, &mut edit);
+        for key in &app.user_limits {
             edit(&mut self.table[key.0]);
-            next = self[key].parent;
         }
     }
 
-    pub(super) fn apps_mut(&mut self, key: QueueKey) -> &mut BTreeSet<AppKey> {
-        &mut self.table[key.0].apps
+    fn edit_lineage(&mut self, key: QueueKey, mut edit: impl FnMut(&mut Queue)) {
+        let mut next = Some(key);
+        while let Some(key) = next {
+            let queue = &mut self.table[key.0];
+            edit(queue);
+            next = queue.parent;
+        }
     }
 
     /// One of the queue's applications changed its demand.
@@ -302,7 +447,14 @@ impl Queues {
 
     fn compute_rank(&self, key: QueueKey, parent: QueueKey) -> Option<Rank> {
         let queue = &self[key];
-        (!queue.line.is_empty()).then(|| queue.contender(&queue.claimed()).rank(self[parent].policy, &self.cluster))
+        if queue.line.is_empty() {
+            return None;
+        }
+        // A queue's only user need not move in its line at each grant.
+        if queue.user().is_some() && self[parent].children.len() == 1 {
+            return Some(Rank::ALONE);
+        }
+        Some(queue.contender(&queue.claimed()).rank(self[parent].policy, &self.cluster))
     }
 
     /// Forgets who was passed over. Within a round room only shrinks, so nobody needs a second look.

@@ -9,13 +9,25 @@ use hearth_common::view::Policy;
 
 use super::amounts::{Amounts, narrow_u64};
 use super::bounds::Bounds;
+use super::usage::RecentUse;
 
 /// The least is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     pub merit: Merit,
-    /// Breaks ties. Queues have none, and tie by name.
+    /// Breaks ties between users. It is no part of the merit, or executors would move whenever two users' uses cross.
+    pub recent_use: RecentUse,
+    /// Breaks the other ties. Named queues have none, and tie by name.
     pub seniority: Seniority,
+}
+
+impl Rank {
+    /// For a member that is compared with no other.
+    pub(super) const ALONE: Self = Self {
+        merit: Merit { priority: Reverse(0), standings: [Standing::FIRST; 2] },
+        recent_use: RecentUse::NONE,
+        seniority: Seniority { due: Timestamp::from_micros(0), arrival: 0 },
+    };
 }
 
 /// The fair order itself.
@@ -41,7 +53,9 @@ pub(super) struct Contender<'a> {
     pub min: Option<&'a Bounds>,
     pub weight: f64,
     pub priority: i32,
-    pub arrival: u64,
+    /// Under `fifo` this is the whole order, since [`App::place`](super::app::App::place) allows for priorities.
+    pub place: u64,
+    pub recent_use: RecentUse,
     pub seniority: Seniority,
 }
 
@@ -55,13 +69,13 @@ pub(super) struct Guarantee<'a> {
 
 impl<'a> Contender<'a> {
     pub(super) fn rank(&self, policy: Policy, cluster: &Amounts) -> Rank {
-        Rank { merit: self.merit(policy, cluster, None), seniority: self.seniority }
+        Rank { merit: self.merit(policy, cluster, None), recent_use: self.recent_use, seniority: self.seniority }
     }
 
     /// Where one resource is `contested`, only the use of that counts.
     pub(super) fn merit(&self, policy: Policy, cluster: &Amounts, contested: Option<&ResourceKind>) -> Merit {
         let measures = match (policy, contested) {
-            (Policy::Fifo, _) => [self.arrival as f64, 0.0],
+            (Policy::Fifo, _) => [self.place as f64, 0.0],
             (_, Some(kind)) => [self.usage.get(kind) as f64, 0.0],
             (Policy::Fair, None) => [self.usage.cores as f64, 0.0],
             (Policy::Drf, None) => self.largest_fractions(cluster),
@@ -69,13 +83,13 @@ impl<'a> Contender<'a> {
         let unmet = self.unmet_guarantee(policy, cluster);
         let met = unmet.map(|guarantee| self.usage.get(guarantee.kind) as f64 / guarantee.amount as f64);
         let standings = measures.map(|usage| Standing::with_demand(met, usage, self.weight));
-        Merit { priority: Reverse(self.priority), standings }
+        Merit { priority: Reverse(if policy == Policy::Fifo { 0 } else { self.priority }), standings }
     }
 
     /// Whether this goes before `other` however much it holds, so that `other` has only what this leaves.
     pub(super) fn shuts_out(&self, other: &Self, policy: Policy) -> bool {
         match self.priority.cmp(&other.priority) {
-            Ordering::Equal if policy == Policy::Fifo => self.arrival < other.arrival,
+            _ if policy == Policy::Fifo => self.place < other.place,
             Ordering::Equal => self.weight > 0.0 && other.weight <= 0.0,
             by_priority => by_priority.is_gt(),
         }

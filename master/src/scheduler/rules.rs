@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hearth_common::model::quantity::Quantity;
 use hearth_common::model::resources::ResourceKind;
+use hearth_common::model::user::{AccessList, Name};
 use hearth_common::view::Policy;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,40 @@ pub struct QueueRules {
     pub preemptible: bool,
     /// The queue takes no new applications, and nor do the queues inside it.
     pub closed: bool,
+    /// It takes no applications even while no queue is inside it.
+    pub is_parent: bool,
+    /// `None` follows the parent, and at the top is everybody.
+    pub submit: Option<AccessList>,
+    /// Beside those of the queues above it.
+    pub admin: AccessList,
+    pub per_user: UserLimits,
+}
+
+/// What one user may have in a queue and in those inside it, taken together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct UserLimits {
+    pub max: Limits,
+    pub max_running_apps: Option<u32>,
+    /// For these users, in place of `max_running_apps`.
+    pub max_running_apps_by_name: BTreeMap<Name, u32>,
+}
+
+impl UserLimits {
+    pub(super) fn max_running_apps_of(&self, user: &Name) -> Option<u32> {
+        self.max_running_apps_by_name.get(user).copied().or(self.max_running_apps)
+    }
+
+    pub(super) fn binds(&self, user: &Name) -> bool {
+        !self.max.0.is_empty() || self.max_running_apps_of(user).is_some()
+    }
+}
+
+impl QueueRules {
+    /// Whether it is marked so, or its limits leave room for nothing.
+    pub(super) fn is_closed(&self) -> bool {
+        let has_no_cores = |max: &Limits| max.0.get(&ResourceKind::Cores).is_some_and(|max| max.is_zero());
+        self.closed || self.max_running_apps == Some(0) || has_no_cores(&self.max) || has_no_cores(&self.per_user.max)
+    }
 }
 
 impl Default for QueueRules {
@@ -33,6 +68,10 @@ impl Default for QueueRules {
             preempt_after: PreemptAfter::default(),
             preemptible: true,
             closed: false,
+            is_parent: false,
+            submit: None,
+            admin: AccessList::default(),
+            per_user: UserLimits::default(),
         }
     }
 }

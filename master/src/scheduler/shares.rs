@@ -1,12 +1,11 @@
 //! Fair shares: each resource is divided down the tree by weighted max-min fairness.
 
-use std::cmp::Reverse;
 use std::ops::{Index, IndexMut};
 
 use hearth_common::model::resources::ResourceKind;
-use hearth_common::view::Policy;
 
 use super::amounts::Amounts;
+use super::app::Tier;
 use super::keys::{AppKey, Member, ROOT};
 use super::ledger::Ledger;
 use super::queues::Queue;
@@ -69,7 +68,7 @@ pub(super) struct ByMember<T> {
 impl<T: Clone + Default> ByMember<T> {
     pub(super) fn new(ledger: &Ledger) -> Self {
         let apps = ledger.apps.iter().next_back().map_or(0, |(last, _)| last + 1);
-        Self { queues: vec![T::default(); ledger.queues.iter().len()], apps: vec![T::default(); apps] }
+        Self { queues: vec![T::default(); ledger.queues.end_of_keys()], apps: vec![T::default(); apps] }
     }
 
     /// Edits the value of an application, and of each queue above it.
@@ -108,9 +107,6 @@ struct Share {
     is_short: bool,
 }
 
-/// A priority, and under `fifo` an arrival. The members of a tier divide what the earlier tiers leave.
-type Tier = (Reverse<i32>, u64);
-
 /// Everybody's share of each resource that is in demand.
 #[derive(Debug)]
 pub(super) struct Shares(Vec<(ResourceKind, ByMember<Share>)>);
@@ -134,7 +130,7 @@ impl Shares {
                 .map(|key| (Tier::default(), Member::Queue(*key), Sharer::of(&ledger.queues[*key], kind)));
             let apps = queue.apps.iter().map(|key| {
                 let app = &ledger.apps[*key];
-                let tier = (Reverse(app.priority), if queue.policy == Policy::Fifo { app.arrival } else { 0 });
+                let tier = app.tier(queue.policy);
                 (tier, Member::App(*key), Sharer { weight: 1.0, min: 0.0, most: app.demand.get(kind) as f64 })
             });
             let mut members = Vec::from_iter(children.chain(apps));

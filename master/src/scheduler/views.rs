@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use hearth_common::model::quantity::Quantity;
 use hearth_common::model::resources::{ResourceKind, Resources};
+use hearth_common::model::user::AccessList;
 use hearth_common::view::{Amount, Policy, QueueResource, QueueView};
 
+use super::access;
 use super::amounts::{Amounts, narrow_u32, narrow_u64};
 use super::app::Phase;
 use super::config::QueueConfig;
 use super::keys::{Member, QueueKey};
 use super::ledger::Ledger;
-use super::queues::{Queue, Queues};
-use super::rules::PreemptAfter;
+use super::queues::{Origin, Queue, Queues};
+use super::rules::{Limits, PreemptAfter};
 use super::shares::{SLACK, Sharer, Shares, divide};
 
 const SHOWN: [ResourceKind; 2] = [ResourceKind::Cores, ResourceKind::Memory];
@@ -22,11 +24,10 @@ const NOTIONAL_COUNT: u128 = 100 * Quantity::PER_ID as u128;
 
 pub(super) fn live(ledger: &Ledger) -> Vec<QueueView> {
     let shares = Shares::new(ledger);
-    let mut waiting = vec![0; ledger.queues.iter().len()];
-    let (mut running, mut present) = (waiting.clone(), waiting.clone());
+    let mut waiting = vec![0; ledger.queues.end_of_keys()];
+    let mut running = waiting.clone();
     for (_, app) in ledger.apps() {
         for queue in ledger.queues.lineage(app.queue) {
-            present[queue.0] += 1;
             match (app.phase == Phase::Ended, app.executors.is_empty()) {
                 (true, _) => {}
                 (false, true) => waiting[queue.0] += 1,
@@ -34,7 +35,7 @@ pub(super) fn live(ledger: &Ledger) -> Vec<QueueView> {
             }
         }
     }
-    let shown = ledger.queues.iter().skip(1).filter(|(key, queue)| !queue.retired || present[key.0] > 0);
+    let shown = ledger.queues.named().skip(1).filter(|(_, queue)| queue.origin == Origin::File || queue.present > 0);
     let view = |(key, _): (QueueKey, &Queue)| QueueView {
         running_apps: running[key.0],
         waiting_apps: waiting[key.0],
@@ -51,7 +52,9 @@ pub(super) fn live(ledger: &Ledger) -> Vec<QueueView> {
 /// The queues on an idle cluster, with the shares that they would have if every open one wanted all it may have.
 pub(crate) fn steady(config: &QueueConfig, cluster: &Resources) -> Vec<QueueView> {
     let mut cluster = Amounts::from(cluster);
-    for name in config.queues().values().flat_map(|rules| rules.min.names().chain(rules.max.names())) {
+    for name in
+        config.queues().values().flat_map(|rules| [&rules.min, &rules.max, &rules.per_user.max]).flat_map(Limits::names)
+    {
         cluster.named.entry(name.clone()).or_insert(NOTIONAL_COUNT);
     }
     let mut queues = Queues::new(config, Default::default(), Policy::default(), cluster.clone());
@@ -59,7 +62,7 @@ pub(crate) fn steady(config: &QueueConfig, cluster: &Resources) -> Vec<QueueView
         queues.replace_demand(key, Amounts::NOTHING, cluster.clone());
     }
     let shares = SHOWN.each_ref().map(|kind| {
-        let mut shares = vec![0.0; queues.iter().len()];
+        let mut shares = vec![0.0; queues.end_of_keys()];
         for (key, queue) in queues.iter() {
             if queue.parent.is_none() {
                 shares[key.0] = queue.demand.get(kind).min(cluster.get(kind)) as f64;
@@ -109,7 +112,27 @@ fn view(queues: &Queues, key: QueueKey, cluster: &Amounts, share: [f64; 2]) -> Q
         preempt_below_share_seconds: seconds(preempt_after.below_share),
         preemptible: queues.lineage(key).all(|key| queues[key].rules.preemptible),
         open: queue.open,
+        on_demand: queue.origin == Origin::OnDemand,
+        submit: entries(&access::submitters(queues, key)),
+        admin: entries(&access::admins(queues, key)),
+        max_running_apps_per_user: queues
+            .lineage(key)
+            .filter_map(|key| queues[key].rules.per_user.max_running_apps)
+            .min(),
+        max_per_user: queues
+            .max_per_user(key)
+            .iter()
+            .map(|(kind, max)| (kind.to_string(), kind.quantity(max)))
+            .collect(),
     }
+}
+
+/// As the queue file has them.
+fn entries(list: &AccessList) -> Vec<String> {
+    if list.everybody {
+        return vec!["*".to_owned()];
+    }
+    list.users.iter().map(ToString::to_string).chain(list.groups.iter().map(|group| format!("@{group}"))).collect()
 }
 
 fn least_max(queues: &Queues, key: QueueKey, kind: &ResourceKind) -> Option<u128> {

@@ -21,6 +21,8 @@ pub(super) struct Worker {
     pub host: Arc<str>,
     pub rack: Option<RackKey>,
     pub labels: Labels,
+    /// Otherwise it runs administrators' work alone.
+    pub serves_users: bool,
     pub capacity: Amounts,
     pub used: Load,
     pub promised: Load,
@@ -42,6 +44,7 @@ impl Worker {
             rack,
             capacity: Amounts::from(&info.resources),
             labels: info.labels.clone(),
+            serves_users: info.serves_users,
             used: Load::default(),
             promised: Load::default(),
             offered: Amounts::default(),
@@ -58,6 +61,11 @@ impl Worker {
 
     pub(super) fn is_among(&self, nodes: &BTreeSet<String>) -> bool {
         !nodes.is_empty() && self.names().any(|name| nodes.contains(&**name))
+    }
+
+    /// As [`WorkerInfo::serves`].
+    pub(super) fn serves(&self, is_privileged: bool) -> bool {
+        self.serves_users || is_privileged
     }
 
     pub(super) fn meets(&self, constraints: &Constraints) -> bool {

@@ -11,6 +11,7 @@ use hearth_common::model::ids::WorkerId;
 use slab::Slab;
 
 use super::amounts::Amounts;
+use super::app::Ask;
 use super::keys::{RackKey, WorkerKey};
 use super::room_index::{Room, RoomIndex};
 use super::worker::Worker;
@@ -22,8 +23,8 @@ pub(super) struct Workers {
     by_name: HashMap<Arc<str>, Vec<WorkerKey>>,
     racks: Slab<Rack>,
     rack_keys: HashMap<String, RackKey>,
-    /// How many workers there are of each capacity.
-    sizes: BTreeMap<Amounts, u32>,
+    /// How many workers there are of each capacity, among those that serve users and among the others.
+    sizes: BTreeMap<(Amounts, bool), u32>,
     rooms: RoomIndex,
     /// A copy of each worker's room, small enough to stay in the processor's cache, so that a search need not touch
     /// the workers that it rules out.
@@ -69,7 +70,7 @@ impl Workers {
         if let Some(rack) = rack {
             self.racks[rack].members.insert(key);
         }
-        *self.sizes.entry(worker.capacity.clone()).or_default() += 1;
+        *self.sizes.entry((worker.capacity.clone(), worker.serves_users)).or_default() += 1;
         self.total += &worker.capacity;
         self.active += &worker.capacity;
         if key.position() == self.room_by_key.len() {
@@ -100,10 +101,11 @@ impl Workers {
                 self.rack_keys.retain(|_, other| *other != rack);
             }
         }
-        let alike = self.sizes.get_mut(&worker.capacity).expect("a worker is counted by its size");
+        let size = (worker.capacity.clone(), worker.serves_users);
+        let alike = self.sizes.get_mut(&size).expect("a worker is counted by its size");
         *alike -= 1;
         if *alike == 0 {
-            self.sizes.remove(&worker.capacity);
+            self.sizes.remove(&size);
         }
         self.total -= &worker.capacity;
     }
@@ -196,12 +198,15 @@ impl Workers {
         self.offering(need, None).next().is_some()
     }
 
-    pub(super) fn hosting(&self, shape: &Amounts, constraints: &Constraints, per_node: Option<u32>) -> Hosting {
+    pub(super) fn hosting(&self, ask: &Ask, per_node: Option<u32>) -> Hosting {
+        let (shape, constraints) = (&*ask.shape, &ask.constraints);
         if per_node.is_none() && *constraints == Constraints::default() {
-            return self.hosting_by_size(shape);
+            return self.hosting_by_size(shape, ask.is_privileged);
         }
         let mut by_node: HashMap<&str, Hosting> = HashMap::new();
-        for (_, worker) in self.iter().filter(|(_, it)| it.capacity.covers(shape) && it.meets(constraints)) {
+        let could_host =
+            |it: &Worker| it.capacity.covers(shape) && it.meets(constraints) && it.serves(ask.is_privileged);
+        for (_, worker) in self.iter().filter(|(_, worker)| could_host(worker)) {
             by_node.entry(&worker.node).or_default().add(worker.capacity.fits(shape), 1, worker.capacity.cores);
         }
         let (mut hosting, most) = (Hosting::default(), per_node.map_or(u128::MAX, u128::from));
@@ -211,16 +216,21 @@ impl Workers {
         hosting
     }
 
-    pub(super) fn hosting_by_size(&self, shape: &Amounts) -> Hosting {
+    pub(super) fn hosting_by_size(&self, shape: &Amounts, is_privileged: bool) -> Hosting {
         let mut hosting = Hosting::default();
-        for (capacity, alike) in self.sizes.iter().filter(|(capacity, _)| capacity.covers(shape)) {
+        let serving = self.sizes.iter().filter(|((_, serves_users), _)| *serves_users || is_privileged);
+        for ((capacity, _), alike) in serving.filter(|((capacity, _), _)| capacity.covers(shape)) {
             hosting.add(capacity.fits(shape) * u128::from(*alike), (*alike).into(), capacity.cores);
         }
         hosting
     }
 
     pub(super) fn sizes(&self) -> impl Iterator<Item = &Amounts> {
-        self.sizes.keys()
+        self.sizes.keys().map(|(capacity, _)| capacity)
+    }
+
+    pub(super) fn all_serve_users(&self) -> bool {
+        self.sizes.keys().all(|(_, serves_users)| *serves_users)
     }
 
     pub(super) fn total(&self) -> &Amounts {

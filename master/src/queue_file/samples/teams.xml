@@ -19,13 +19,13 @@
       <queue name="etl"/>
       <queue name="students"><maxRunningApps>2</maxRunningApps></queue> # 学生
     </pool>
-    <queue name="guests" type="parent"/>
+    <queue name="guests" type="parent"><aclAdministerApps> ops</aclAdministerApps></queue>
   </queue>
   <queue name="default">
     <maxResources>0 mb,0 vcores</maxResources>
   </queue>
   <user name="loader"><maxRunningApps>5</maxRunningApps></user>
-  <queuePlacementPolicy><rule name="specified"/><rule name="reject"/></queuePlacementPolicy>
+  <queuePlacementPolicy><rule name="specified" create="false"/><rule name="reject"/></queuePlacementPolicy>
   <queueMaxAppsDefault>20</queueMaxAppsDefault>
   <defaultQueueSchedulingPolicy>fifo</defaultQueueSchedulingPolicy>
 </allocations>

@@ -7,12 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use hearth_common::model::application::Count;
 use hearth_common::model::ids::ProfileId;
 use hearth_common::model::resources::ResourceKind;
+use hearth_common::model::user::Name;
 use hearth_common::view::waiting::{WaitReason, Waiting};
 
 use super::amounts::{Amounts, narrow_u32};
 use super::app::Phase;
 use super::keys::{AppKey, AskKey};
 use super::ledger::{Kind, Ledger, Limit};
+use super::queues::{Origin, Queue};
 
 /// The asks that hold fewer executors than they want. An ask for all that there is counts as met once it has that.
 pub(super) fn unmet(ledger: &Ledger, app: AppKey) -> impl Iterator<Item = AskKey> {
@@ -71,13 +73,20 @@ fn impossibilities(ledger: &Ledger, key: AskKey) -> Vec<WaitReason> {
         reasons.push(WaitReason::AllExcluded);
     }
     if reasons.is_empty() && ledger.hosting(key).workers == 0 {
-        let is_large_enough = ledger.workers.hosting_by_size(&ask.shape).workers > 0;
-        reasons.push(if is_large_enough { WaitReason::NoWorkerMeetsConstraints } else { WaitReason::NoWorkerHasAll });
+        let otherwise_suited = workers().filter(|it| it.capacity.covers(&ask.shape) && it.meets(&ask.constraints));
+        reasons.push(match narrow_u32(otherwise_suited.count()) {
+            0 if ledger.workers.hosting_by_size(&ask.shape, true).workers == 0 => WaitReason::NoWorkerHasAll,
+            0 => WaitReason::NoWorkerMeetsConstraints,
+            workers => WaitReason::NoWorkerServesUsers { workers },
+        });
     }
-    for queue in ledger.queues.lineage(app.queue).map(|queue| &ledger.queues[queue]) {
-        if let Some((resource, max)) = queue.max.passed_by(&Amounts::NOTHING, &ask.shape) {
-            let (queue, resource) = (queue.name().to_owned(), resource.clone());
-            reasons.push(WaitReason::AboveQueueMaximum { queue, max: resource.quantity(max), resource });
+    for (limit, user) in stated_limits(ledger, key.app) {
+        if let Some((resource, max)) = limit.max.passed_by(&Amounts::NOTHING, &ask.shape) {
+            let (queue, max, resource) = (limit.name().to_owned(), resource.quantity(max), resource.clone());
+            reasons.push(match user {
+                None => WaitReason::AboveQueueMaximum { queue, resource, max },
+                Some(_) => WaitReason::AboveUserMaximum { queue, resource, max },
+            });
         }
     }
     if let Some(total) = app.total_cores
@@ -86,6 +95,16 @@ fn impossibilities(ledger: &Ledger, key: AskKey) -> Vec<WaitReason> {
         reasons.push(WaitReason::AboveTotalCores { total });
     }
     reasons
+}
+
+/// The limits on the application that the queue file states, each with the user if it is one for each user. Those of a
+/// user's own queue only repeat these.
+fn stated_limits(ledger: &Ledger, app: AppKey) -> impl Iterator<Item = (&Queue, Option<&Name>)> {
+    ledger.queues_over(app).map(|key| &ledger.queues[key]).filter_map(|queue| match queue.origin {
+        Origin::File | Origin::Retired | Origin::OnDemand => Some((queue, None)),
+        Origin::UserLimit { user, .. } => Some((queue, Some(ledger.usage.name(user)))),
+        Origin::User { .. } => None,
+    })
 }
 
 /// As `--require` takes it.
@@ -99,10 +118,13 @@ fn shortages(ledger: &Ledger, key: AskKey) -> Vec<WaitReason> {
     let mut lacking: BTreeMap<ResourceKind, (u32, u128)> = BTreeMap::new();
     let mut unlabelled: BTreeMap<String, u32> = BTreeMap::new();
     let (mut draining, mut excluded, mut hosting, mut crowded, mut reserved) = (0, 0, 0, 0, 0);
+    let mut for_administrators = 0;
     for (worker_key, worker) in ledger.workers.iter() {
         let free = worker.free();
         if worker.draining {
             draining += 1;
+        } else if !worker.serves(ask.is_privileged) {
+            for_administrators += 1;
         } else if ask.excludes(worker) {
             excluded += 1;
         } else if let Some((key, values)) = ask.constraints.unmet_label(&worker.labels) {
@@ -130,6 +152,7 @@ fn shortages(ledger: &Ledger, key: AskKey) -> Vec<WaitReason> {
     });
     let others = [
         (draining, WaitReason::Draining { workers: draining }),
+        (for_administrators, WaitReason::ForAdministrators { workers: for_administrators }),
         (excluded, WaitReason::Excluded { workers: excluded }),
         (hosting, WaitReason::AlreadyHosting { workers: hosting }),
         (crowded, WaitReason::AtPerNode { workers: crowded, most: ledger.most_per_node(key).unwrap_or(0) }),
@@ -146,23 +169,29 @@ fn limits(ledger: &Ledger, key: AskKey) -> Vec<WaitReason> {
     let (app, ask) = (&ledger.apps[key.app], &ledger[key]);
     let need = ask.shape.times(ask.gang_missing().max(1).into());
     let mut reasons = Vec::new();
-    for queue in ledger.queues.lineage(app.queue).map(|queue| &ledger.queues[queue]) {
-        if let Some((resource, max)) = queue.max.passed_by(&queue.used, &need) {
-            let (used, max) = (resource.quantity(queue.used.get(resource)), resource.quantity(max));
-            reasons.push(WaitReason::QueueAtMaximum {
-                queue: queue.name().to_owned(),
-                resource: resource.clone(),
-                used,
-                max,
+    for (limit, user) in stated_limits(ledger, key.app) {
+        let queue = || limit.name().to_owned();
+        if let Some((resource, max)) = limit.max.passed_by(&limit.used, &need) {
+            let (used, max) = (resource.quantity(limit.used.get(resource)), resource.quantity(max));
+            let (queue, resource) = (queue(), resource.clone());
+            reasons.push(match user.cloned() {
+                None => WaitReason::QueueAtMaximum { queue, resource, used, max },
+                Some(user) => WaitReason::UserAtMaximum { user, queue, resource, used, max },
             });
-        } else if ask.promised == 0 && !queue.admits(&need) {
-            reasons.push(WaitReason::QueueHeldForOthers { queue: queue.name().to_owned() });
+        } else if ask.promised == 0 && !limit.admits(&need) {
+            reasons.push(match user.cloned() {
+                None => WaitReason::QueueHeldForOthers { queue: queue() },
+                Some(user) => WaitReason::UserMaximumHeldForOthers { user, queue: queue() },
+            });
         }
-        if let Some(max) = queue.rules.max_running_apps
+        if let Some(max) = limit.rules.max_running_apps
             && app.phase == Phase::HeldBack
-            && queue.is_full_of_apps()
+            && limit.is_full_of_apps()
         {
-            reasons.push(WaitReason::QueueAtMaxRunningApps { queue: queue.name().to_owned(), max });
+            reasons.push(match user.cloned() {
+                None => WaitReason::QueueAtMaxRunningApps { queue: queue(), max },
+                Some(user) => WaitReason::UserAtMaxRunningApps { user, queue: queue(), max },
+            });
         }
     }
     if let Some(total) = app.total_cores

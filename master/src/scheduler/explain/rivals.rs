@@ -19,7 +19,21 @@ pub(super) fn reasons(ledger: &Ledger, key: AskKey) -> Vec<WaitReason> {
     if ledger[key].in_line_for.is_none() {
         return Vec::new();
     }
-    [ahead(ledger, key), holders(ledger, key), room_frees(ledger, key)].into_iter().flatten().collect()
+    [users_ahead(ledger, key), ahead(ledger, key), holders(ledger, key), room_frees(ledger, key)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn users_ahead(ledger: &Ledger, key: AskKey) -> Option<WaitReason> {
+    let own = ledger.apps[key.app].queue;
+    if !ledger.queues.has_rival_users(own) || !ledger[key].cannot_begin() || ledger[key].promised > 0 {
+        return None;
+    }
+    let line = ledger.queues[ledger.queues.named_of(own)].line.iter().map(|(_, member)| *member);
+    let is_user = |member: &Member| matches!(member, Member::Queue(queue) if ledger.queues[*queue].user().is_some());
+    let users = narrow_u32(line.take_while(|member| *member != Member::Queue(own)).filter(is_user).count());
+    (users > 0).then_some(WaitReason::BehindUsers { users })
 }
 
 fn ahead(ledger: &Ledger, key: AskKey) -> Option<WaitReason> {
@@ -29,7 +43,7 @@ fn ahead(ledger: &Ledger, key: AskKey) -> Option<WaitReason> {
     let (mut applications, mut by_priority) = (0, 0);
     for other in others.filter(|other| other.position.as_ref().is_some_and(|position| position.rank < rank)) {
         applications += 1;
-        by_priority += u32::from(other.priority > app.priority);
+        by_priority += u32::from(other.user == app.user && other.priority > app.priority);
     }
     (applications > 0).then_some(WaitReason::Behind { applications, by_priority })
 }
@@ -64,7 +78,7 @@ fn holders(ledger: &Ledger, key: AskKey) -> Option<WaitReason> {
             share: resource.quantity((share + SLACK) as u64),
             gives_back: app.asks.iter().any(|ask| ask.work.keeps < Count::All),
             preemptible: ledger.queues[app.queue].preemptible,
-            higher_priority: app.queue == waiter.queue && app.priority > waiter.priority,
+            higher_priority: (app.queue, app.user) == (waiter.queue, waiter.user) && app.priority > waiter.priority,
         }
     };
     let holders = apps.iter().take(MAX_HOLDERS_NAMED).map(holder).collect();

@@ -8,9 +8,10 @@ use hearth_common::model::application::{Count, ExecutorDemand, LocalityHints, Si
 
 use super::{Kind, Ledger};
 use crate::scheduler::amounts::{Amounts, narrow_u32};
-use crate::scheduler::app::{Ask, Work};
+use crate::scheduler::app::{App, Ask, Work};
 use crate::scheduler::cohorts::{Position, Request};
 use crate::scheduler::keys::{AppKey, AskKey, PromiseKey};
+use crate::scheduler::overtaking::Overtaken;
 use crate::scheduler::rank::Seniority;
 use crate::scheduler::workers::Hosting;
 
@@ -71,12 +72,13 @@ impl Ledger {
 
     /// Gives the application at least this many asks. A new ask wants nothing.
     pub(in crate::scheduler) fn provide_asks(&mut self, app: AppKey, count: usize) {
-        let asks = &mut self.apps[app].asks;
-        asks.resize_with(count.max(asks.len()), || Ask { shape: Amounts::of_cores(1).into(), ..Ask::default() });
+        let App { asks, is_privileged, .. } = &mut self.apps[app];
+        let new = || Ask { shape: Amounts::of_cores(1).into(), is_privileged: *is_privileged, ..Ask::default() };
+        asks.resize_with(count.max(asks.len()), new);
     }
 
     pub(in crate::scheduler) fn hosting(&self, key: AskKey) -> Hosting {
-        self.workers.hosting(&self[key].shape, &self[key].constraints, self.most_per_node(key))
+        self.workers.hosting(&self[key], self.most_per_node(key))
     }
 
     pub(in crate::scheduler) fn most_per_node(&self, key: AskKey) -> Option<u32> {
@@ -86,7 +88,7 @@ impl Ledger {
     /// Works out the most that an ask could ever hold.
     pub(super) fn update_capacity(&mut self, key: AskKey, hosting: Hosting) {
         let (app, ask) = (&self.apps[key.app], &self[key]);
-        let limits = self.queues.lineage(app.queue).map(|queue| self.queues[queue].max.fits(&ask.shape));
+        let limits = self.queues_over(key.app).map(|queue| self.queues[queue].max.fits(&ask.shape));
         let (hosted, most_cores) =
             if ask.elastic { (hosting.workers, hosting.most_cores) } else { (hosting.executors, ask.shape.cores) };
         let capacity = limits.fold(hosted.min(app.most_cores() / ask.shape.cores), u128::min);
@@ -135,7 +137,7 @@ impl Ledger {
             self.waits.end(key);
         }
         if !ask.cannot_begin() {
-            ask.waiting = None;
+            (ask.waiting, ask.overtaken) = (None, Overtaken::default());
         } else if ask.waiting.is_none() || self.apps[key.app].last_grant.is_none() {
             self[key].waiting = Some(self.begin_wait(key));
         }
@@ -201,6 +203,8 @@ impl Ledger {
             app.executors.is_empty() && app.promised.cores == 0 && ask.hints.tasks == 0 && in_line.next().is_none();
         let request = || Request {
             queue: app.queue,
+            user_limits: app.user_limits.clone(),
+            is_privileged: app.is_privileged,
             shape: Arc::clone(&ask.shape),
             together: ask.at_once(),
             is_elastic: ask.elastic,
@@ -239,9 +243,8 @@ impl Ledger {
         self.queues.rerank(queue);
     }
 
-    /// Whether the application's own limit and its queues' maximums leave room for `need`, behind all promises.
+    /// Whether the application's own limit and the maximums over it leave room for `need`, behind all promises.
     pub(in crate::scheduler) fn allows(&self, app: AppKey, need: &Amounts) -> bool {
-        let app = &self.apps[app];
-        need.cores <= app.cores_left() && self.queues.lineage(app.queue).all(|key| self.queues[key].admits(need))
+        need.cores <= self.apps[app].cores_left() && self.queues_over(app).all(|key| self.queues[key].admits(need))
     }
 }

@@ -133,6 +133,9 @@ impl Ledger {
         let app_key = executor.ask.app;
         let app = &mut self.apps[app_key];
         app.used += more;
+        if let Some(user) = app.user {
+            self.usage.add_cores(user, more.cores);
+        }
         if executor.state == State::Running {
             app.kept += more;
             app.kept_on.entry(executor.worker).or_default().cores += narrow_u64(more.cores);
@@ -140,7 +143,7 @@ impl Ledger {
         if !app.quotas.is_empty() {
             self.dirty.quotas.insert(app_key);
         }
-        self.queues.edit_lineage(app.queue, |queue| queue.used += more);
+        self.queues.edit_sums(app, |queue| queue.used += more);
         self.refresh(app_key);
     }
 
@@ -205,7 +208,11 @@ impl Ledger {
             self.holders.remove(&executor.ask.app);
         }
         app.used -= &executor.amounts;
-        self.queues.edit_lineage(app.queue, |queue| queue.used -= &executor.amounts);
+        if let Some(user) = app.user {
+            self.usage.remove_cores(user, executor.amounts.cores);
+            self.dirty.recent_uses.push(app.queue);
+        }
+        self.queues.edit_sums(app, |queue| queue.used -= &executor.amounts);
         self.workers.change(executor.worker, |worker| {
             worker.executors.retain(|other| *other != key);
             worker.used.count_out(&executor);

@@ -10,7 +10,7 @@ use crate::scheduler::cohorts::Request;
 use crate::scheduler::executor::{Executor, State};
 use crate::scheduler::keys::{AppKey, Member, PromiseKey};
 use crate::scheduler::load::Load;
-use crate::scheduler::queues::{Place, Queue};
+use crate::scheduler::queues::{Origin, Place, Queue};
 
 impl Ledger {
     pub(in crate::scheduler) fn check_invariants(&self) {
@@ -31,9 +31,14 @@ impl Ledger {
         for (key, app) in self.apps() {
             self.check_app(key, app);
         }
-        for (_, queue) in self.queues.iter() {
-            self.check_queue(queue);
+        for (_, queue) in self.queues.with_user_limits() {
+            self.check_sums(queue);
         }
+        for (_, queue) in self.queues.iter() {
+            self.check_demand(queue);
+        }
+        self.check_places();
+        self.usage.check_invariants(self.apps().filter_map(|(_, app)| Some((app.user?, app.used.cores))));
         for key in self.promises.keys() {
             self.check_promise(*key);
         }
@@ -76,7 +81,8 @@ impl Ledger {
         assert_eq!(app.going, sum(executors.iter().filter(|it| it.is_going()).map(|it| &*it.amounts)));
         assert_eq!(self.holders.contains(&key), !executors.is_empty());
         assert_eq!(app.position, self.compute_position(key));
-        assert!(self.queues[app.queue].apps.contains(&key));
+        assert!(app.user_limits.iter().chain([&app.queue]).all(|queue| self.queues[*queue].apps.contains(&key)));
+        assert!(self.queues[app.queue].user().is_none_or(|user| app.user == Some(user)));
         assert!(self.place_in_line(key).is_none_or(|place| self.queues[app.queue].line.contains(&place)));
         for ask_key in app.ask_keys(key) {
             let ask = &self[ask_key];
@@ -107,16 +113,23 @@ impl Ledger {
         position.cohort.as_ref().is_none_or(is_first).then_some((position.rank, Member::App(key)))
     }
 
-    fn check_queue(&self, queue: &Queue) {
+    fn check_sums(&self, queue: &Queue) {
         let apps = || queue.apps.iter().map(|app| &self.apps[*app]);
         let children = || queue.children.iter().map(|child| &self.queues[*child]);
         assert_eq!(queue.used, sum(apps().map(|app| &app.used).chain(children().map(|child| &child.used))));
-        assert_eq!(queue.asked, sum(apps().map(|app| &app.demand).chain(children().map(|child| &child.demand))));
-        assert_eq!(queue.demand, queue.max.cap(&queue.asked));
+        assert_eq!(queue.present, apps().map(|_| 1).chain(children().map(|child| child.present)).sum::<u32>());
+        assert!(queue.present > 0 || !matches!(queue.origin, Origin::User { .. } | Origin::UserLimit { .. }));
         let running = apps().map(|app| u32::from(app.phase == Phase::Running));
         assert_eq!(queue.running_apps, running.chain(children().map(|child| child.running_apps)).sum::<u32>());
         assert_eq!(queue.going, sum(apps().map(|app| &app.going).chain(children().map(|child| &child.going))));
         assert_eq!(queue.promised, sum(apps().map(|app| &app.promised).chain(children().map(|it| &it.promised))));
+    }
+
+    fn check_demand(&self, queue: &Queue) {
+        let apps = || queue.apps.iter().map(|app| &self.apps[*app]);
+        let children = || queue.children.iter().map(|child| &self.queues[*child]);
+        assert_eq!(queue.asked, sum(apps().map(|app| &app.demand).chain(children().map(|child| &child.demand))));
+        assert_eq!(queue.demand, queue.max.cap(&queue.asked));
         let in_line = queue.apps.iter().filter_map(|app| self.place_in_line(*app)).count();
         assert_eq!(queue.line.len(), in_line + children().filter(|child| !child.line.is_empty()).count());
         let mut shapes: BTreeMap<Amounts, u32> = BTreeMap::new();

@@ -1,4 +1,4 @@
-//! A worker's capacity and a queue's maximum are one thing, a limit. This reads what is planned on each.
+//! A worker's capacity and a queue's or a user's maximum are one thing, a limit. This reads what is planned on each.
 
 use std::collections::BTreeSet;
 use std::iter;
@@ -17,9 +17,14 @@ pub(in crate::scheduler) enum Limit {
 }
 
 impl Ledger {
-    /// Lowest first.
+    /// All whose limits bind the application: its queues, lowest first, and then the limits on its user.
+    pub(in crate::scheduler) fn queues_over(&self, app: AppKey) -> impl Iterator<Item = QueueKey> {
+        let app = &self.apps[app];
+        self.queues.lineage(app.queue).chain(app.user_limits.iter().copied())
+    }
+
     pub(in crate::scheduler) fn maximums_of(&self, app: AppKey) -> impl Iterator<Item = QueueKey> {
-        self.queues.lineage(self.apps[app].queue).filter(|queue| self.queues[*queue].has_maximum())
+        self.queues_over(app).filter(|queue| self.queues[*queue].has_maximum())
     }
 
     pub(in crate::scheduler) fn limits_of(&self, app: AppKey, worker: WorkerKey) -> impl Iterator<Item = Limit> {

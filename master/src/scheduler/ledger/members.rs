@@ -17,7 +17,10 @@ impl Ledger {
     }
 
     pub(in crate::scheduler) fn is_within(&self, app: AppKey, member: Member) -> bool {
-        self.lineage(app).any(|own| own == member)
+        match member {
+            Member::Queue(queue) => self.queues_over(app).any(|own| own == queue),
+            Member::App(other) => other == app,
+        }
     }
 
     /// What an application waits for, if others could wait for just the same.

@@ -3,6 +3,7 @@
 
 mod admission;
 mod demand;
+mod fifo;
 mod holdings;
 mod invariants;
 mod limits;
@@ -10,6 +11,7 @@ mod locations;
 mod members;
 mod promises;
 mod quotas;
+mod recent_use;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -21,6 +23,7 @@ use hearth_common::time::Timestamp;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use self::fifo::FifoOrder;
 pub(super) use self::holdings::Chosen;
 pub(super) use self::limits::Limit;
 use self::locations::MembershipChanges;
@@ -32,7 +35,8 @@ use super::config::{QueueConfig, lineage};
 use super::executor::Executor;
 use super::keys::{AppKey, AskKey, ExecutorKey, PromiseKey, QueueKey, WorkerKey};
 use super::options::SchedulerOptions;
-use super::queues::Queues;
+use super::queues::{Origin, Queue, Queues};
+use super::usage::Usage;
 use super::waits::Waits;
 use super::workers::Workers;
 
@@ -46,6 +50,7 @@ pub(super) struct Ledger {
     pub executors: Slab<Executor>,
     pub waits: Waits,
     pub cohorts: Cohorts,
+    pub usage: Usage,
     pub promises: BTreeMap<PromiseKey, Promise>,
     /// The one promise that stands outside the fair order.
     pub turn: Option<PromiseKey>,
@@ -57,7 +62,10 @@ pub(super) struct Ledger {
     pub grants: u64,
     pub dirty: Dirty,
     app_keys: FxHashMap<AppId, AppKey>,
-    /// The applications that `max_running_apps` holds back, by arrival.
+    fifo_order: FifoOrder,
+    /// When every user's recent use is to be read again.
+    next_reading: Timestamp,
+    /// The applications that a limit on running applications holds back, by arrival.
     held_back: BTreeMap<u64, AppKey>,
     /// The victims that are yet to be recalled.
     recalls: BTreeSet<(Timestamp, ExecutorKey)>,
@@ -77,6 +85,8 @@ pub(super) struct Dirty {
     pub asks: BTreeSet<AskKey>,
     /// Promises that fit on their workers, and wait for room under another limit.
     pub promises: BTreeSet<PromiseKey>,
+    /// The queues in which executors have ended. Some may have been removed since.
+    recent_uses: Vec<QueueKey>,
     /// Applications whose quotas may be out of date.
     quotas: BTreeSet<AppKey>,
 }
@@ -85,6 +95,9 @@ impl Ledger {
     pub(super) fn new(options: SchedulerOptions, config: QueueConfig) -> Self {
         Self {
             queues: Queues::new(&config, BTreeMap::new(), options.policy, Amounts::default()),
+            usage: Usage::new(options.usage_half_life),
+            fifo_order: FifoOrder::new(),
+            next_reading: Timestamp::default(),
             options,
             config,
             workers: Workers::default(),
@@ -147,7 +160,7 @@ impl Ledger {
     /// those of every queue and application may change.
     pub(super) fn follow_workers(&mut self) {
         let membership = mem::take(&mut self.dirty.membership);
-        let old_maximums = Vec::from_iter(self.queues.iter().map(|(key, queue)| (key, queue.max.clone())));
+        let old_maximums = Vec::from_iter(self.queues.with_user_limits().map(|(key, queue)| (key, queue.max.clone())));
         self.queues.resize(self.workers.total());
         for (key, old) in old_maximums {
             if self.queues[key].max.iter().any(|(kind, max)| old.get(kind).is_none_or(|old| max < old)) {
@@ -158,7 +171,7 @@ impl Ledger {
         for key in self.app_keys() {
             for ask in self.apps[key].ask_keys(key) {
                 let request = (self[ask].shape.clone(), self[ask].constraints.clone(), self.most_per_node(ask));
-                let hosting = *hostings.entry(request).or_insert_with(|| self.hosting(ask));
+                let hosting = *hostings.entry((request, self[ask].is_privileged)).or_insert_with(|| self.hosting(ask));
                 self.update_capacity(ask, hosting);
                 self.follow_membership(ask, &membership);
             }
@@ -178,31 +191,42 @@ impl Ledger {
         }
     }
 
+    /// The named queue at `path`, which is made if it is not there.
+    pub(super) fn provide_queue(&mut self, path: &str) -> QueueKey {
+        // An empty queue stays in the tree until the next rebuild, and may have been made to hold other queues.
+        let is_outdated = |queue: &Queue| queue.origin == Origin::OnDemand && queue.present == 0 && queue.is_parent;
+        if self.queues.key(path).is_none_or(|key| is_outdated(&self.queues[key])) {
+            self.rebuild_queues(Some(path));
+        }
+        self.queues.key(path).expect("the queue was just added")
+    }
+
     /// Builds the queues afresh, for a new configuration. The queue `also` is there afterwards even if the
     /// configuration lacks it. Promises stay, where the new maximums have room for them.
     pub(super) fn rebuild_queues(&mut self, also: Option<&str>) {
         self.cohorts = Cohorts::default();
-        let occupied = self.queues.iter().filter(|(_, queue)| !queue.apps.is_empty());
+        let occupied = self.queues.named().filter(|(_, queue)| queue.present > 0);
         let needed = occupied.map(|(_, queue)| queue.path.as_str()).chain(also).flat_map(lineage);
         let old_rules = |path| self.queues.key(path).map(|key| self.queues[key].rules.clone()).unwrap_or_default();
-        let retired = needed.filter(|path| !self.config.queues().contains_key(*path));
-        let retired = retired.map(|path| (path.to_owned(), old_rules(path))).collect();
-        let queues = Queues::new(&self.config, retired, self.options.policy, self.workers.total().clone());
+        let others = needed.filter(|path| !self.config.queues().contains_key(*path));
+        let others = others.map(|path| (path.to_owned(), old_rules(path))).collect();
+        let queues = Queues::new(&self.config, others, self.options.policy, self.workers.total().clone());
         let old = mem::replace(&mut self.queues, queues);
         for key in self.app_keys() {
             let app = &mut self.apps[key];
-            app.queue = self.queues.key(&old[app.queue].path).expect("a queue with applications stays");
+            let queue = self.queues.key(&old[app.queue].path).expect("a queue with applications stays");
             (app.position, app.demand) = (None, Amounts::default());
             for ask in &mut app.asks {
                 ask.in_line_for = None;
             }
-            self.count_in_queue(key);
+            self.enter_queue(key, queue);
         }
+        self.deal_all_places();
         let planned = self.executors.iter().filter(|(_, it)| it.promise().is_some() || it.victim.is_some());
         for (key, executor) in planned {
-            self.queues.edit_lineage(self.apps[executor.ask.app].queue, |queue| queue.note_plan(ExecutorKey::new(key)));
+            self.queues.edit_sums(&self.apps[executor.ask.app], |queue| queue.note_plan(ExecutorKey::new(key)));
         }
-        for queue in Vec::from_iter(self.queues.iter().map(|(key, _)| key)) {
+        for queue in Vec::from_iter(self.queues.with_user_limits().map(|(key, _)| key)) {
             self.cancel_promises_over(queue);
         }
         self.follow_workers();

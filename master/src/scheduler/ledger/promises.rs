@@ -20,6 +20,8 @@ pub(in crate::scheduler) struct Promise {
     /// Its executors. Those of one worker stand together.
     pub places: Vec<ExecutorKey>,
     pub victims: BTreeSet<ExecutorKey>,
+    /// Its room comes free piece by piece, so that some of it may have stood idle.
+    pub gathers_room: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +63,11 @@ impl Ledger {
         let Plan { ask, kind, shape, places, victims, cancels } = plan;
         let key = self.next_promise();
         debug!("promising {} room for {} executors ({kind:?}, {key:?})", self.apps[ask.app].id, places.len());
-        self.promises.insert(key, Promise { ask, kind, places: Vec::new(), victims: BTreeSet::new() });
+        let gathers_room = places.len() > 1
+            || victims.len() > 1
+            || victims.iter().any(|(victim, _)| self.executors[*victim].amounts.cores < shape.cores)
+            || cancels.iter().map(|old| &self.promises[old]).any(|old| old.ask == ask && old.gathers_room);
+        self.promises.insert(key, Promise { ask, kind, places: Vec::new(), victims: BTreeSet::new(), gathers_room });
         self[ask].promises.insert(key);
         for (worker, sharing_group) in places {
             self.add_place(key, worker, Arc::clone(&shape), sharing_group);
@@ -295,13 +301,13 @@ impl Ledger {
             app.promised += amounts;
             app.asks[executor.ask.profile].promised += 1;
             self.workers.change(executor.worker, |worker| worker.promised.count_in(executor));
-            self.queues.edit_lineage(app.queue, |queue| queue.promised += amounts);
+            self.queues.edit_sums(app, |queue| queue.promised += amounts);
         } else if executor.is_going() {
             app.going += amounts;
-            self.queues.edit_lineage(app.queue, |queue| queue.going += amounts);
+            self.queues.edit_sums(app, |queue| queue.going += amounts);
         }
         if executor.promise().is_some() || executor.victim.is_some() {
-            self.queues.edit_lineage(app.queue, |queue| queue.note_plan(key));
+            self.queues.edit_sums(app, |queue| queue.note_plan(key));
         }
         let Some(victim) = executor.victim else { return };
         self.promises.get_mut(&victim.promise).expect("a victim's promise is kept").victims.insert(key);
@@ -325,13 +331,13 @@ impl Ledger {
             app.promised -= amounts;
             app.asks[executor.ask.profile].promised -= 1;
             self.workers.change(executor.worker, |worker| worker.promised.count_out(executor));
-            self.queues.edit_lineage(app.queue, |queue| queue.promised -= amounts);
+            self.queues.edit_sums(app, |queue| queue.promised -= amounts);
         } else if executor.is_going() {
             app.going -= amounts;
-            self.queues.edit_lineage(app.queue, |queue| queue.going -= amounts);
+            self.queues.edit_sums(app, |queue| queue.going -= amounts);
         }
         if executor.promise().is_some() || executor.victim.is_some() {
-            self.queues.edit_lineage(app.queue, |queue| queue.forget_plan(key));
+            self.queues.edit_sums(app, |queue| queue.forget_plan(key));
         }
         let Some(victim) = executor.victim else { return };
         self.promises.get_mut(&victim.promise).expect("a victim's promise is kept").victims.remove(&key);

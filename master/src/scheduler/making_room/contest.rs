@@ -10,6 +10,7 @@ use crate::scheduler::rank::{Contender, Merit};
 
 pub(super) struct Contest<'a> {
     ledger: &'a Ledger,
+    taker: AppKey,
     giver: AppKey,
     /// The lowest queue that holds both.
     common: QueueKey,
@@ -28,7 +29,7 @@ impl<'a> Contest<'a> {
             *member = Member::Queue(*above);
             *above = ledger.queues[*above].parent.expect("only the root has no parent, and its key is the least");
         }
-        Self { ledger, giver, common: above_ours, ours, theirs }
+        Self { ledger, taker, giver, common: above_ours, ours, theirs }
     }
 
     /// Whether the fair order would serve the taker first, if it had `gain` more and the giver's side had `usage`.
@@ -48,6 +49,15 @@ impl<'a> Contest<'a> {
 
     pub(super) fn giver_shuts_out(&self) -> bool {
         self.shuts_out(self.theirs, self.ours)
+    }
+
+    /// Whether the two are different users' in one queue, and an application of the taker's user with a higher priority
+    /// waits. That one would take the room from the taker at once, and so have more than its user's share.
+    pub(super) fn taker_yields_to_own_priority(&self) -> bool {
+        let Member::Queue(ours) = self.ours else { return false };
+        let first = self.ledger.queues[ours].line.first().filter(|_| self.ledger.queues[ours].user().is_some());
+        let is_higher = |first: AppKey| self.ledger.apps[first].priority > self.ledger.apps[self.taker].priority;
+        matches!(first, Some((_, Member::App(first))) if is_higher(*first))
     }
 
     /// Whether the taker may have room that is promised to the giver.

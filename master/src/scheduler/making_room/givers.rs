@@ -10,13 +10,14 @@ use super::budget::Budget;
 use crate::scheduler::keys::{AppKey, AskKey, ExecutorKey, Member, QueueKey, WorkerKey};
 use crate::scheduler::ledger::Ledger;
 use crate::scheduler::rank::Merit;
+use crate::scheduler::usage::RecentUse;
 
 /// How many givers a taker tries at each level of the tree.
 const GIVERS_PER_LEVEL: usize = 8;
 
-/// The greatest gives first. Among equals that is the one whose only executor has had the longest turn, or else the
-/// latest to arrive.
-type Entry = (Merit, Reverse<Option<Timestamp>>, u64, Member);
+/// The greatest gives first. Among equals that is the user who has used most lately, and the application whose only
+/// executor has had the longest turn, or else the latest to arrive.
+type Entry = (Merit, RecentUse, Reverse<Option<Timestamp>>, u64, Member);
 
 /// Lasts for one review, and is filled in on first use.
 pub(super) struct Givers {
@@ -42,7 +43,7 @@ impl Givers {
         budget: &Budget,
     ) -> Vec<AppKey> {
         if self.by_queue.is_empty() {
-            self.by_queue.resize_with(ledger.queues.iter().len(), BTreeSet::new);
+            self.by_queue.resize_with(ledger.queues.end_of_keys(), BTreeSet::new);
             let promised = ledger.promises.values().map(|promise| promise.ask.app);
             for app in BTreeSet::from_iter(ledger.holders.iter().copied().chain(promised)) {
                 self.update(ledger, app);
@@ -51,7 +52,14 @@ impl Givers {
         }
         let mut levels =
             Vec::from_iter(ledger.lineage(taker.app).zip(ledger.queues.lineage(ledger.apps[taker.app].queue)));
-        levels.retain(|(_, queue)| under.is_none_or(|under| *queue >= under));
+        // A limit on a user stands beside the tree. What is under it is part of what is under its named queue.
+        let user_limit = under.filter(|under| ledger.apps[taker.app].user_limits.contains(under));
+        let top = user_limit.map(|limit| ledger.queues.named_of(limit)).or(under);
+        levels.retain(|(_, queue)| top.is_none_or(|top| *queue >= top));
+        let is_under_limit = |app: &AppKey| {
+            budget.spend(usize::from(user_limit.is_some()));
+            user_limit.is_none_or(|limit| ledger.is_within(*app, Member::Queue(limit)))
+        };
         // A named resource is contested by its own measure, of which this order knows nothing.
         let named = &ledger[taker].shape.named;
         let is_of_use =
@@ -65,10 +73,12 @@ impl Givers {
             );
             let others = || self.by_queue[queue.0].iter().rev().filter(|(.., member)| *member != ours);
             let behind = others().take_while(|(theirs, ..)| merit < *theirs);
-            givers.extend(behind.flat_map(|(.., member)| self.apps_within(*member)).take(GIVERS_PER_LEVEL));
+            givers.extend(
+                behind.flat_map(|(.., member)| self.apps_within(*member)).filter(is_under_limit).take(GIVERS_PER_LEVEL),
+            );
             if !named.is_empty() {
                 let all = others().flat_map(|(.., member)| self.apps_within(*member)).inspect(|_| budget.spend(1));
-                givers.extend(all.filter(is_of_use).take(GIVERS_PER_LEVEL));
+                givers.extend(all.filter(is_of_use).filter(is_under_limit).take(GIVERS_PER_LEVEL));
             }
         }
         budget.spend(1 + givers.len());
@@ -104,8 +114,13 @@ impl Givers {
             if can_give {
                 let (policy, staying) = (ledger.queues[queue].policy, ledger.staying_with(member));
                 let giver = ledger.contender(member, &staying);
-                let entry =
-                    (giver.merit(policy, ledger.queues.cluster(), None), Reverse(turn_began), giver.arrival, member);
+                let entry = (
+                    giver.merit(policy, ledger.queues.cluster(), None),
+                    giver.recent_use,
+                    Reverse(turn_began),
+                    giver.place,
+                    member,
+                );
                 self.entries.insert(member, entry);
                 self.by_queue[queue.0].insert(entry);
             }

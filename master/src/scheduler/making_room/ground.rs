@@ -194,7 +194,7 @@ impl Ground<'_> {
         let (end, is_spared) = match self {
             Self::Surplus { giver, .. } | Self::Swap { giver } => (NOT_YET, it.ask.app != giver),
             Self::Turn => (end.unwrap_or(NOT_YET), !is_ahead_of(ledger, taking.taker, it.ask.app)),
-            Self::Preemption(deficit) => (NOT_YET, !deficit.is_over_share(it.ask.app)),
+            Self::Preemption(deficit) => (NOT_YET, !deficit.is_over_share(ledger, it.ask.app)),
         };
         (end, is_busy, is_spared, Reverse((it.started, it.id)))
     }
@@ -210,5 +210,5 @@ fn is_protected(ledger: &Ledger, taking: &Taking, victim: &Executor) -> bool {
     let contest = Contest::new(ledger, taking.taker, victim.ask.app);
     let loss = if victim.promise().is_some() { &Amounts::NOTHING } else { &*victim.amounts };
     let left = |member| taking.left(member, &ledger.staying_with(member), loss);
-    contest.giver_shuts_out() || !contest.giver_keeps_minimums(left)
+    contest.giver_shuts_out() || contest.taker_yields_to_own_priority() || !contest.giver_keeps_minimums(left)
 }

@@ -1,4 +1,4 @@
-//! Preemption: a queue or an application that has starved for its queue's `preempt_after` has others' executors killed.
+//! Preemption: a queue, a user or an application that has starved for `preempt_after` has others' executors killed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -13,7 +13,7 @@ use super::ground::{Ground, Taking};
 use super::search::{Search, Seeker};
 use crate::scheduler::amounts::Amounts;
 use crate::scheduler::executor::{Executor, State};
-use crate::scheduler::keys::{AppKey, AskKey, ExecutorKey, Member, WorkerKey};
+use crate::scheduler::keys::{AppKey, AskKey, ExecutorKey, Member, QueueKey, UserKey, WorkerKey};
 use crate::scheduler::ledger::{Kind, Ledger, Plan};
 use crate::scheduler::shares::{ByMember, SLACK, Shares};
 
@@ -29,7 +29,7 @@ pub(super) struct Preemptor {
 /// Names a member for longer than its key does.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Identity {
-    Queue { path: String },
+    Queue { path: String, user: Option<UserKey> },
     App { arrival: u64 },
 }
 
@@ -42,9 +42,10 @@ enum Trigger {
 /// How far a search may go for victims. Each is tried on all workers before the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Reach {
-    /// The victim's application stays at or above its share.
+    /// The victim's application stays at or above its share, and so does its user.
     Application,
-    /// Its queue does, where that parts from the starved one. Many small applications would shield each other otherwise.
+    /// Its queue or its user does, where that parts from the starved one. Many small applications would shield each
+    /// other otherwise.
     Queue,
     /// A minimum cannot be met otherwise.
     Anybody,
@@ -90,7 +91,9 @@ impl Preemptor {
             }
             let (now, turn) = (ledger.now, ledger.options.turn);
             let identity = match member {
-                Member::Queue(queue) => Identity::Queue { path: ledger.queues[queue].path.clone() },
+                Member::Queue(queue) => {
+                    Identity::Queue { path: ledger.queues[queue].path.clone(), user: ledger.queues[queue].user() }
+                }
                 Member::App(app) => Identity::App { arrival: ledger.apps[app].arrival },
             };
             let key = (identity, trigger);
@@ -114,16 +117,20 @@ impl Preemptor {
     }
 }
 
-/// Those that wait and have a timeout, inner queues first and then applications.
+/// Those that wait and have a timeout, inner queues first, then users, and then applications.
 fn watched(ledger: &Ledger, budget: &Budget) -> Vec<(Member, Trigger, Duration)> {
-    let (mut queues, mut apps) = (Vec::new(), Vec::new());
+    let (mut queues, mut users, mut apps) = (Vec::new(), Vec::new(), Vec::new());
     for (key, queue) in ledger.queues.iter().rev().filter(|(_, it)| it.parent.is_some() && !it.line.is_empty()) {
         let finite = |timeout: Option<Duration>| timeout.filter(|timeout| *timeout < Duration::MAX);
-        if let Some(patience) = finite(queue.preempt_after.below_minimum) {
+        if let Some(patience) = finite(queue.preempt_after.below_minimum).filter(|_| queue.user().is_none()) {
             queues.push((Member::Queue(key), Trigger::BelowMinimum, patience));
         }
         let Some(patience) = finite(queue.preempt_after.below_share) else { continue };
-        queues.push((Member::Queue(key), Trigger::BelowShare, patience));
+        if queue.user().is_none() {
+            queues.push((Member::Queue(key), Trigger::BelowShare, patience));
+        } else if queue.preemptible && ledger.queues.has_rival_users(key) {
+            users.push((Member::Queue(key), Trigger::BelowShare, patience));
+        }
         if queue.preemptible && queue.apps.len() > 1 {
             budget.spend(queue.apps.len());
             let waiting = queue.apps.iter().filter_map(|app| Some((ledger.apps[*app].position.as_ref()?.rank, *app)));
@@ -134,7 +141,15 @@ fn watched(ledger: &Ledger, budget: &Budget) -> Vec<(Member, Trigger, Duration)>
             );
         }
     }
-    [queues, apps].concat()
+    [queues, users, apps].concat()
+}
+
+/// The queue inside which a starved application or user preempts. A named queue preempts anywhere outside itself.
+fn confines(ledger: &Ledger, starved: Member) -> Option<QueueKey> {
+    match starved {
+        Member::App(app) => Some(ledger.apps[app].queue),
+        Member::Queue(queue) => ledger.queues[queue].user().map(|_| ledger.queues.named_of(queue)),
+    }
 }
 
 impl Standings {
@@ -170,14 +185,14 @@ impl Standings {
     fn cores_due(&self, ledger: &Ledger, member: Member, trigger: Trigger) -> Option<f64> {
         let share = self.shares.of(member, &ResourceKind::Cores);
         let (is_short, target) = match (member, trigger) {
-            (Member::App(_), _) => (self.level(member) < 1.0 - SLACK, share),
-            (Member::Queue(_), Trigger::BelowShare) => {
+            (Member::Queue(_), Trigger::BelowShare) if confines(ledger, member).is_none() => {
                 (self.is_starved(ledger, member, trigger), share * ledger.options.preemption_threshold)
             }
             (Member::Queue(queue), Trigger::BelowMinimum) => {
                 let minimum = ledger.queues[queue].min.get(&ResourceKind::Cores).unwrap_or(0);
                 (self.is_starved(ledger, member, trigger), share.min(minimum as f64))
             }
+            (Member::App(_) | Member::Queue(_), _) => (self.level(member) < 1.0 - SLACK, share),
         };
         is_short.then(|| target - self.kept[member].cores as f64)
     }
@@ -230,7 +245,7 @@ impl Standings {
     }
 }
 
-/// The member's asks that stand in line, in the order of their applications.
+/// The member's asks that stand in line, in the order of their applications, with the users taking turns.
 fn takers(ledger: &Ledger, starved: Member) -> Vec<AskKey> {
     let apps = match starved {
         Member::App(app) => vec![app],
@@ -240,13 +255,32 @@ fn takers(ledger: &Ledger, starved: Member) -> Vec<AskKey> {
     };
     let ranked =
         BTreeSet::from_iter(apps.into_iter().filter_map(|app| Some((ledger.apps[app].position.as_ref()?.rank, app))));
-    let asks = ranked.into_iter().flat_map(|(_, app)| ledger.apps[app].ask_keys(app));
+    let (mut counts, mut in_turns) = (BTreeMap::new(), Vec::new());
+    for (_, app) in ranked {
+        let earlier = counts.entry(ledger.apps[app].user).or_insert(0);
+        in_turns.push((*earlier, app));
+        *earlier += 1;
+    }
+    in_turns.sort_by_key(|(earlier, _)| *earlier);
+    let asks = in_turns.into_iter().flat_map(|(_, app)| ledger.apps[app].ask_keys(app));
     asks.filter(|ask| ledger[*ask].in_line_for.is_some()).collect()
 }
 
 impl Deficit<'_> {
-    pub(super) fn is_over_share(&self, app: AppKey) -> bool {
-        self.standings.level(Member::App(app)) > 1.0 + SLACK
+    pub(super) fn is_over_share(&self, ledger: &Ledger, app: AppKey) -> bool {
+        self.losers(ledger, app).all(|member| self.standings.level(member) > 1.0 + SLACK)
+    }
+
+    /// The application, and its user unless the room stays with that user.
+    fn losers(&self, ledger: &Ledger, app: AppKey) -> impl Iterator<Item = Member> {
+        [Member::App(app)].into_iter().chain(self.user_at_stake(ledger, app))
+    }
+
+    /// The queue of the application's user, if it competes with other users' for the room.
+    fn user_at_stake(&self, ledger: &Ledger, app: AppKey) -> Option<Member> {
+        let queue = ledger.apps[app].queue;
+        (matches!(self.starved, Member::Queue(_)) && ledger.queues.has_rival_users(queue))
+            .then_some(Member::Queue(queue))
     }
 
     pub(super) fn may_kill(&self, ledger: &Ledger, taking: &Taking, victim: &Executor) -> bool {
@@ -254,26 +288,22 @@ impl Deficit<'_> {
         let left = |member| taking.left(member, &self.standings.kept[member], &victim.amounts);
         let keeps_share = |member| self.standings.shares.level(member, &left(member)) >= 1.0 - SLACK;
         let is_in_reach = match self.reach {
-            Reach::Application => keeps_share(Member::App(owner)),
-            Reach::Queue => keeps_share(Member::App(owner)) || keeps_share(contest.theirs),
+            Reach::Application => self.losers(ledger, owner).all(keeps_share),
+            Reach::Queue => self.losers(ledger, owner).all(keeps_share) || keeps_share(contest.theirs),
             Reach::Anybody => true,
         };
         self.is_exposed(ledger, owner) && is_in_reach && contest.giver_keeps_minimums(left)
     }
 
-    /// A queue preempts outside itself, and an application inside its queue.
     fn is_exposed(&self, ledger: &Ledger, app: AppKey) -> bool {
         let queue = ledger.apps[app].queue;
-        let is_near = match self.starved {
-            Member::App(starved) => ledger.apps[starved].queue == queue,
-            Member::Queue(_) => true,
-        };
+        let is_near = confines(ledger, self.starved).is_none_or(|it| ledger.is_within(app, Member::Queue(it)));
         is_near && ledger.queues[queue].preemptible && !ledger.is_within(app, self.starved)
     }
 
     /// The worker of each executor that might be a victim, best first, and then every worker, for room that needs none.
     fn workers_to_search(&self, ledger: &Ledger, budget: &Budget) -> Vec<WorkerKey> {
-        let is_in_reach = |app: &&AppKey| self.reach != Reach::Application || self.is_over_share(**app);
+        let is_in_reach = |app: &&AppKey| self.reach != Reach::Application || self.is_over_share(ledger, **app);
         let apps = ledger.holders.iter().filter(|app| self.is_exposed(ledger, **app)).filter(is_in_reach);
         let mut candidates = Vec::from_iter(apps.flat_map(|app| ledger.apps[*app].executors.values().copied()));
         budget.spend(candidates.len() + ledger.workers.count());
@@ -309,7 +339,9 @@ impl Deficit<'_> {
             self.standings.level(Member::App(key.app))
         } < 1.0 - SLACK;
         let is_met = replaces.is_none() && (ask.promised >= ask.missing || (ask.is_gang() && ask.promised > 0));
-        if is_met || !has_share || !is_affordable {
+        let user = self.user_at_stake(ledger, key.app);
+        let user_has_its_share = user.is_some_and(|user| self.standings.level(user) >= 1.0 - SLACK);
+        if is_met || !has_share || user_has_its_share || !is_affordable {
             return None;
         }
         let seeker = Seeker { ledger, budget, ask: key, ground: Ground::Preemption(self), replaces };

@@ -165,7 +165,9 @@ impl<'a> Search<'a> {
     /// Whether any executor like the victim would make the room alone, wherever it is.
     fn is_any_worker_as_good(&self, victim: &Executor) -> bool {
         let (ledger, ask) = (self.seeker.ledger, &self.seeker.ledger[self.seeker.ask]);
-        let is_confined = !ask.constraints.require.is_empty() || ledger.most_per_node(self.seeker.ask).is_some();
+        let is_confined = !ask.constraints.require.is_empty()
+            || ledger.most_per_node(self.seeker.ask).is_some()
+            || !(ask.is_privileged || ledger.workers.all_serve_users());
         self.seeker.ground.kind() == Kind::Share
             && !ask.elastic
             && !is_confined

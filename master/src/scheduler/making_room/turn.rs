@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use hearth_common::time::Timestamp;
-use hearth_common::view::Policy;
 use rustc_hash::FxHashSet;
 
 use super::budget::Budget;
@@ -17,6 +16,7 @@ use super::share;
 use crate::scheduler::executor::NOT_YET;
 use crate::scheduler::keys::{AskKey, Member, PromiseKey, WorkerKey};
 use crate::scheduler::ledger::{Ledger, Plan};
+use crate::scheduler::overtaking;
 use crate::scheduler::pass::Pass;
 
 /// The search stops once it has this many more openings than it needs to choose from.
@@ -27,29 +27,65 @@ const SPARE_OPENINGS: usize = 256;
 pub(super) fn give(pass: &mut Pass, review: usize, budget: &mut Budget) {
     let mut givers = Givers::new(review);
     let mut waiters = longest_waiters(pass.ledger, budget);
+    let mut tried_to_overtake = FxHashSet::default();
     while let Some(key) = waiters.pop().filter(|_| !budget.is_spent()) {
-        let (ledger, ask) = (&*pass.ledger, &pass.ledger[key]);
-        let count = ask.at_once();
+        let ledger = &*pass.ledger;
         let holder = ledger.turn.map(|turn| ledger.promises[&turn].ask.app);
         let may_have_turn = |holder| holder != key.app && Contest::new(ledger, key.app, holder).taker_shuts_out();
         if !holder.is_none_or(may_have_turn) {
             continue;
         }
-        let is_served =
-            if ledger.allows(key.app, &ask.shape.times(count.into())) && ledger.room_for(key, count) == count {
-                let grants = pass.grants();
-                pass.run_until(|ledger| !ledger[key].cannot_begin());
-                givers = Givers::new(review);
-                pass.grants() > grants
-            } else {
-                !pass.holds_back(key) && promise(pass.ledger, key, &mut givers, review, budget)
-            };
+        let is_served = if fits_now(ledger, key) {
+            let grants = pass.grants();
+            pass.run_until(|ledger| !ledger[key].cannot_begin());
+            givers = Givers::new(review);
+            pass.grants() > grants
+        } else if pass.holds_back(key) {
+            false
+        } else {
+            promise_to_user_ahead(pass, key, &mut tried_to_overtake, &mut givers, review, budget)
+                || promise(pass.ledger, key, &mut givers, review, budget)
+        };
         if is_served {
             waiters = longest_waiters(pass.ledger, budget);
         } else {
             budget.note_failure(key);
         }
     }
+}
+
+fn fits_now(ledger: &Ledger, key: AskKey) -> bool {
+    let count = ledger[key].at_once();
+    ledger.allows(key.app, &ledger[key].shape.times(count.into())) && ledger.room_for(key, count) == count
+}
+
+/// Lets a user of the waiter's queue go first, whom the fair order puts ahead. Only a new application may take the
+/// turn for that, so that none has the turn twice while another waits.
+fn promise_to_user_ahead(
+    pass: &mut Pass,
+    waiter: AskKey,
+    tried: &mut FxHashSet<AskKey>,
+    givers: &mut Givers,
+    review: usize,
+    budget: &Budget,
+) -> bool {
+    for ask in overtaking::asks_ahead_of(pass.ledger, waiter) {
+        if !tried.insert(ask) || fits_now(pass.ledger, ask) || pass.holds_back(ask) {
+            continue;
+        }
+        let ledger = &mut *pass.ledger;
+        let is_promised = if ledger.apps[ask.app].last_grant.is_none() && ledger.turn.is_none() {
+            promise(ledger, ask, givers, review, budget)
+        } else {
+            share::try_promise(ledger, ask, givers, budget)
+        };
+        if is_promised {
+            let now = ledger.now;
+            ledger[waiter].overtaken.note(now);
+            return true;
+        }
+    }
+    false
 }
 
 fn promise(ledger: &mut Ledger, ask: AskKey, givers: &mut Givers, review: usize, budget: &Budget) -> bool {
@@ -82,7 +118,7 @@ pub(super) fn improve(ledger: &mut Ledger, review: usize, budget: &Budget) {
     }
 }
 
-/// The asks that cannot begin and have no promise, the longest waiter last. Within a queue, priority and `fifo` go first.
+/// The asks that cannot begin and have no promise, the longest waiter last. One user's priorities, and `fifo`, go first.
 fn longest_waiters(ledger: &Ledger, budget: &Budget) -> Vec<AskKey> {
     let mut lines = Vec::new();
     for (key, queue) in ledger.queues.iter().filter(|(_, queue)| !queue.line.is_empty()) {
@@ -91,10 +127,9 @@ fn longest_waiters(ledger: &Ledger, budget: &Budget) -> Vec<AskKey> {
         for (_, member) in &queue.line {
             let Member::App(app_key) = *member else { continue };
             let app = &ledger.apps[app_key];
-            let arrival = if queue.policy == Policy::Fifo { app.arrival } else { 0 };
             for (ask_key, ask) in app.ask_keys(app_key).zip(&app.asks) {
                 let is_waiting = ask.promised == 0 && ask.in_line_for.is_some() && !budget.has_failed(ask_key);
-                line.extend(ask.waiting.filter(|_| is_waiting).map(|it| (Reverse(app.priority), arrival, it, ask_key)));
+                line.extend(ask.waiting.filter(|_| is_waiting).map(|it| (app.tier(queue.policy), it, ask_key)));
             }
         }
         line.sort_unstable_by(|a, b| b.cmp(a));
@@ -102,7 +137,7 @@ fn longest_waiters(ledger: &Ledger, budget: &Budget) -> Vec<AskKey> {
         lines.push((is_weightless, line));
     }
     let head = |(is_weightless, line): &mut (bool, Vec<_>), index| {
-        line.pop().map(|(_, _, seniority, ask)| Reverse((*is_weightless, seniority, ask, index)))
+        line.pop().map(|(_, seniority, ask)| Reverse((*is_weightless, seniority, ask, index)))
     };
     let mut heads = BinaryHeap::from_iter(lines.iter_mut().enumerate().filter_map(|(index, line)| head(line, index)));
     let mut waiters = Vec::new();

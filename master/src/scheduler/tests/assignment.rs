@@ -148,14 +148,7 @@ fn restored_executors_count_whatever_limits_they_pass() {
         sharing_group: None,
     };
     rig.admit("a", service("default"), &[want(cores(1), 3)]);
-    rig.scheduler.add_application(
-        &app("b"),
-        &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
-        "gone.too",
-        &service("gone.too"),
-        ExecutorId(5),
-        rig.now,
-    );
+    rig.scheduler.add_application(&app("b"), &owner(), "gone.too", &service("gone.too"), ExecutorId(5), rig.now);
     rig.scheduler.set_demand(&app("b"), &[want(cores(1), 2)], rig.now);
     [restored("a", 0), restored("a", 1), restored("orphan", 0)].iter().for_each(|grant| rig.scheduler.restore(grant));
     rig.settle();

@@ -94,7 +94,8 @@ fn rank(policy: Policy, cluster: [u64; 2], [usage, min, demand]: [[u64; 2]; 3], 
         weight,
         priority: 0,
         seniority: Seniority { arrival, ..Seniority::default() },
-        arrival,
+        place: arrival,
+        recent_use: Default::default(),
     }
     .rank(policy, &amounts(cluster))
 }

@@ -1,3 +1,4 @@
+mod access;
 mod assignment;
 mod constraints;
 mod endless;
@@ -11,4 +12,5 @@ mod properties;
 mod queues;
 mod rig;
 mod turns;
+mod users;
 mod why;

@@ -1,18 +1,21 @@
 //! Random trees of queues and random workloads. `HEARTH_TEST_SEEDS` sets how many, or which, as in `7..8`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
 use hearth_common::model::application::{ApplicationDescription, Assign, ExecutorDemand, LocalityHints};
-use hearth_common::model::ids::{ProfileId, WorkerId};
-use hearth_common::model::resources::Resources;
+use hearth_common::model::ids::{AppId, ProfileId, WorkerId};
+use hearth_common::model::resources::{ResourceKind, Resources};
+use hearth_common::model::user::User;
 
 use super::rig::*;
 use crate::scheduler::amounts::{Amounts, WHOLE};
+use crate::scheduler::config::lineage;
 use crate::scheduler::keys::AskKey;
-use crate::scheduler::{Decision, SchedulerOptions};
+use crate::scheduler::{Decision, Grant, Limit, SchedulerOptions};
 
 const LEAVES: [&str; 6] = ["default", "a", "b.x", "b.y", "c.x.p", "c.x.q"];
 const PARENTS: [&str; 3] = ["b", "c", "c.x"];
@@ -29,29 +32,83 @@ impl Drop for Seed {
 }
 
 pub(super) fn seeds(usual: u64) -> impl Iterator<Item = Seed> {
+    seed_numbers(usual).map(Seed)
+}
+
+fn seed_numbers(usual: u64) -> Range<u64> {
     let wanted = std::env::var("HEARTH_TEST_SEEDS").unwrap_or(usual.to_string());
     let (first, end) = wanted.split_once("..").unwrap_or(("0", &wanted));
-    (first.parse().unwrap()..end.parse().unwrap()).map(Seed)
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Each seed with one user, and again with several.
+pub(super) fn seeds_and_users(usual: u64) -> impl Iterator<Item = (Seed, Users)> {
+    seed_numbers(usual).flat_map(|number| {
+        [1, 2 + number % 3]
+            .into_iter()
+            .map(move |count| (Seed(number), Users { count, random: Rng::with_seed(!number) }))
+    })
+}
+
+/// Draws from numbers of its own, so that a seed's cluster and workload are the same with any count of users.
+#[derive(Clone)]
+pub(super) struct Users {
+    count: u64,
+    random: Rng,
+}
+
+impl Users {
+    /// The first is an administrator.
+    pub(super) fn any(&mut self) -> User {
+        match self.random.u64(..self.count) {
+            0 => owner(),
+            number => user(&format!("user{number}")),
+        }
+    }
+
+    /// Never, where there is only one user.
+    pub(super) fn one_in(&mut self, chances: u32) -> bool {
+        self.count > 1 && self.random.u32(..chances) == 0
+    }
+
+    pub(super) fn limit(&mut self, chances: u32, range: Range<u32>) -> Option<u32> {
+        self.one_in(chances).then(|| self.random.u32(range))
+    }
+
+    /// Makes some of them far heavier than the others.
+    pub(super) fn give_a_past(&mut self, rig: &mut Rig) {
+        if self.one_in(2) {
+            rig.scheduler.note_past_use(&self.any().name, 1e7, Duration::ZERO, rig.now);
+        }
+    }
 }
 
 struct World {
     rig: Rig,
     random: Rng,
+    users: Users,
+    /// The user and the queue of each application that was ever submitted.
+    origins: BTreeMap<AppId, (User, String)>,
+    for_administrators: BTreeSet<WorkerId>,
     workers: usize,
     apps: Vec<String>,
     submitted: usize,
 }
 
 impl World {
-    fn new(seed: &Seed, options: SchedulerOptions) -> Self {
+    fn new(seed: &Seed, users: Users, options: SchedulerOptions) -> Self {
         let mut world = Self {
             rig: Rig::with_options(options, "", &[]),
             random: Rng::with_seed(seed.0),
+            users,
+            origins: BTreeMap::new(),
+            for_administrators: BTreeSet::new(),
             workers: 0,
             apps: Vec::new(),
             submitted: 0,
         };
         world.reload();
+        world.users.give_a_past(&mut world.rig);
         (0..world.random.u32(1..6)).for_each(|_| world.add_worker());
         world
     }
@@ -78,6 +135,8 @@ impl World {
                 .iter()
                 .filter(|(chances, _)| self.one_in(*chances))
                 .for_each(|(_, line)| _ = writeln!(file, "{line}"));
+            file.extend(self.users.limit(5, 2..12).map(|cores| format!("max_per_user.cores = {cores}\n")));
+            file.extend(self.users.limit(8, 1..4).map(|most| format!("max_running_apps_per_user = {most}\n")));
         }
         self.rig.reload(&file);
     }
@@ -85,7 +144,13 @@ impl World {
     fn add_worker(&mut self) {
         let gpus = if self.one_in(3) { self.random.u32(1..4) } else { 0 };
         let resources = Resources { memory: self.random.u64(4..17) * GB, ..with_gpus(self.random.u32(2..9), gpus) };
-        self.rig.add_worker(resources, self.random.choice([None, Some("left"), Some("right")]).unwrap());
+        let rack = self.random.choice([None, Some("left"), Some("right")]).unwrap();
+        if self.users.one_in(5) {
+            self.for_administrators.insert(worker(self.workers));
+            self.rig.add_worker_for_administrators(resources);
+        } else {
+            self.rig.add_worker(resources, rack);
+        }
         self.workers += 1;
     }
 
@@ -130,7 +195,9 @@ impl World {
             ..kind(self.random.choice(LEAVES).unwrap())
         };
         let demand: Vec<_> = (0..profiles).map(|_| self.demand()).collect();
-        self.rig.admit(&name, description, &demand);
+        let user = self.users.any();
+        self.origins.insert(app(&name), (user.clone(), description.queue.clone().unwrap()));
+        self.rig.admit_as(&user, &name, description, &demand);
         self.apps.push(name);
         self.submitted += 1;
     }
@@ -186,10 +253,24 @@ impl World {
                 .iter()
                 .filter(|it| (&it.app, it.profile, &it.worker) == (&grant.app, profile, &grant.worker));
             assert!(per_node.is_none_or(|most| there.count() <= most as usize));
+            self.check_user(grant);
             self.check_gpus(&grant.worker, worker.capacity.named_count("gpu"));
             for queue in ledger.queues.lineage(app.queue).map(|queue| &ledger.queues[queue]) {
                 assert!(queue.max.iter().all(|(kind, max)| amounts.get(kind) == 0 || queue.used.get(kind) <= max));
             }
+        }
+    }
+
+    /// From the grants alone: the worker serves the user, who stays within each `max_per_user`.
+    fn check_user(&self, grant: &Grant) {
+        let (user, queue) = &self.origins[&grant.app];
+        assert!(user.is_admin() || !self.for_administrators.contains(&grant.worker));
+        for path in lineage(queue) {
+            let max = self.rig.scheduler.ledger.config.queues()[path].per_user.max.0.get(&ResourceKind::Cores);
+            let Some(Limit::Amount(max)) = max else { continue };
+            let counts = |(other, queue): &(User, String)| other == user && lineage(queue).any(|it| it == path);
+            let own = self.rig.live.iter().filter(|grant| counts(&self.origins[&grant.app]));
+            assert!(own.map(|grant| u64::from(grant.resources.cores)).sum::<u64>() <= *max, "{user:?} in {path}");
         }
     }
 
@@ -226,11 +307,11 @@ impl World {
 
 #[test]
 fn nothing_is_overcommitted_and_nothing_idles() {
-    for seed in seeds(25) {
+    for (seed, users) in seeds_and_users(25) {
         let grants_per_pass = (seed.0 % 5 == 4).then_some(1);
         let placement_threshold = (seed.0 % 3 == 2).then_some(0.5);
         let mut world =
-            World::new(&seed, SchedulerOptions { grants_per_pass, placement_threshold, ..Default::default() });
+            World::new(&seed, users, SchedulerOptions { grants_per_pass, placement_threshold, ..Default::default() });
         for _ in 0..80 {
             (0..world.random.u32(1..4)).for_each(|_| world.change_something());
             let decisions = world.rig.pass();
@@ -254,8 +335,8 @@ fn nothing_is_overcommitted_and_nothing_idles() {
 /// An application ends some time after it first runs, so every other gets its turn unless the scheduler is stuck.
 #[test]
 fn every_feasible_request_is_granted_in_the_end() {
-    for seed in seeds(25) {
-        let mut world = World::new(&seed, SchedulerOptions::default());
+    for (seed, users) in seeds_and_users(25) {
+        let mut world = World::new(&seed, users, SchedulerOptions::default());
         (0..10).for_each(|_| world.submit_any(1));
         for _ in 0..300 {
             world.rig.end_tasks();
@@ -301,8 +382,8 @@ fn endless_task_applications_all_get_to_run_where_only_a_maximum_stops_them() {
 #[test]
 fn preemption_settles_and_does_not_swing_back() {
     let mut victims = 0;
-    for seed in seeds(40) {
-        let mut world = World::new(&seed, SchedulerOptions::default());
+    for (seed, users) in seeds_and_users(40) {
+        let mut world = World::new(&seed, users, SchedulerOptions::default());
         for _ in 0..8 {
             world.submit(service, 1);
             world.rig.wait_ms(world.random.u64(..3_000));
@@ -317,14 +398,14 @@ fn preemption_settles_and_does_not_swing_back() {
         }
         assert_eq!((world.rig.preempted.len(), world.rig.grants), settled);
     }
-    assert!(victims > seeds(40).count(), "only {victims} were preempted");
+    assert!(victims > seeds_and_users(40).count(), "only {victims} were preempted");
 }
 
 #[test]
 fn the_same_events_give_the_same_decisions() {
-    for seed in seeds(3) {
-        let [first, second] = [(); 2].map(|()| {
-            let mut world = World::new(&seed, SchedulerOptions::default());
+    for (seed, users) in seeds_and_users(3) {
+        let [first, second] = [users.clone(), users].map(|users| {
+            let mut world = World::new(&seed, users, SchedulerOptions::default());
             let step = |_| {
                 world.change_something();
                 let decisions = world.rig.pass();
@@ -334,5 +415,25 @@ fn the_same_events_give_the_same_decisions() {
             (0..100).map(step).collect::<Vec<_>>()
         });
         assert_eq!(first, second);
+    }
+}
+
+#[test]
+fn users_of_endless_jobs_settle_at_equal_shares_however_many_jobs_each_has() {
+    for seed in seeds(15) {
+        let mut random = Rng::with_seed(seed.0);
+        let workers = Vec::from_iter((0..random.u32(2..5)).map(|_| cores(random.u32(8..13))));
+        let (mut rig, mut owners) = (Rig::new("", &workers), BTreeMap::new());
+        for number in 0..random.u32(3..7) {
+            let (name, owner) = (format!("app{number}"), format!("user{}", random.u32(..3)));
+            let description = ApplicationDescription { priority: random.i32(0..2), ..tasks("default") };
+            rig.admit_as(&user(&owner), &name, description, &[want(cores(1), ALL)]);
+            owners.insert(app(&name), owner);
+            rig.run_tasks(random.u32(..5));
+        }
+        rig.run_tasks(40);
+        let held = |owner: &String| rig.live.iter().filter(|grant| owners[&grant.app] == *owner).count();
+        let shares = BTreeSet::from_iter(owners.values().map(held));
+        assert!(shares.last().unwrap() - shares.first().unwrap() <= 1, "{shares:?} for {owners:?}");
     }
 }

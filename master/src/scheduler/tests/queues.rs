@@ -131,25 +131,14 @@ fn a_refusal_names_the_open_queues() {
         "queues = { default.closed = true, etl = {}, lab.queues.x = {}, old = { closed = true, queues.y = {} } }",
         &[],
     );
-    assert_eq!(
-        rig.scheduler
-            .choose_queue(
-                Some("root.lab.x"),
-                &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap())
-            )
-            .unwrap(),
-        "lab.x"
-    );
+    assert_eq!(rig.scheduler.choose_queue(Some("root.lab.x"), &owner()).unwrap(), "lab.x");
     for (requested, problem) in [
         (None, "queue default is closed"),
         (Some("old.y"), "queue old.y is closed"),
         (Some("lab"), "queue \"lab\" holds other queues, not applications"),
         (Some("et\nl"), "there is no queue \"et\\nl\""),
     ] {
-        let refusal = rig
-            .scheduler
-            .choose_queue(requested, &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()))
-            .unwrap_err();
+        let refusal = rig.scheduler.choose_queue(requested, &owner()).unwrap_err();
         assert_eq!(refusal.message, format!("{problem}; use one of: etl, lab.x"));
     }
 }
@@ -164,7 +153,7 @@ fn a_removed_queue_empties_first_under_its_old_rules() {
     assert_eq!(names(&rig), ["default", "old", "old.x"]);
     assert!(
         rig.scheduler
-            .choose_queue(Some("old.x"), &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()))
+            .choose_queue(Some("old.x"), &owner())
             .unwrap_err()
             .message
             .contains("no longer in the queue file")

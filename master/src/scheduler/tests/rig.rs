@@ -9,6 +9,7 @@ use hearth_common::model::giving_back::Quota;
 use hearth_common::model::ids::{AppId, ExecutorId, WorkerId};
 use hearth_common::model::quantity::Quantity;
 use hearth_common::model::resources::Resources;
+use hearth_common::model::user::{Role, User};
 use hearth_common::time::Timestamp;
 use hearth_common::transport::address::Address;
 
@@ -32,6 +33,18 @@ pub(super) struct Rig {
 
 pub(super) fn app(name: &str) -> AppId {
     name.parse().unwrap()
+}
+
+/// Whose applications are where a test has only one user.
+pub(super) fn owner() -> User {
+    User::holder_of_secret("owner".parse().unwrap())
+}
+
+/// "loader", or with groups, "loader data ops".
+pub(super) fn user(words: &str) -> User {
+    let mut names = words.split(' ').map(|name| name.parse().unwrap());
+    let user = User::new(names.next().unwrap(), Role::User);
+    User { groups: names.collect(), ..user }
 }
 
 pub(super) fn worker(number: usize) -> WorkerId {
@@ -103,6 +116,14 @@ impl Rig {
 
     /// Worker `w3` is on node `n3`, and advertises the host `h3`.
     pub(super) fn add_worker(&mut self, resources: Resources, rack: Option<&str>) {
+        self.add_worker_that(resources, rack, true);
+    }
+
+    pub(super) fn add_worker_for_administrators(&mut self, resources: Resources) {
+        self.add_worker_that(resources, None, false);
+    }
+
+    fn add_worker_that(&mut self, resources: Resources, rack: Option<&str>, serves_users: bool) {
         self.scheduler.add_worker(&WorkerInfo {
             id: worker(self.workers),
             node: format!("n{}", self.workers),
@@ -110,7 +131,7 @@ impl Rig {
             address: Address::parse(&format!("h{}", self.workers), 1).unwrap(),
             resources,
             memory_enforcement: MemoryEnforcement::Watch,
-            serves_users: true,
+            serves_users,
             labels: Default::default(),
         });
         self.workers += 1;
@@ -127,21 +148,18 @@ impl Rig {
 
     /// Without a pass, so that several can arrive together.
     pub(super) fn admit(&mut self, name: &str, description: ApplicationDescription, demand: &[ExecutorDemand]) {
-        let queue = self
-            .scheduler
-            .choose_queue(
-                description.queue.as_deref(),
-                &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
-            )
-            .unwrap();
-        self.scheduler.add_application(
-            &app(name),
-            &hearth_common::model::user::User::holder_of_secret("owner".parse().unwrap()),
-            &queue,
-            &description,
-            ExecutorId(0),
-            self.now,
-        );
+        self.admit_as(&owner(), name, description, demand);
+    }
+
+    pub(super) fn admit_as(
+        &mut self,
+        user: &User,
+        name: &str,
+        description: ApplicationDescription,
+        demand: &[ExecutorDemand],
+    ) {
+        let queue = self.scheduler.choose_queue(description.queue.as_deref(), user).unwrap();
+        self.scheduler.add_application(&app(name), user, &queue, &description, ExecutorId(0), self.now);
         self.scheduler.set_demand(&app(name), demand, self.now);
     }
 

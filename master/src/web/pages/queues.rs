@@ -24,6 +24,7 @@ struct Row<'a> {
     /// The parent's path with its dot, then the queue's own name.
     path: (&'a str, &'a str),
     is_closed: bool,
+    user_rules: Vec<String>,
     shares: [Share; 2],
 }
 
@@ -42,12 +43,25 @@ pub(super) async fn page(context: Data<WebContext>) -> HttpResult<HttpResponse> 
         queue,
         path: queue.name.split_at(queue.name.rfind('.').map_or(0, |dot| dot + 1)),
         is_closed: !queue.open && !queues.iter().any(|other| is_inside(&other.name, &queue.name)),
+        user_rules: user_rules(queue),
         shares: [
             share(queue, cluster.cores.into(), |amount| amount.cores.into(), words::number),
             share(queue, cluster.memory, |amount| amount.memory, |bytes| words::size(&bytes).to_string()),
         ],
     });
     Ok(render(&QueuesPage { rows: rows.collect() }))
+}
+
+/// A line for each of its lists and limits that differs from having none.
+fn user_rules(queue: &QueueView) -> Vec<String> {
+    let limits = queue.limits_per_user();
+    let submitters = if queue.submit.is_empty() { "administrators".to_owned() } else { queue.submit.join(", ") };
+    let lines = [
+        (queue.submit != ["*"]).then(|| format!("for {submitters}")),
+        (!queue.admin.is_empty()).then(|| format!("administered by {}", queue.admin.join(", "))),
+        (!limits.is_empty()).then(|| format!("each user at most {}", limits.join(", "))),
+    ];
+    lines.into_iter().flatten().collect()
 }
 
 fn is_inside(path: &str, parent: &str) -> bool {

@@ -12,7 +12,7 @@ use hearth_common::model::resources::Resources;
 use hearth_common::time::Timestamp;
 
 use self::owner::{MAX_DELAY, News, Owner};
-use super::properties::seeds;
+use super::properties::{Users, seeds_and_users};
 use super::rig::*;
 use crate::scheduler::{Decision, SchedulerOptions};
 
@@ -24,6 +24,7 @@ const TASKS_PER_PROMISE: u32 = 4;
 struct Case {
     rig: Rig,
     random: Rng,
+    users: Users,
     workers: Vec<Resources>,
     queues: Vec<Queue>,
     owners: Vec<Owner>,
@@ -40,6 +41,7 @@ struct Queue {
     path: &'static str,
     min: Option<u32>,
     max: Option<u32>,
+    max_per_user: Option<u32>,
 }
 
 impl Queue {
@@ -49,7 +51,7 @@ impl Queue {
 }
 
 impl Case {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, mut users: Users) -> Self {
         let mut random = Rng::with_seed(seed);
         let worker = |random: &mut Rng| Resources::new(random.u32(1..=8), random.u64(4..=8) * GB);
         let workers = Vec::from_iter((0..random.u32(1..=3)).map(|_| worker(&mut random)));
@@ -59,21 +61,26 @@ impl Case {
             let max = (random.u32(..4) == 0).then(|| random.u32(4..=10));
             let (weight, policy) = (random.choice([1, 1, 2, 3]).unwrap(), random.choice(["drf", "fair"]).unwrap());
             _ = writeln!(file, "[queues.{}]\nweight = {weight}\npolicy = '{policy}'", path.replace('.', ".queues."));
-            for (key, cores) in [("min", min), ("max", max)] {
+            let max_per_user = users.limit(6, 4..9);
+            for (key, cores) in [("min", min), ("max", max), ("max_per_user", max_per_user)] {
                 _ = cores.map(|cores| writeln!(file, "{key}.cores = {cores}"));
             }
-            queues.push(Queue { path, min, max });
+            queues.push(Queue { path, min, max, max_per_user });
         }
-        let rig = Rig::new(&file, &workers);
+        let mut rig = Rig::new(&file, &workers);
+        users.give_a_past(&mut rig);
         let story = format!("{file}workers: {}\n", Vec::from_iter(workers.iter().map(ToString::to_string)).join("; "));
         let (last_grant, last_turn, bound) = (rig.now, rig.now, Duration::MAX);
         let (owners, owed_since) = Default::default();
-        Self { rig, random, workers, queues, owners, owed_since, bound, last_grant, last_turn, story }
+        Self { rig, random, users, workers, queues, owners, owed_since, bound, last_grant, last_turn, story }
     }
 
     fn submit(&mut self, longest_task: Duration) {
         let random = &mut self.random;
         let (name, queue) = (format!("app{}", self.owners.len()), random.choice(LEAVES).unwrap());
+        // Users compete only inside a queue, so they are made to meet there.
+        let queue = self.owners.first().filter(|_| self.users.one_in(2)).map_or(queue, |first| first.queue);
+        let user = self.users.any();
         let size =
             Resources::new(random.choice([1, 1, 1, 2, 2, 3, 4, 6]).unwrap(), random.choice([0, 0, 1, 3]).unwrap() * GB);
         let total = random.choice([ALL, ALL, ALL, 1, 2, 3]).unwrap();
@@ -94,11 +101,11 @@ impl Case {
         let shape = demand.profile.sizing.least();
         _ = writeln!(
             self.story,
-            "{name} in {queue}: {:?} of {shape}, {} together, tasks of {task:?}, {:?}",
-            demand.total, demand.together, demand.activity.task_limit
+            "{name} of {} in {queue}: {:?} of {shape}, {} together, tasks of {task:?}, {:?}",
+            user.name, demand.total, demand.together, demand.activity.task_limit
         );
-        self.rig.admit(&name, description, &[demand.clone()]);
-        self.owners.push(Owner::new(app(&name), queue, demand, task));
+        self.rig.admit_as(&user, &name, description, &[demand.clone()]);
+        self.owners.push(Owner::new(app(&name), user.name, queue, demand, task));
         self.owed_since.push(self.rig.now);
     }
 
@@ -184,7 +191,9 @@ impl Case {
         }
         let has_room_under = |queue: &Queue| {
             let inside = Vec::from_iter(fixed.iter().copied().filter(|owner| queue.holds(owner.queue)));
+            let own = Vec::from_iter(inside.iter().copied().filter(|owner| owner.user == waiter.user));
             queue.max.is_none_or(|max| cores_of(&inside) + need <= max)
+                && queue.max_per_user.is_none_or(|max| cores_of(&own) + need <= max)
         };
         room.iter().map(|room| room.fits(&shape) as usize).sum::<usize>() >= waiter.at_once()
             && self.queues.iter().filter(|queue| queue.holds(waiter.queue)).all(has_room_under)
@@ -194,8 +203,8 @@ impl Case {
 #[test]
 fn nobody_starves_and_executors_stop_moving_once_shares_are_met() {
     let (mut settled, mut cases) = (0, 0);
-    for seed in seeds(40) {
-        let mut case = Case::new(seed.0);
+    for (seed, users) in seeds_and_users(40) {
+        let mut case = Case::new(seed.0, users);
         let longest_task = Duration::from_millis(case.random.choice([400, 3_000, 20_000]).unwrap());
         let applications = case.random.u32(2..=7);
         let task_length = longest_task + SchedulerOptions::default().turn + MAX_DELAY * 3;

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use hearth_common::model::application::ExecutorDemand;
 use hearth_common::model::giving_back::Quota;
 use hearth_common::model::ids::{AppId, ExecutorId};
+use hearth_common::model::user::Name;
 use hearth_common::time::Timestamp;
 
 use crate::scheduler::Grant;
@@ -17,6 +18,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Owner {
     pub id: AppId,
+    pub user: Name,
     pub queue: &'static str,
     pub demand: ExecutorDemand,
     /// A plain service has no tasks, and gives nothing back.
@@ -53,9 +55,15 @@ fn delay(random: &mut Rng) -> Duration {
 }
 
 impl Owner {
-    pub(super) fn new(id: AppId, queue: &'static str, demand: ExecutorDemand, longest_task: Option<Duration>) -> Self {
+    pub(super) fn new(
+        id: AppId,
+        user: Name,
+        queue: &'static str,
+        demand: ExecutorDemand,
+        longest_task: Option<Duration>,
+    ) -> Self {
         let (executors, last_start, quotas, in_the_post) = Default::default();
-        Self { id, queue, demand, longest_task, executors, last_start, quotas, in_the_post }
+        Self { id, user, queue, demand, longest_task, executors, last_start, quotas, in_the_post }
     }
 
     pub(super) fn at_once(&self) -> usize {
