@@ -156,7 +156,10 @@ impl Ground<'_> {
         match self {
             Self::Swap { .. } => {
                 let would_stay = owner.total.exceeds(owner.held) || !owner.work.idle.is_empty();
-                would_stay && precedes(&Amounts::NOTHING) && contest.giver_keeps_minimums(|member| left(member, loss))
+                would_stay
+                    && !contest.taker_yields_to_own_priority()
+                    && precedes(&Amounts::NOTHING)
+                    && contest.giver_keeps_minimums(|member| left(member, loss))
             }
             Self::Surplus { too_large, .. } if contested.is_none() => {
                 let would_be_next = |other: &AskKey| {
