@@ -1,4 +1,4 @@
-//! What a pass of the scheduler costs with 1,000 jobs waiting, and with 10,000.
+//! What a pass of the scheduler costs with 1,000 jobs waiting, with 10,000, and with 10,000 of 20 users.
 //!
 //! `cargo bench -p hearth-master --bench backlog`
 //!
@@ -31,7 +31,7 @@ const GB: u64 = 1 << 30;
 
 struct Cluster {
     scheduler: Scheduler,
-    owner: User,
+    users: Vec<User>,
     random: Rng,
     now: Timestamp,
     submitted: usize,
@@ -41,7 +41,7 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn new(backlog: usize) -> Self {
+    fn new(backlog: usize, users: usize) -> Self {
         let mut file = String::new();
         (0..QUEUES).for_each(|queue| _ = writeln!(file, "[queues.team{queue}]"));
         let queues = queue_file::parse(&file).expect("the queue file is valid").config;
@@ -59,8 +59,9 @@ impl Cluster {
             });
         }
         let (now, submitted, waiting, running) = Default::default();
-        let owner = User::holder_of_secret("owner".parse().unwrap());
-        let mut cluster = Self { scheduler, owner, random: Rng::with_seed(1), now, submitted, waiting, running };
+        let user = |number| User::holder_of_secret(format!("user{number}").parse().expect("it is a name"));
+        let users = (0..users).map(user).collect();
+        let mut cluster = Self { scheduler, users, random: Rng::with_seed(1), now, submitted, waiting, running };
         for _ in 0..backlog {
             let queue = format!("team{}", cluster.random.usize(..QUEUES));
             let size = Resources::new(cluster.random.u32(1..=12), GB << cluster.random.u32(1..=4));
@@ -75,7 +76,8 @@ impl Cluster {
         let mut description = ApplicationDescription::new("", Workload::AttachedJob);
         description.time_limit = Some(Duration::from_mins(self.random.u64(60..1440)));
 
-        self.scheduler.add_application(&id, &self.owner, &queue, &description, ExecutorId(0), self.now);
+        let owner = &self.users[self.submitted % self.users.len()];
+        self.scheduler.add_application(&id, owner, &queue, &description, ExecutorId(0), self.now);
 
         let profile = Profile::new(Sizing::Fixed(size.clone()), Program::BuiltIn);
         self.scheduler.set_demand(&id, &[ExecutorDemand::new(profile, Count::Exactly(1))], self.now);
@@ -110,18 +112,21 @@ impl Cluster {
         costs.sort_by(f64::total_cmp);
         let (cost, running) = (costs[TRIALS / 2], self.running.len());
         println!(
-            "{:>6} jobs wait, {running} run: {cost:.0} microseconds a pass (median of {TRIALS})",
-            self.waiting.len()
+            "{:>6} jobs of {} users wait, {running} run: {cost:.0} microseconds a pass (median of {TRIALS})",
+            self.waiting.len(),
+            self.users.len()
         );
     }
 }
 
 fn main() {
-    let (mut short, mut long) = (Cluster::new(1_000), Cluster::new(10_000));
-    let warm_up = [&mut short, &mut long];
-    warm_up.into_iter().for_each(|cluster| _ = cluster.trial());
-    // The sizes alternate, so that other load on the machine falls on both.
-    let (short_costs, long_costs) = (0..TRIALS).map(|_| (short.trial(), long.trial())).unzip();
-    short.report(short_costs);
-    long.report(long_costs);
+    let mut clusters = [(1_000, 1), (10_000, 1), (10_000, 20)].map(|(backlog, users)| Cluster::new(backlog, users));
+    for cluster in &mut clusters {
+        cluster.trial();
+    }
+    // The clusters alternate, so that other load on the machine falls on all.
+    let trials = Vec::from_iter((0..TRIALS).map(|_| clusters.each_mut().map(Cluster::trial)));
+    for (index, cluster) in clusters.iter().enumerate() {
+        cluster.report(trials.iter().map(|costs| costs[index]).collect());
+    }
 }

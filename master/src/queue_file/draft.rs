@@ -83,6 +83,10 @@ impl Draft {
         self.queues.iter_mut().map(|(path, (_, rules))| (path.as_str(), rules))
     }
 
+    pub(super) fn has(&self, path: &str) -> bool {
+        self.queues.contains_key(path)
+    }
+
     pub(super) fn has_children(&self, path: &str) -> bool {
         self.queues.range(format!("{path}.")..).next().is_some_and(|(next, _)| parent_path(next) == Some(path))
     }

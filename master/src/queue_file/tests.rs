@@ -376,6 +376,9 @@ fn what_cannot_hold_is_warned_of() {
     assert!(warnings("[queues.a]\npolicy = 'fifo'\n[queues.a-b]\n[queues.a.queues.b]")[0].contains("uses fair"));
     assert!(warnings(&policy("<rule name='user'/><rule name='default'/>"))[0].contains("never reached"));
     assert!(warnings(&in_queue("<maxChildResources>50%</maxChildResources>"))[0].contains("no placement rule makes"));
+    let empty_parent = "<allocations><queuePlacementPolicy><rule name='default' queue='b'/></queuePlacementPolicy>\
+                        <queue name='a' type='parent'/><queue name='b'/></allocations>";
+    assert!(warnings(empty_parent)[0].contains("queue a is closed"));
     assert!(warnings(&in_queue("<maxResource>1 mb</maxResource>"))[0].contains("<maxResources>"));
     let many: String = (0..500).fold(String::new(), |text, number| text + &format!("<e{number}/>"));
     assert_eq!(warnings(&in_queue(&many)).last().unwrap(), "400 more warnings are not shown");

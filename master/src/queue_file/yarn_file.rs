@@ -253,7 +253,7 @@ impl Reader<'_> {
         let Self { draft, defaults, parents, submit_lists, placement_rules, child_maximums } = self;
         submit_lists.finish(draft);
         draft.placement = placement_rules.map(|rules| PlacementPolicy {
-            rules,
+            rules: yarn_placement::settle(rules, draft),
             defaults: QueueRules {
                 policy: defaults.policy,
                 max: defaults.max.clone(),

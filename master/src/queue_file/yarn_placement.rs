@@ -71,9 +71,15 @@ fn read_rule(element: &Element, draft: &mut Draft) -> Result<Option<PlacementRul
         }
     };
     let creates = creates(element, draft) && named_after != NamedAfter::GroupWithQueue;
-    // The queue `default` is always there, so the rule that names it makes none.
-    let is_plain_default = named_after == NamedAfter::Path(DEFAULT_QUEUE.to_owned());
-    Ok(Some(PlacementRule { named_after, creates: creates && !is_plain_default, parent }))
+    Ok(Some(PlacementRule { named_after, creates, parent }))
+}
+
+/// A `default` rule makes no queue if the file has the one that it names, which is known only at the file's end.
+pub(super) fn settle(mut rules: Vec<PlacementRule>, draft: &Draft) -> Vec<PlacementRule> {
+    for rule in &mut rules {
+        rule.creates &= !matches!(&rule.named_after, NamedAfter::Path(path) if draft.has(path));
+    }
+    rules
 }
 
 fn default_path(element: &Element) -> Result<String, Problem> {

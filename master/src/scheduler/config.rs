@@ -17,7 +17,7 @@ const MAX_NAME_BYTES: usize = 64;
 pub struct QueueConfig {
     queues: BTreeMap<String, QueueRules>,
     /// With none, an application joins the queue that it names, or else `default`.
-    placement: Option<PlacementPolicy>,
+    placement: Option<Box<PlacementPolicy>>,
 }
 
 impl QueueConfig {
@@ -33,11 +33,11 @@ impl QueueConfig {
     }
 
     pub(crate) fn with_placement(self, placement: Option<PlacementPolicy>) -> Self {
-        Self { placement, ..self }
+        Self { placement: placement.map(Box::new), ..self }
     }
 
     pub(super) fn placement(&self) -> Option<&PlacementPolicy> {
-        self.placement.as_ref()
+        self.placement.as_deref()
     }
 
     /// Whether the file has this queue, and it is not one for applications.
