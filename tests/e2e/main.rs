@@ -28,6 +28,7 @@ mod submit;
 mod surroundings;
 mod upgrade;
 mod usage;
+mod users;
 mod waiting;
 mod web;
 mod why;

@@ -2,7 +2,7 @@
 
 mod access;
 mod api;
-mod http;
+pub(crate) mod http;
 mod pages;
 mod pollers;
 mod usage;
