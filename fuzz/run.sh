@@ -6,16 +6,12 @@ cd "$(dirname "$0")"
 
 seconds=${1:-90}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(frame job_file queue_file)
+((${#targets[@]})) || targets=(credential frame job_file queue_file)
 
 seed() {
-    mkdir -p corpus/{frame,job_file,queue_file} findings
-    local number=0 hex job
-    while read -r _ hex _; do
-        number=$((number + 1))
-        # Without the header, which the target adds.
-        tr a-f A-F <<<"${hex:8}" | basenc --decode --base16 >"corpus/frame/sample-$number"
-    done <../common/tests/wire-version-1.txt
+    mkdir -p corpus/{credential,frame,job_file,queue_file} findings
+    head -c 512 /dev/zero >corpus/credential/no-damage
+    local job
     for job in ../examples/*/job.toml; do
         cp "$job" "corpus/job_file/$(basename "$(dirname "$job")")"
     done

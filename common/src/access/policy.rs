@@ -61,6 +61,7 @@ pub struct Ownership {
 pub struct Policy {
     /// Those that are not revoked. So a worker that has not heard from the master yet refuses every login.
     pub logins: BTreeSet<Serial>,
+    /// By the path of each queue that has any, with those of the queues above it. The root is "".
     pub queue_admins: BTreeMap<String, AccessList>,
 }
 
@@ -162,8 +163,14 @@ impl Policy {
     }
 
     fn oversees(&self, user: &User, owner: &Name, queue: &str) -> bool {
-        let is_queue_admin = || self.queue_admins.get(queue).is_some_and(|admins| admins.includes(user));
+        let is_queue_admin = || self.admins_of(queue).is_some_and(|admins| admins.includes(user));
         user.role != Role::Worker && (user.is_admin() || user.name == *owner || is_queue_admin())
+    }
+
+    /// A queue that was made on demand, or is gone, has those of the nearest one above it.
+    fn admins_of(&self, queue: &str) -> Option<&AccessList> {
+        let above = queue.rmatch_indices('.').map(|(dot, _)| &queue[..dot]);
+        [queue].into_iter().chain(above).chain([""]).find_map(|path| self.queue_admins.get(path))
     }
 
     fn explain(&self, User { name, role, .. }: &User, action: Action) -> String {
@@ -188,8 +195,8 @@ impl Policy {
                 format!("{name} may not drain or forget nodes: an administrator may")
             }
             Action::Cluster(Privilege::ManageUsers) => format!("{name} may not manage users: an administrator may"),
-            Action::Application(Access::Read, of) => is_owners("look into", of, self.queue_admins.get(&of.queue)),
-            Action::Application(Access::Steer, of) => is_owners("kill or scale", of, self.queue_admins.get(&of.queue)),
+            Action::Application(Access::Read, of) => is_owners("look into", of, self.admins_of(&of.queue)),
+            Action::Application(Access::Steer, of) => is_owners("kill or scale", of, self.admins_of(&of.queue)),
             Action::Application(Access::Drive, of) => is_owners("run or reach the work of", of, None),
         }
     }

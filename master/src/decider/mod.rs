@@ -58,7 +58,7 @@ use self::timers::Timer;
 use self::users::Users;
 use self::workers::{Departure, Workers, recheck_interval};
 use crate::metrics::Metrics;
-use crate::records::{Batch, Facts, Snapshot, Written};
+use crate::records::{Batch, DailyUsage, Facts, Snapshot, Written};
 use crate::scheduler::{Decision, Grant, QueueConfig, Scheduler};
 
 /// What tells this run of the master from others.
@@ -99,6 +99,9 @@ impl MasterDecider {
         let users = Users::restore(stored.logins, scheduler.queue_admins());
         let admissions = Admissions::new(identity.salt);
         let mut cx = Context::new(settings, identity, scheduler, now);
+        for DailyUsage { user, day, core_seconds } in &stored.recent_usage {
+            cx.scheduler.note_past_use(user, *core_seconds, now.since(day.end()), now);
+        }
         let mut workers = Workers::restore(stored.workers, stored.drains, &mut cx);
         let (mut applications, mut drivers) = (Applications::default(), Drivers::default());
         for app in stored.applications {

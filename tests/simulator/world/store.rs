@@ -107,7 +107,8 @@ impl Store {
             MasterToWorker::ReleaseApplication { app } => {
                 application(app).is_some_and(|it| it.outcome().is_some() || it.status.progress.resumed_in > Epoch(0))
             }
-            MasterToWorker::Policy(_) | MasterToWorker::RegisteredWorker { .. }
+            MasterToWorker::Policy(_)
+            | MasterToWorker::RegisteredWorker { .. }
             | MasterToWorker::RegisterWorkerFailed { .. }
             | MasterToWorker::Drained(_)
             | MasterToWorker::Heartbeat => true,

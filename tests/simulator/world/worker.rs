@@ -1,9 +1,9 @@
 //! A worker: its decider, the blocks on its disk, and the processes beneath it.
 
-use hearth_common::access::Ownership;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use hearth_common::access::Ownership;
 use hearth_common::model::executor::{ExitCause, ExitStatus, MemoryEnforcement, WorkerInfo};
 use hearth_common::model::ids::{AppId, ExecutorId, WorkerId};
 use hearth_common::model::resources::Resources;

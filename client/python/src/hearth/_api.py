@@ -1,13 +1,15 @@
 """Finding the master, and single calls to its HTTP API."""
 
 import fcntl
+import getpass
 import http.client
 import json
 import os
+import re
 import ssl
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
@@ -20,13 +22,14 @@ StrPath = str | os.PathLike[str]
 DEFAULT_PORT = 8080
 RETRY_SECONDS = 0.5
 TIMEOUT_SECONDS = 60.0
+TOKEN_ADVICE = "`hearth login` writes the file `token`, and the master has one in its HEARTH_HOME"
 
 
 class Api:
     """Holds no connection, so threads can share it."""
 
     def __init__(self, url: str | None, token: str | None, ca_file: StrPath | None) -> None:
-        url = url or _running_master()
+        url = url or _running_master() or _master_of_login()
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise HearthError(f"{url} is not the address of a master's page: write http://HOST:{DEFAULT_PORT}")
@@ -34,9 +37,10 @@ class Api:
         self.port = parts.port or DEFAULT_PORT
         self.url = f"{parts.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
         self._tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else None
-        self._token = (_read_token() if token is None else token).strip()
-        if not (self._token.isascii() and self._token.isprintable()):
-            raise HearthError("that is not a token: use the contents of the file `token` in the master's HEARTH_HOME")
+        token = (_read_token() if token is None else token).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise HearthError(f"that is not a token: {TOKEN_ADVICE}")
+        self._identity = {"Authorization": f"Bearer {token}"} | _login_name()
 
     def call(
         self, method: str, *path: str, body: object = None, timeout: float = TIMEOUT_SECONDS, **query: object
@@ -56,7 +60,7 @@ class Api:
         timeout: float = TIMEOUT_SECONDS,
     ) -> bytes:
         target = _target(path, query)
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        headers = self._identity | {"Content-Type": "application/json"}
         try:
             with closing(self._connect(timeout)) as connection:
                 connection.request(method, target, None if body is None else json.dumps(body), headers)
@@ -74,7 +78,7 @@ class Api:
         """Sends a request whose answer is not wanted. The caller closes the connection."""
         connection = self._connect(timeout)
         try:
-            connection.request(method, _target(path, query), None, {"Authorization": f"Bearer {self._token}"})
+            connection.request(method, _target(path, query), None, self._identity)
         except (OSError, http.client.HTTPException) as error:
             connection.close()
             raise Unavailable(f"cannot reach the Hearth master at {self.url}: {error!r}") from None
@@ -92,7 +96,7 @@ class Api:
         except (ValueError, LookupError, TypeError):
             code, message = "unknown", f"{self.url} answered with status {status}, and not as a Hearth master does"
         if status == 401:
-            message = f"the master at {self.url} refused the token: copy the file `token` from its HEARTH_HOME"
+            message = f"the master at {self.url} refused the token, which is wrong or revoked: {TOKEN_ADVICE}"
         # A proxy in front of the master answers 502 or 504 while the master restarts.
         return Unavailable(message) if status in (502, 503, 504) else Refused(code, message)
 
@@ -131,10 +135,18 @@ def _read_token() -> str:
     try:
         return file.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
-        raise HearthError(f"cannot read {file} ({error.strerror}): copy it from the master's HEARTH_HOME") from None
+        raise HearthError(f"cannot read {file} ({error.strerror}): {TOKEN_ADVICE}") from None
 
 
-def _running_master() -> str:
+def _login_name() -> dict[str, str]:
+    """The header by which those who share the secret's token still have their own names. A login's token ignores it."""
+    with suppress(KeyError, OSError):
+        if re.fullmatch(r"\w[\w.@-]{0,63}", name := getpass.getuser(), re.ASCII):
+            return {"Hearth-User": name}
+    return {}
+
+
+def _running_master() -> str | None:
     """A master holds a lock on its announcement for as long as it runs."""
     try:
         with (_home() / "run" / "master.json").open() as announcement:
@@ -145,6 +157,14 @@ def _running_master() -> str:
                     return str(web)
     except FileNotFoundError:
         pass
+    return None
+
+
+def _master_of_login() -> str:
+    with suppress(FileNotFoundError):
+        if web := json.loads((_home() / "login").read_bytes())["web"]:
+            return str(web)
     raise Unavailable(
-        f"no master is running from {_home()}: start one, or pass its address, http://HOST:{DEFAULT_PORT}"
+        f"no master is running from {_home()}: start one, run `hearth login`, or pass its address, "
+        f"http://HOST:{DEFAULT_PORT}"
     )

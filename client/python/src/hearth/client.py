@@ -19,7 +19,7 @@ POLL_SECONDS = 10.0
 class Client:
     """A master's HTTP API. Where a method takes `app`, that is an id, or a name for the latest of that name.
 
-    `url` is the address of the master's page, by default that of the master which runs from `HEARTH_HOME`.
+    `url` is the address of the master's page, by default that of the master or the login in `HEARTH_HOME`.
     `token` is by default the contents of `$HEARTH_HOME/token`. `ca_file` holds PEM certificates to trust for HTTPS.
     `patience` is how many seconds a wait lasts through the absence of the master.
     """

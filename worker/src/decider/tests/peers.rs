@@ -53,6 +53,7 @@ fn from_master(random: &mut Rng) -> MasterToWorker {
             let program = if random.bool() { Program::BuiltIn } else { Program::Service(ServiceCommand::default()) };
             let (resources, ships_files) = (any_resources(random), random.bool());
             MasterToWorker::LaunchExecutor(Box::new(ExecutorLaunch {
+                tenant: tenant_of(app.clone()),
                 sharing_group: random.choice([None, Some(0), Some(0), Some(1)]).unwrap(),
                 app,
                 executor,
@@ -126,7 +127,7 @@ proptest! {
             for effect in bench.effects() {
                 match effect {
                     Effect::Launch(launch) => launched.push(launch.id),
-                    Effect::Download(app) => bench.decider.handle_downloaded(&app, Ok(()), bench.now),
+                    Effect::Download(tenant) => bench.decider.handle_downloaded(&tenant.ownership.app, Ok(()), bench.now),
                     Effect::Dial => bench.decider.handle_connected(bench.now),
                     _ => {}
                 }

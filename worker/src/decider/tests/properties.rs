@@ -33,8 +33,8 @@ impl World {
                 }
                 Effect::Terminate(id) => assert!(self.trees.contains_key(&id)),
                 Effect::Kill(id) => assert!(self.trees.contains_key(&id) && self.doomed.insert(id)),
-                Effect::Download(app) => assert!(self.downloads.insert(app)),
-                Effect::Delete(app) => {
+                Effect::Download(tenant) => assert!(self.downloads.insert(tenant.ownership.app.clone())),
+                Effect::Delete(Ownership { app, .. }) => {
                     assert!(self.trees.keys().all(|id| id.app != app) && !self.downloads.contains(&app));
                 }
                 Effect::InspectBlocks => assert!(!std::mem::replace(&mut self.is_inspecting, true)),
@@ -64,6 +64,7 @@ impl World {
                 let resources = resources(random.u32(1..6), random.u32(..3));
                 MasterToWorker::LaunchExecutor(Box::new(ExecutorLaunch {
                     sharing_group: None,
+                    tenant: tenant_of(app.clone()),
                     app,
                     resources,
                     ships_files: random.bool(),

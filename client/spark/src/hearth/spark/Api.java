@@ -20,6 +20,7 @@ import java.security.KeyStore;
 import java.security.cert.Certificate;
 import java.security.cert.CertificateFactory;
 import java.time.Duration;
+import java.util.regex.Pattern;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.SSLHandshakeException;
 import javax.net.ssl.TrustManagerFactory;
@@ -33,6 +34,7 @@ final class Api {
   /** Well inside the lease, so that a call which a dead connection swallowed is repeated in time. */
   private static final Duration TIMEOUT = Duration.ofSeconds(10);
 
+  private static final Pattern USER_NAME = Pattern.compile("\\w[\\w.@-]{0,63}");
   private static final ObjectMapper JSON = new ObjectMapper();
 
   /** The master's page, with no slash at the end. */
@@ -74,9 +76,11 @@ final class Api {
   }
 
   private HttpRequest.Builder request(String path) {
-    return HttpRequest.newBuilder(URI.create(web + "/api/v1/" + path))
-        .header("Authorization", "Bearer " + token)
-        .timeout(TIMEOUT);
+    HttpRequest.Builder request =
+        HttpRequest.newBuilder(URI.create(web + "/api/v1/" + path)).header("Authorization", "Bearer " + token);
+    // So those who share the secret's token still have their own names. A login's token ignores it.
+    String name = System.getProperty("user.name", "");
+    return (USER_NAME.matcher(name).matches() ? request.header("Hearth-User", name) : request).timeout(TIMEOUT);
   }
 
   private JsonNode call(HttpRequest.Builder request) throws InterruptedException {
@@ -94,7 +98,7 @@ final class Api {
     if (status == 401) {
       throw new HearthException(
           "the Hearth master at " + web + " refused the token in " + tokenFile
-              + ": copy the file `token` from the master's HEARTH_HOME");
+              + ", which is wrong or revoked: run `hearth login`, or copy the file `token` from the master's HEARTH_HOME");
     }
     // A proxy in front of the master answers 502 or 504 while the master restarts.
     if (status >= 502 && status <= 504) {
@@ -135,7 +139,8 @@ final class Api {
   }
 
   private static String readToken(Path file) {
-    String advice = ": copy the file `token` from the master's HEARTH_HOME, or name it in spark.hearth.tokenFile";
+    String advice =
+        ": run `hearth login`, copy the file `token` from the master's HEARTH_HOME, or name one in spark.hearth.tokenFile";
     String token;
     try {
       token = Files.readString(file).replace("\uFEFF", "").strip();
