@@ -23,6 +23,13 @@ impl Ledger {
         }
     }
 
+    /// Whether its user competes with others in the queue, and has an application of a higher priority in line there.
+    pub(in crate::scheduler) fn is_behind_own_priority(&self, key: AppKey) -> bool {
+        let app = &self.apps[key];
+        let first = self.queues[app.queue].line.first().filter(|_| self.queues.has_rival_users(app.queue));
+        matches!(first, Some((_, Member::App(first))) if self.apps[*first].priority > app.priority)
+    }
+
     /// What an application waits for, if others could wait for just the same.
     pub(in crate::scheduler) fn cohort_of(&self, member: Member) -> Option<Arc<Request>> {
         let Member::App(app) = member else { return None };

@@ -54,10 +54,7 @@ impl<'a> Contest<'a> {
     /// Whether the two are different users' in one queue, and an application of the taker's user with a higher priority
     /// waits. That one would take the room from the taker at once, and so have more than its user's share.
     pub(super) fn taker_yields_to_own_priority(&self) -> bool {
-        let Member::Queue(ours) = self.ours else { return false };
-        let first = self.ledger.queues[ours].line.first().filter(|_| self.ledger.queues[ours].user().is_some());
-        let is_higher = |first: AppKey| self.ledger.apps[first].priority > self.ledger.apps[self.taker].priority;
-        matches!(first, Some((_, Member::App(first))) if is_higher(*first))
+        self.ours == Member::Queue(self.ledger.apps[self.taker].queue) && self.ledger.is_behind_own_priority(self.taker)
     }
 
     /// Whether the taker may have room that is promised to the giver.

@@ -89,7 +89,8 @@ fn promise_to_user_ahead(
 }
 
 fn promise(ledger: &mut Ledger, ask: AskKey, givers: &mut Givers, review: usize, budget: &Budget) -> bool {
-    if share::try_promise(ledger, ask, givers, budget) {
+    // What its user is owed goes to the higher priority first, when shares are promised in the fair order.
+    if !ledger.is_behind_own_priority(ask.app) && share::try_promise(ledger, ask, givers, budget) {
         return true;
     }
     let Some((mut plan, _)) = plan(ledger, ask, None, review, budget) else { return false };
