@@ -109,7 +109,10 @@ pub(super) fn improve(ledger: &mut Ledger, review: usize, budget: &Budget) {
     let old_workers = old.places.iter().map(|place| ledger.executors[*place].worker);
     let is_same_room = old_workers.eq(new.places.iter().map(|(worker, _)| *worker));
     let has_fewer_victims = has_no_new_victim && new.victims.len() < old.victims.len();
+    let cancels_another = new.cancels.iter().any(|other| *other != key);
     let is_better = match ready {
+        // The other promise would be made again in the room that this one leaves, and so on at every review.
+        ready if cancels_another => ready < latest_start,
         NOT_YET => latest_start == NOT_YET && has_fewer_victims,
         ready if is_same_room && has_no_new_victim => ready <= latest_start && has_fewer_victims,
         ready => ready <= latest_start,

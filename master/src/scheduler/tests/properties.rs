@@ -43,11 +43,11 @@ fn seed_numbers(usual: u64) -> Range<u64> {
 
 /// Each seed with one user, and again with several.
 pub(super) fn seeds_and_users(usual: u64) -> impl Iterator<Item = (Seed, Users)> {
-    seed_numbers(usual).flat_map(|number| {
-        [1, 2 + number % 3]
-            .into_iter()
-            .map(move |count| (Seed(number), Users { count, random: Rng::with_seed(!number) }))
-    })
+    seed_numbers(usual).flat_map(with_one_user_and_several)
+}
+
+fn with_one_user_and_several(seed: u64) -> impl Iterator<Item = (Seed, Users)> {
+    [1, 2 + seed % 3].into_iter().map(move |count| (Seed(seed), Users { count, random: Rng::with_seed(!seed) }))
 }
 
 /// Draws from numbers of its own, so that a seed's cluster and workload are the same with any count of users.
@@ -205,6 +205,13 @@ impl World {
     fn submit_any(&mut self, profiles: usize) {
         let kind = if self.random.bool() { tasks } else { service };
         self.submit(kind, profiles);
+    }
+
+    fn submit_services(&mut self) {
+        for _ in 0..8 {
+            self.submit(service, 1);
+            self.rig.wait_ms(self.random.u64(..3_000));
+        }
     }
 
     fn change_something(&mut self) {
@@ -384,10 +391,7 @@ fn preemption_settles_and_does_not_swing_back() {
     let mut victims = 0;
     for (seed, users) in seeds_and_users(40) {
         let mut world = World::new(&seed, users, SchedulerOptions::default());
-        for _ in 0..8 {
-            world.submit(service, 1);
-            world.rig.wait_ms(world.random.u64(..3_000));
-        }
+        world.submit_services();
         world.rig.wait_ms(120_000);
         victims += world.rig.preempted.len();
         let settled = (world.rig.preempted.len(), world.rig.grants);
@@ -399,6 +403,20 @@ fn preemption_settles_and_does_not_swing_back() {
         assert_eq!((world.rig.preempted.len(), world.rig.grants), settled);
     }
     assert!(victims > seeds_and_users(40).count(), "only {victims} were preempted");
+}
+
+/// In these clusters the turn outranks another promise, whose room would serve it no sooner.
+#[test]
+fn the_turn_and_a_promise_that_it_outranks_do_not_trade_places_for_ever() {
+    for (seed, users) in [1505, 1833].into_iter().flat_map(with_one_user_and_several) {
+        let mut world = World::new(&seed, users, SchedulerOptions::default());
+        world.submit_services();
+        world.rig.wait_ms(120_000);
+        let promises = |world: &World| Vec::from_iter(world.rig.scheduler.ledger.promises.keys().copied());
+        let settled = promises(&world);
+        world.rig.wait_ms(10_000);
+        assert_eq!(promises(&world), settled);
+    }
 }
 
 #[test]
