@@ -24,7 +24,7 @@ fn listings_have_their_keys_and_their_tables() {
     cluster.run(&["submit", "--name", "pair", "--array", "7-8", "--", "test", "{}", "=", "7"]).exits(1, "");
     assert_keys(&cluster.json(&["status"])["workers"][0], "id node rack state cores cores_used memory memory_used");
     let status = cluster.json(&["status", "pair"]);
-    assert_keys(&status, "id name queue state cores");
+    assert_keys(&status, "id name user queue state ended_by cores");
     assert_keys(&status["executors"][0], "id node state cores memory pid");
     let tasks = cluster.json(&["tasks", "pair"]);
     assert_keys(&tasks[1], "step index item attempt state executor node locality exit_code started finished");
@@ -32,7 +32,7 @@ fn listings_have_their_keys_and_their_tables() {
     assert_keys(&cluster.json(&["queues"])[0], "name weight policy min max used demand fair_share");
 
     for (command, row) in [
-        ("status", "pair default failed"),
+        ("status", &*format!("pair {} default failed", status["user"].as_str().unwrap())),
         ("status pair", "0 main failed 1/2 0 1"),
         ("tasks pair", "main 1 0 failed n0"),
         ("queues", "default 1 drf"),

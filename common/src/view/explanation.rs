@@ -42,6 +42,7 @@ enum DriverWaitName {
     WorkersNotReady,
     OpenFiles,
     NoSuitableNode,
+    ForAdministrators,
     DiskFull,
 }
 
@@ -56,6 +57,7 @@ impl From<&DriverWait> for DriverWaitName {
             DriverWait::WorkersNotReady => Self::WorkersNotReady,
             DriverWait::OpenFiles => Self::OpenFiles,
             DriverWait::NoSuitableNode => Self::NoSuitableNode,
+            DriverWait::ForAdministrators => Self::ForAdministrators,
             DriverWait::DiskFull { .. } => Self::DiskFull,
         }
     }

@@ -14,6 +14,7 @@ use crate::model::user::Name;
 use crate::text::count;
 use crate::time::Timestamp;
 
+const SERVE_USERS_REMEDY: &str = "have an administrator start a worker as root, or with --shared-account";
 const DRAINING_REMEDY: &str = "start a worker, or bring one back with `hearth undrain`";
 const DISK_FULL_REMEDY: &str = "free some space there, or start another worker";
 
@@ -258,6 +259,8 @@ pub enum DriverWait {
     OpenFiles,
     /// No worker is on a node that saw the job's inputs and outputs.
     NoSuitableNode,
+    /// The workers on those nodes run administrators' work alone, and its user is none.
+    ForAdministrators,
     /// A worker on `node` could run it, but for a full disk. `problem` names the path.
     DiskFull {
         node: String,
@@ -276,6 +279,7 @@ impl DriverWait {
             Self::Draining => Some(DRAINING_REMEDY),
             Self::OpenFiles => Some(HOW_TO_RAISE),
             Self::NoSuitableNode => Some("start a worker on such a node, or kill it and resume it"),
+            Self::ForAdministrators => Some(SERVE_USERS_REMEDY),
             Self::DiskFull { .. } => Some(DISK_FULL_REMEDY),
         }
     }
@@ -291,6 +295,7 @@ impl fmt::Display for DriverWait {
             Self::Draining => "has no driver: the workers that could run it are draining",
             Self::WorkersNotReady => "has no driver: the workers that could run it are not ready yet",
             Self::OpenFiles => "has no driver: the master's or the workers' limit of open files allows no more",
+            Self::ForAdministrators => "has no driver: the workers that could run it run administrators' work alone",
             Self::NoSuitableNode => "has no driver: no live worker is on a node that saw its inputs and outputs",
             Self::DiskFull { node, problem } => {
                 return write!(f, "has no driver: the disk of the worker on {node} is full ({problem})");
@@ -359,9 +364,7 @@ impl WaitReason {
                 "wait for an application of {user} to end, or have an administrator raise `max_running_apps_per_user` of \
                  queue {queue}"
             ),
-            Self::ForAdministrators { .. } | Self::NoWorkerServesUsers { .. } => {
-                "have an administrator start a worker as root, or with --shared-account".to_owned()
-            }
+            Self::ForAdministrators { .. } | Self::NoWorkerServesUsers { .. } => SERVE_USERS_REMEDY.to_owned(),
             Self::AboveTotalCores { .. } | Self::AtTotalCores { .. } => "submit with a larger --total-cores".to_owned(),
             Self::NoWorkerHasLabel { label } => {
                 format!(

@@ -2,6 +2,7 @@
 
 use hearth_common::files::open_files::processes_within;
 use hearth_common::model::application::{ApplicationState, Count};
+use hearth_common::model::user::User;
 use hearth_common::view::WhyView;
 use hearth_common::view::waiting::{DriverWait, WaitReason, Waiting};
 
@@ -14,9 +15,11 @@ use super::workers::{Worker, Workers};
 pub(super) fn view(app: &Application, workers: &Workers, drivers: &Drivers, cx: &Context) -> WhyView {
     let is_unplaced = drivers.is_unplaced(app, workers);
     let lacks_driver = match app.workload().driver_nodes() {
-        Some(nodes) if is_unplaced => {
-            Some(why_unplaced(workers, workers.iter().filter(|worker| worker.is_on_any(nodes)).collect()))
-        }
+        Some(nodes) if is_unplaced => Some(why_unplaced(
+            &app.spec().owner,
+            workers,
+            workers.iter().filter(|worker| worker.is_on_any(nodes)).collect(),
+        )),
         Some(_) if app.workload().is_job_file() && !app.is_over() => Some(DriverWait::Planning),
         None if app.is_suspended() && app.workload().is_job() && !app.is_over() => Some(DriverWait::Suspended),
         Some(_) | None => is_driver_starting(app).then_some(DriverWait::Starting),
@@ -50,12 +53,15 @@ pub(super) fn explain(app: &mut Application, workers: &Workers, cx: &mut Context
     }
 }
 
-/// `suitable` are the workers on the nodes where the driver may run.
-fn why_unplaced(workers: &Workers, suitable: Vec<&Worker>) -> DriverWait {
+/// `on_nodes` are the workers on the nodes where the driver may run.
+fn why_unplaced(owner: &User, workers: &Workers, on_nodes: Vec<&Worker>) -> DriverWait {
+    let suitable = Vec::from_iter(on_nodes.iter().copied().filter(|worker| worker.info().serves(owner)));
     if workers.iter().next().is_none() {
         DriverWait::NoWorkers
-    } else if suitable.is_empty() {
+    } else if on_nodes.is_empty() {
         DriverWait::NoSuitableNode
+    } else if suitable.is_empty() {
+        DriverWait::ForAdministrators
     } else if suitable.iter().all(|worker| worker.is_drained()) {
         DriverWait::Draining
     } else if suitable.iter().any(|worker| worker.is_open()) {

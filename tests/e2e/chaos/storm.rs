@@ -148,7 +148,7 @@ impl<'a, 'b> Storm<'a, 'b> {
                 Role::Worker => (0..WORKERS).map(Victim::Daemon).collect(),
                 Role::Keeper => self.processes(|name, _| name == "hearth-keeper"),
                 Role::Executor => self.processes(|name, _| name == "hearth-executor"),
-                Role::Driver => self.processes(|_, command_line| command_line.contains(" driver --master ")),
+                Role::Driver => self.processes(|name, _| name == "hearth-driver"),
                 Role::Client => {
                     self.processes(|_, line| line.contains(" submit job.toml") && !line.contains("--detach"))
                 }

@@ -64,10 +64,10 @@ fn tasks_services_and_drivers_run_under_their_users_account_with_its_groups_and_
         .shell(&format!("install -d -o {FIRST} -m 700 own; install -d -m 700 closed; seq 3 > closed/input"))
         .succeeds();
     let submit = |job: &str| member.web().submit(&json!({"kind": "tasks", "job": job, "folder": cluster.path("")}));
-    let writing = submit("[[step]]\nname = 'a'\nrun = 'echo x'\noutput = 'own/out'");
+    let writing = submit("[steps.a]\nrun = 'echo x'\noutput = 'own/out'");
     member.web().wait_for(&writing, |app| app["state"] == "finished");
     assert_eq!(cluster.shell("stat -c %U own/out own/out/* | sort -u").stdout, format!("{FIRST}\n"));
-    let reading = submit("[[step]]\nname = 'a'\nrun = 'cat'\ninput = 'closed/input'");
+    let reading = submit("[steps.a]\nrun = 'cat'\ninput = 'closed/input'");
     member.web().wait_for(&reading, |app| app["state"] == "failed");
 
     assert_eq!(cluster.run(&["submit", "--", "id", "-un"]).succeeds().stdout, "root\n");
@@ -84,14 +84,12 @@ fn a_task_reads_nothing_of_the_clusters_or_of_another_users() {
     let job = r#"
         file = ["shipped"]
         env = { OF_THE_JOB = "hush-hush" }
-        [[step]]
-        name = "map"
-        array = "1-4"
+        [steps.map]
+        each = "1-4"
         run = "cat shipped; cat shipped >&2"
-        [[step]]
-        name = "reduce"
-        from = "map"
-        shuffle = 1
+        [steps.reduce]
+        shuffle = "map"
+        partitions = 1
         run = "cat >&2; cp shipped $TMPDIR/; echo reduced; sleep 600"
     "#;
     let job = cluster.write("closed/job.toml", job);
@@ -150,7 +148,7 @@ fn data_is_read_with_the_users_own_rights() {
     cluster.add_worker(&["--data", data.path("").to_str().unwrap()]);
     cluster.run(&["drain", "n1"]).succeeds();
     let [first, second] = [FIRST, SECOND].map(|name| Member::add(&cluster, name, &[]));
-    cluster.write("job.toml", "[[step]]\nname = 'a'\ninput = 'data:of-the-lab'\nrun = 'cat'");
+    cluster.write("job.toml", "[steps.a]\ninput = 'data:of-the-lab'\nrun = 'cat'");
     assert_eq!(first.run(&["submit", "job.toml"]).succeeds().stdout, "results\n");
     assert_eq!(second.run(&["submit", "job.toml"]).exits(1, "Permission denied").stdout, "");
 }
