@@ -105,6 +105,15 @@ def one_task(bench: Bench) -> Iterator[Row]:
         hearth.start(workers=2)
         [ours] = medians(51, lambda: hearth.seconds("submit", "--", "/bin/true"))
     yield latency_row("one task on a running cluster", ours, bench.peers.one_task, 1000)
+    if not bench.baseline:
+        return
+    with fresh_hearth(bench.binary) as hearth, fresh_hearth(bench.baseline) as release:
+        hearth.start(workers=2)
+        release.start(workers=2)
+        task = ("submit", "--", "/bin/true")
+        ours, old = medians(201, lambda: hearth.seconds(*task), lambda: release.seconds(*task))
+    result = f"{ours * 1000:.1f} ms: {ours / old:.2f} x release 0.1.0"
+    yield Row("the same, in turns with the release", result, f"0.1.0 {old * 1000:.1f} ms", "1.1 x", ours <= 1.1 * old)
 
 
 def race_word_count(bench: Bench, map_command: str, reduce_command: str, local: str) -> list[float]:
@@ -170,8 +179,8 @@ def scheduler(bench: Bench) -> Iterator[Row]:
     yield Row(work, result, "", "100,000/s in each; 2 x", slowest >= 100_000 and small <= 2 * large)
 
     report = subprocess.check_output(bench.programs["backlog"], text=True)
-    short, long = (float(cost) for cost in re.findall(r"(\d+) microseconds", report))
-    result = f"{long:,.0f} µs: {long / short:.2f} x that with 1,000"
+    short, long, shared = (float(cost) for cost in re.findall(r"(\d+) microseconds", report))
+    result = f"{long:,.0f} µs: {long / short:.2f} x that with 1,000; {shared:,.0f} µs if they are of 20 users"
     yield Row("a pass of the scheduler with 10,000 jobs waiting", result, "", "2 x", long <= 2 * short)
 
 

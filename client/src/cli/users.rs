@@ -44,7 +44,7 @@ impl User {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "For a user who has a login, and with no flags, it prints one more of the same.")]
+#[command(after_help = "With no flags, a user who has or had a login gets the same role, groups and account again.")]
 pub struct Add {
     name: Name,
     /// A group that queues can name, as @G. May be repeated
@@ -63,13 +63,15 @@ pub struct Add {
 impl Add {
     async fn run(self, context: &Context) -> anyhow::Result<()> {
         let mut link = context.standing_cluster(&self.master)?;
-        let known = link.call(call::users()).await?.into_iter().find(|user| user.name == self.name && user.logins > 0);
+        let known = link.call(call::users()).await?.into_iter().find(|user| user.name == self.name);
         let user = self.user(known);
         check_account(&user)?;
         let CallerView { master, web, .. } = link.call(call::who_am_i()).await?;
         let (private, token) = (PrivateKey::generate(), random_hex(TOKEN_BYTES));
+        let printed = format!("printed a login of {}, with the role {}", user.name, user.role);
         let new = NewLogin { user, key: private.public(), token_hash: hash_token(&token) };
         let credential = link.call(call::add_login(new)).await?;
+        output::notice(&printed);
         if Address::parse(&master, MASTER_PORT)?.is_loopback() {
             output::notice(&format!("this login names {master}, which only the master's own machine can reach"));
         }

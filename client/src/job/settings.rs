@@ -55,7 +55,7 @@ settings! {
         pub(super) name: Option<String> = text("NAME", label).optional(),
         /// The queue's dotted path [default: default]
         pub(super) queue: Option<String> = text("QUEUE", label).optional(),
-        /// Among the applications of its queue, higher goes first
+        /// Among your applications in its queue, higher goes first
         pub(super) priority: i32 = number("N", i32::MIN..=i32::MAX).with_hyphens().or(0),
         /// Fail it this long after its first executor starts
         pub(super) time_limit: Option<Span> = parsed("DURATION").optional(),

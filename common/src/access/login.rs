@@ -12,7 +12,7 @@ pub const MAX_LOGIN_BYTES: u64 = 64 << 10;
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidLogin {
     #[error("it is not a login ({0}): use all that `hearth user add` printed, and nothing else")]
-    Malformed(#[from] serde_json::Error),
+    Malformed(serde_json::Error),
     #[error("the login is damaged, as its signature does not hold: copy it again, with no line broken")]
     Damaged,
 }
@@ -31,7 +31,7 @@ pub struct Login {
 
 impl Login {
     pub fn parse(text: &str) -> Result<(Self, Principal), InvalidLogin> {
-        let login: Self = serde_json::from_str(text)?;
+        let login: Self = serde_json::from_str(text).map_err(InvalidLogin::Malformed)?;
         let principal = login.keys.principal().ok_or(InvalidLogin::Damaged)?;
         Ok((login, principal))
     }

@@ -30,6 +30,7 @@ impl ClusterRequest {
     pub fn need(&self) -> Privilege {
         match self {
             Self::WhoAmI => Privilege::Connect,
+            Self::Vouch(_) => Privilege::Join,
             Self::Overview
             | Self::Workers
             | Self::Queues

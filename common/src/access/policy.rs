@@ -71,14 +71,21 @@ impl Policy {
         let user = match (principal, action) {
             (Principal::Master, Action::Cluster(Privilege::Connect | Privilege::Look)) => return Ok(()),
             (Principal::Master, _) => return Err(forbidden("the master does nothing in its own name".to_owned())),
-            // What an application needs for its own work outlasts its owner's login, so revoking loses no work.
-            (
-                Principal::Application { .. },
-                Action::Cluster(Privilege::Connect | Privilege::Look | Privilege::ReadData),
-            ) => {
+            // What an application needs for its own work outlasts its owner's login, so that revoking ends no work.
+            (Principal::Application { .. }, Action::Cluster(Privilege::Connect | Privilege::Look)) => return Ok(()),
+            (Principal::Application { app, .. }, Action::Application(Access::See | Access::Drive, of))
+                if *app == of.app =>
+            {
                 return Ok(());
             }
-            (Principal::Application { app, .. }, Action::Application(_, of)) if *app == of.app => return Ok(()),
+            (Principal::Application { owner, .. }, Action::Application(Access::Read | Access::Drive, of))
+                if owner.name != of.owner.name =>
+            {
+                let (app, other) = (&of.app, &of.owner.name);
+                return Err(forbidden(format!(
+                    "a task may not look into {app}: its owner {other} or an administrator may, from their own login"
+                )));
+            }
             (Principal::Application { .. }, Action::Cluster(Privilege::ManageUsers)) => {
                 return Err(forbidden(
                     "a task may not manage users: an administrator may, from their own login".to_owned(),
@@ -136,8 +143,11 @@ impl Policy {
     }
 
     fn may_read(&self, principal: &Principal, view: &ApplicationView) -> bool {
-        let oversees = |user: &Arc<User>| self.is_current(user) && self.oversees(user, &view.user, &view.queue);
-        principal.is_application(&view.id) || principal.user().is_some_and(oversees)
+        match principal {
+            Principal::Master => false,
+            Principal::User(user) => self.is_current(user) && self.oversees(user, &view.user, &view.queue),
+            Principal::Application { owner, .. } => self.is_current(owner) && owner.name == view.user,
+        }
     }
 
     fn is_current(&self, user: &User) -> bool {

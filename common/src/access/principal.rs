@@ -45,10 +45,6 @@ impl Principal {
     pub fn is_worker(&self) -> bool {
         matches!(self, Self::User(user) if user.role == Role::Worker)
     }
-
-    pub fn is_application(&self, id: &AppId) -> bool {
-        matches!(self, Self::Application { app, .. } if app == id)
-    }
 }
 
 impl fmt::Display for Principal {

@@ -33,7 +33,7 @@ pub struct ApplicationDescription {
     pub ships_files: bool,
     /// The address of its own web page, such as the Spark UI.
     pub link: Option<String>,
-    /// Among the applications of a queue, higher goes first.
+    /// Among its user's applications in a queue, higher goes first.
     #[serde(default)]
     pub priority: i32,
     /// For the executors of all profiles together.

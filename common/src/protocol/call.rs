@@ -15,7 +15,7 @@ use crate::access::Access;
 use crate::access::credential::Credential;
 use crate::model::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::model::history::TaskRecord;
-use crate::model::ids::{AttemptId, Epoch, ExecutorId, StageId};
+use crate::model::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId};
 use crate::model::usage::UsageFilter;
 use crate::model::user::Name;
 use crate::view::usage::UsageReport;
@@ -104,6 +104,11 @@ pub fn usage(filter: UsageFilter) -> Call<UsageReport> {
 
 pub fn who_am_i() -> Call<CallerView> {
     of_cluster(ClusterRequest::WhoAmI)
+}
+
+/// For a worker. It is refused unless that application is unfinished.
+pub fn vouch(app: AppId) -> Call<()> {
+    of_cluster(ClusterRequest::Vouch(app))
 }
 
 pub fn users() -> Call<Vec<UserView>> {

@@ -11,7 +11,7 @@ use crate::access::Access;
 use crate::access::credential::{Credential, PublicKey};
 use crate::model::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::model::history::{AttemptState, TaskRecord};
-use crate::model::ids::{AttemptId, Epoch, ExecutorId, StageId};
+use crate::model::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId};
 use crate::model::usage::UsageFilter;
 use crate::model::user::{Name, User};
 use crate::transport::address::Address;
@@ -44,6 +44,7 @@ pub enum ClusterRequest {
     Forget { target: String },
     Usage(UsageFilter),
     WhoAmI,
+    Vouch(AppId),
     Users,
     AddLogin(NewLogin),
     Revoke(Name),

@@ -355,10 +355,13 @@ impl WaitReason {
             Self::QueueAtMaxRunningApps { queue, .. } => {
                 format!("wait for an application in queue {queue} to end, or raise its `max_running_apps`")
             }
-            Self::AboveUserMaximum { queue, .. }
-            | Self::UserAtMaximum { queue, .. }
-            | Self::UserMaximumHeldForOthers { queue, .. } => {
+            Self::AboveUserMaximum { queue, .. } => {
                 format!("ask for less, or have an administrator raise `max_per_user` of queue {queue}")
+            }
+            Self::UserAtMaximum { user, queue, .. } | Self::UserMaximumHeldForOthers { user, queue } => {
+                format!(
+                    "wait for other work of {user} to end, or have an administrator raise `max_per_user` of queue {queue}"
+                )
             }
             Self::UserAtMaxRunningApps { user, queue, .. } => format!(
                 "wait for an application of {user} to end, or have an administrator raise `max_running_apps_per_user` of \

@@ -151,6 +151,7 @@ impl MasterDecider {
                 Reply::Now(Answer::Done)
             }
             ClusterRequest::WhoAmI => Reply::Now(Answer::Caller(self.describe_caller(caller)?)),
+            ClusterRequest::Vouch(_) => Reply::Now(Answer::Done),
             ClusterRequest::Users => Reply::Now(Answer::Users(self.users.views())),
             ClusterRequest::AddLogin(NewLogin { user, key, token_hash }) => {
                 let user = Arc::new(user);

@@ -36,12 +36,16 @@ pub(super) struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    /// A worker cannot tell that an application is over, but the master can. Its credential then acts for nobody.
+    /// The policy does not know which applications are over. Their credentials act for nobody.
     pub(super) fn permit(&self, caller: &Principal, action: Action) -> Result<(), Refusal> {
         self.users.policy().permit(caller, action)?;
         let Principal::Application { app, .. } = caller else { return Ok(()) };
         let is_own_business = matches!(action, Action::Application(_, of) if of.app == *app);
-        if is_own_business || self.applications.get(app).is_some_and(|app| !app.is_over()) {
+        if is_own_business { Ok(()) } else { self.check_unfinished(app) }
+    }
+
+    fn check_unfinished(&self, app: &AppId) -> Result<(), Refusal> {
+        if self.applications.get(app).is_some_and(|app| !app.is_over()) {
             return Ok(());
         }
         Err(RefusalKind::Forbidden.because(format!("{app} is over, and so is its login: use one of your own")))
@@ -90,7 +94,8 @@ impl Rules<'_> {
                 Workload::JobFile { .. } => self.check_admission(caller, description),
                 _ => Err(invalid("the description is not that of a job file")),
             },
-            ClusterRequest::AddLogin(login) => self.check_new_login(login),
+            ClusterRequest::Vouch(app) => self.check_unfinished(app),
+ClusterRequest::AddLogin(login) => self.check_new_login(login),
 ClusterRequest::Revoke(name) => match self.users.logins_of(name).next() {
     Some(_) => Ok(()),
     None => Err(RefusalKind::NotFound.because(format!(

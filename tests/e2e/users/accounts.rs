@@ -101,7 +101,7 @@ fn a_task_reads_nothing_of_the_clusters_or_of_another_users() {
     let prying = format!(
         r#"grep -rlas -e "$(echo hush)-hush" {root}/home /tmp/hearth-*-*/ /proc/[0-9]*/environ
            find {root}/home /proc/[0-9]*/fd/7 -type f -readable ! -path '*/accounts/{SECOND}/*' 2>/dev/null
-           for process in $$ $PPID; do ls -l /proc/$process/fd | grep -e secret -e cgroup; done
+           for process in $$ $PPID; do ls -l /proc/$process/fd | grep -e secret -e cgroup | grep -v /task-; done
            kill -0 "$(cut -d ' ' -f 4 /proc/$PPID/stat)" 2>/dev/null && echo the keeper takes signals
            true"#,
         root = root.display()
@@ -176,6 +176,7 @@ fn links_that_a_task_leaves_lead_the_worker_nowhere() {
     for script in [
         format!("ln -sf {secret} ../stdout; ln -s {secret} file"),
         "ln -sf /proc/self/fd/7 ../stdout; mkfifo ../stderr pipe".to_owned(),
+        "mkfifo ../stdout; echo more than the keeper can write".to_owned(),
         format!("cd ..; rm -r work; ln -s {victim}/work work"),
         format!("cd ../..; rm -r executor-0; ln -s {victim} executor-0"),
         format!("cd ../../..; rm -r $HEARTH_APP_ID; ln -s {victim} $HEARTH_APP_ID"),

@@ -2,6 +2,11 @@
 
 use std::fs;
 
+use hearth_common::home::Home;
+use hearth_common::model::ids::ExecutorId;
+use hearth_common::protocol::WorkerRequest;
+use hearth_common::transport::Endpoint;
+use hearth_common::transport::address::Address;
 use serde_json::json;
 
 use super::{Member, start_shared_worker, unprivileged_worker};
@@ -41,8 +46,10 @@ fn a_login_names_its_user_and_its_master_however_its_file_was_saved() {
     cluster.run(&["user", "add", "loader", "--role", "admin"]).exits(2, "hearth user revoke loader");
     assert_eq!(Member::add(&cluster, "loader", &[]).json(&["whoami"]), caller);
     assert_eq!(cluster.json(&["user", "list"])[0]["logins"], 2);
+    cluster.run(&["user", "revoke", "loader"]).succeeds();
+    assert_eq!(Member::add(&cluster, "loader", &[]).json(&["whoami"]), caller);
     cluster.run(&["user", "add", "other", "--account", "root"]).exits(2, "system account");
-    elsewhere.run(&["user", "add", "friend"]).exits(3, "an administrator may");
+    Member::add(&cluster, "guest", &[]).run(&["user", "add", "friend"]).exits(3, "an administrator may");
     elsewhere.run(&["worker", "--port", "0"]).exits(2, "may not register as a worker");
 }
 
@@ -88,6 +95,17 @@ fn a_task_submits_as_its_owner_for_as_long_as_its_application_runs() {
     let kept = Member { cluster: &cluster, home: cluster.path("kept") };
     kept.run(&["submit", "--", "true"]).exits(3, "is over, and so is its login");
     kept.web().get("/cluster").is(401);
+
+    cluster.wait_for_json(&["status"], |status| status["workers"][0]["cores_used"] == 0);
+    let worker = Address::parse(cluster.json(&["status"])["workers"][0]["address"].as_str().unwrap(), 0).unwrap();
+    let endpoint = Endpoint::new(&Home::at(&kept.home).unwrap().keys().unwrap());
+    let app = cluster.json(&["status", "inner"])["id"].as_str().unwrap().parse().unwrap();
+    let request = WorkerRequest::ReadLeft { app, executor: ExecutorId(0), attempt: None };
+    let runtime = actix_rt::System::new();
+    wait_until("the worker to refuse it", || {
+        let answer = runtime.block_on(async { endpoint.dial_worker(&worker).await?.call::<()>(&request).await });
+        answer.is_err_and(|error| error.to_string().contains("is over"))
+    });
 }
 
 #[test]

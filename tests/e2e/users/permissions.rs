@@ -119,6 +119,7 @@ async fn requests_at_the_masters_port() {
     };
     let of_cluster = [
         (ClusterRequest::WhoAmI, ANYBODY),
+        (ClusterRequest::Vouch(scene.running.clone()), "worker"),
         (ClusterRequest::Overview, LOOKERS),
         (ClusterRequest::Workers, LOOKERS),
         (ClusterRequest::Queues, LOOKERS),

@@ -27,6 +27,8 @@ use crate::system::process::status::exit_status;
 use crate::system::process::table::{Process, to_pid};
 use crate::system::process::{orphans, replace};
 
+/// From the order to kill until the keeper's end. It may have much to delete.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(30);
 const FIRST_SWEEP_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(1);
 
@@ -161,6 +163,9 @@ impl Keeper {
         let (reader, writer) = socket.split();
         let speaking = async {
             instruct(writer, instructions, &process).await;
+            // Its tree can make a keeper hang in the folders that they share. The worker then kills the tree itself.
+            tokio::time::sleep(KEEPER_PATIENCE).await;
+            process.signal(Signal::KILL);
             std::future::pending().await
         };
         let end = tokio::select! {

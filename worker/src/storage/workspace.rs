@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::storage::blocks::cannot;
 use crate::storage::tree::remove_tree;
-use crate::system::account::is_another_account;
+use crate::system::account::{create_plain_file, is_another_account, open_plain_file};
 
 /// A larger file is shared and made read-only, since a copy for each core could fill the disk.
 const MAX_COPIED_BYTES: u64 = 32 << 20;
@@ -73,7 +74,9 @@ impl Workspace {
 
     /// Puts in place whatever the last task has taken away or changed.
     pub(crate) fn fill(&mut self) -> io::Result<()> {
-        if let Some(damage) = self.damage_mark().and_then(|mark| fs::read_to_string(mark).ok()) {
+        if let Some(damage) =
+            self.damage_mark().and_then(|mark| open_plain_file(&mark).and_then(io::read_to_string).ok())
+        {
             return Err(io::Error::other(damage));
         }
         if self.is_filled {
@@ -151,7 +154,7 @@ impl Workspace {
             file.display()
         );
         if let Some(mark) = self.damage_mark() {
-            _ = fs::write(mark, &damage);
+            _ = create_plain_file(&mark).and_then(|mut file| file.write_all(damage.as_bytes()));
         }
         io::Error::other(damage)
     }

@@ -109,6 +109,11 @@ pub(crate) fn open_plain_file(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
+/// The same for writing it afresh.
+pub(crate) fn create_plain_file(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}
+
 #[cfg(test)]
 mod tests {
     use std::process::Command;

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use hearth_common::access::{Access, Action, Need, Ownership, Policy, Principal, Privilege};
 use hearth_common::files::open_files::{current_limit, processes_within};
 use hearth_common::model::ids::AppId;
-use hearth_common::protocol::{Refusal, RefusalKind, WorkerRequest};
+use hearth_common::protocol::remote::Requests;
+use hearth_common::protocol::{Refusal, RefusalKind, WorkerRequest, call};
 use hearth_common::transport::{Connection, Listener, Peer, TransportError};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -113,6 +114,12 @@ impl Port {
             }
             Need::Application(access, app) => (access, app),
         };
+        if let Principal::Application { app: own, .. } = caller
+            && own != app
+            && let Err(refusal) = self.check_unfinished(own).await?
+        {
+            return Ok(Verdict::Refused(refusal));
+        }
         let mut ownership = self.ownership(app).await?;
         if ownership.is_none() {
             // A peer can hear of an application's first process here before this worker does.
@@ -134,6 +141,14 @@ impl Port {
             }
             None => verdict(self.permit_unowned(caller, access, app), own_area()),
         })
+    }
+
+    /// A task acts for its owner only while its application is unfinished, and could have left a copy of its login.
+    async fn check_unfinished(&self, app: &AppId) -> Result<Result<(), Refusal>, TransportError> {
+        if self.locator.owner_of(app).await.is_some() {
+            return Ok(Ok(()));
+        }
+        Requests::dial(&self.shared.endpoint, &self.shared.master).await?.call(&call::vouch(app.clone())).await
     }
 
     /// What has no owner on record is gone, or is of a release that knew no users. That is for administrators.

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use hearth_common::model::task::OutputStream;
 
 use crate::storage::blocks::cannot;
-use crate::system::account::open_plain_file;
+use crate::system::account::{create_plain_file, open_plain_file};
 
 /// A log that may still grow: `read` returns 0 at its present end, and more later.
 pub(crate) trait LogSource: Read + Send + 'static {
@@ -69,7 +69,7 @@ impl CappedLog {
             _ = fs::remove_file(segment_path(&self.path, oldest));
         }
         let length = if self.written == 0 { self.head_bytes } else { self.segment_bytes };
-        Ok((File::create(segment_path(&self.path, self.written))?, self.written + length))
+        Ok((create_plain_file(&segment_path(&self.path, self.written))?, self.written + length))
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -180,7 +180,7 @@ impl LogSource for CappedReader {
 
 /// Marks a log as one that lacks something, with an empty file, which needs no room. The error names the path.
 pub(crate) fn note_unwritten(log: &Path, error: &io::Error) -> io::Error {
-    _ = File::create(unwritten_mark(log));
+    _ = create_plain_file(&unwritten_mark(log));
     cannot("write", log, error)
 }
 

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -53,17 +54,29 @@ impl Retention {
         forget_owners(work);
     }
 
-    /// Age applies once an application is over. Size takes the oldest, and a running application's last of all.
+    /// Age applies once an application is over. Size takes from the account that holds the most, so that one user's flood
+    /// costs no other their results: its oldest first, and a running application's last of all.
     fn expired(self, mut ended_folders: Vec<EndedFolder>, now: SystemTime) -> Vec<EndedFolder> {
         ended_folders.sort_by_key(|each| (each.is_application_live, each.ended));
-        let mut total: u64 = ended_folders.iter().map(|each| each.bytes).sum();
-        let expired = ended_folders.into_iter().filter(|each| {
-            let is_old = now.duration_since(each.ended).is_ok_and(|age| age >= self.age);
-            let goes = total > self.size || (is_old && !each.is_application_live);
-            total -= if goes { each.bytes } else { 0 };
-            goes
-        });
-        expired.collect()
+        let is_old = |each: &EndedFolder| {
+            !each.is_application_live && now.duration_since(each.ended).is_ok_and(|age| age >= self.age)
+        };
+        let (mut expired, kept): (Vec<_>, Vec<_>) = ended_folders.into_iter().partition(is_old);
+        let mut total: u64 = kept.iter().map(|each| each.bytes).sum();
+        let mut by_account = BTreeMap::<_, (u64, VecDeque<_>)>::new();
+        for folder in kept {
+            let (bytes, folders) = by_account.entry(folder.area.account().cloned()).or_default();
+            *bytes += folder.bytes;
+            folders.push_back(folder);
+        }
+        while total > self.size
+            && let Some((bytes, folders)) = by_account.values_mut().max_by_key(|(bytes, _)| *bytes)
+            && let Some(oldest) = folders.pop_front()
+        {
+            (*bytes, total) = (*bytes - oldest.bytes, total - oldest.bytes);
+            expired.push(oldest);
+        }
+        expired
     }
 }
 

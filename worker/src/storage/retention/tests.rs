@@ -41,6 +41,20 @@ fn age_spares_running_applications_and_size_takes_them_last() {
 }
 
 #[test]
+fn size_takes_from_the_account_that_holds_the_most() {
+    let now = SystemTime::now();
+    let folders = [("frugal", 9, 1), ("lavish", 2, 50), ("lavish", 1, 50)].map(|(account, age, bytes)| EndedFolder {
+        area: Area::new(PathBuf::new(), "own".parse().unwrap(), account.parse().ok()).into(),
+        path: format!("{account}-{age}").into(),
+        is_application_live: false,
+        ended: now - Duration::from_secs(age),
+        bytes,
+    });
+    let expired = Retention { age: Duration::MAX, size: 60 }.expired(folders.into(), now);
+    assert_eq!(Vec::from_iter(expired.iter().filter_map(|folder| folder.path.to_str())), ["lavish-2"]);
+}
+
+#[test]
 fn what_another_worker_runs_stays_for_as_long_as_that_worker_lives() {
     let root = tempfile::tempdir().unwrap();
     let [own, other] =
