@@ -64,6 +64,13 @@ class Daemons:
         command = [os.environ["HEARTH_BIN"], *arguments]
         return subprocess.check_output(command, env=self.env, text=True, timeout=PATIENCE_SECONDS)
 
+    def log_in(self, name: str) -> Path:
+        """The `HEARTH_HOME` of a new user."""
+        home, login = self.home / f"home-of-{name}", self.run("user", "add", name)
+        command = [os.environ["HEARTH_BIN"], "login", "-"]
+        subprocess.run(command, env=self.env | {"HEARTH_HOME": str(home)}, input=login, text=True, check=True)
+        return home
+
     def start_rival(self) -> str:
         """An application that wants a core for ever. Returns its id once it runs."""
         rival = self.client.submit_command(["sleep", "1d"], name="rival")

@@ -120,3 +120,16 @@ def test_https_checks_the_certificate(https_cluster: Daemons) -> None:
     assert [worker["node"] for worker in https_cluster.client.status()["workers"]] == ["a"]
     with pytest.raises(HearthError, match="pass its ca_file"):
         Client(https_cluster.client.url, token="any").status()
+
+
+def test_it_acts_as_the_user_of_its_login_or_under_its_own_name(
+    master: Daemons, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("LOGNAME", "analyst")
+    monkeypatch.setenv("HEARTH_HOME", str(master.home))
+    analysts = Client().submit_command(["true"])
+    monkeypatch.setenv("HEARTH_HOME", str(master.log_in("loader")))
+    client = Client()
+    assert [client.status(app)["user"] for app in (analysts, client.submit_command(["true"]))] == ["analyst", "loader"]
+    with pytest.raises(Refused, match="its owner analyst"):
+        client.kill(analysts)

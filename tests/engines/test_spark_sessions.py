@@ -307,3 +307,8 @@ def test_executors_go_when_the_driver_dies(tmp_path: Path, cluster: Daemons, dri
     eventually("the application fails", lambda: cluster.client.status(app)["state"] == "failed")
     eventually("its cores return", lambda: not any(w["cores_used"] for w in cluster.client.status()["workers"]))
     assert not is_running(executor["pid"])
+
+
+def test_a_session_is_of_the_user_whose_token_it_holds(master: Daemons, driver: Driver) -> None:
+    app = driver.start(master, {"spark.hearth.tokenFile": str(master.log_in("loader") / "token")})
+    assert master.client.status(app)["user"] == "loader"
