@@ -34,9 +34,11 @@ class GiveBack(TypedDict):
 class Application(TypedDict):
     id: str
     name: str
+    user: str
     queue: str
     state: str
     error: str | None
+    ended_by: str | None
     cores: int
     memory: int
     target_executors: int | None
@@ -81,6 +83,8 @@ class Task(TypedDict):
     exit_code: int | None
     started: str
     finished: str | None
+    cpu_seconds: float | None
+    peak_memory: int | None
     error: str | None
     stderr_tail: str
 
