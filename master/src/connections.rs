@@ -58,7 +58,8 @@ impl Port {
             peers_seen += 1;
             let arrival =
                 Arrival { peer: PeerId(peers_seen), caller: from.principal.clone(), others: conversations.len() };
-            conversations.spawn(self.clone().converse(arrival, hello, connection, from));
+            // Boxed like the handshake, so that it leaves no hole in the heap.
+            conversations.spawn(Box::pin(self.clone().converse(arrival, hello, connection, from)));
         });
         serving.await;
     }
