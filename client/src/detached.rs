@@ -5,18 +5,18 @@ use std::time::Duration;
 use anyhow::Context;
 use hearth_common::model::application::Workload;
 use hearth_common::protocol::{DriverAssignment, call};
-use hearth_common::transport::Endpoint;
 use hearth_common::transport::backoff::retry;
 
 use crate::http_job;
 use crate::link::Link;
-use crate::run::{self, Cluster, RunError};
+use crate::run::{self, RunError};
+use crate::submission::cluster_at;
 
 /// Like its worker, it waits for the master for ever: nobody else could take its place meanwhile.
 const PATIENCE: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub(crate) async fn drive(DriverAssignment { master, app, epoch, keys }: DriverAssignment) -> anyhow::Result<()> {
-    let mut link = Link::new(Cluster { endpoint: Endpoint::new(&keys), master, patience: PATIENCE });
+    let mut link = Link::new(cluster_at(master, &keys, PATIENCE));
     link.ride_out_restarts();
     let driving = async {
         // It may start just as the master restarts.

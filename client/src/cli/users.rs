@@ -96,7 +96,7 @@ impl Add {
 
 /// Each worker looks for itself. This says it sooner, where the machines have the same accounts.
 fn check_account(user: &user::User) -> anyhow::Result<()> {
-    let Some(account) = user.account().filter(|_| matches!(user.role, Role::User | Role::Admin)) else { return Ok(()) };
+    let Some(account) = user.account().filter(|_| user.role.submits()) else { return Ok(()) };
     match account.uid() {
         Some(uid) if uid < FIRST_USER_UID => bail!(
             "no login may run as {account}, which is a system account (its uid {uid} is below {FIRST_USER_UID}): name \
@@ -128,7 +128,7 @@ impl List {
         }
         let row = |UserView { name, role, groups, account, logins, added, revoked }: &UserView| {
             let logins = revoked.map_or(logins.to_string(), |at| format!("revoked {}", at.format("%Y-%m-%d")));
-            let account = matches!(role, Role::User | Role::Admin).then_some(account);
+            let account = role.submits().then_some(account);
             [
                 name.to_string(),
                 role.to_string(),
@@ -230,7 +230,7 @@ fn describe(CallerView { name, role, groups, account, application, master, .. }:
         ("user", Some(name.to_string())),
         ("role", Some(if account.is_some() { role.to_string() } else { format!("{role}, by the secret") })),
         ("groups", listed(&groups)),
-        ("account", account.filter(|_| matches!(role, Role::User | Role::Admin)).map(|account| account.to_string())),
+        ("account", account.filter(|_| role.submits()).map(|account| account.to_string())),
         ("within", application.map(|app| app.to_string())),
         ("master", Some(master)),
     ];

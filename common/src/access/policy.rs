@@ -155,7 +155,7 @@ impl Policy {
     }
 
     fn allows(&self, user: &User, action: Action) -> bool {
-        let works = matches!(user.role, Role::User | Role::Admin);
+        let works = user.role.submits();
         match action {
             Action::Cluster(Privilege::Connect) => true,
             Action::Cluster(Privilege::Join) => user.role == Role::Worker,

@@ -104,6 +104,13 @@ pub enum Role {
     Worker,
 }
 
+impl Role {
+    /// Whether its holder can have work, and so needs a Unix account.
+    pub fn submits(self) -> bool {
+        matches!(self, Self::User | Self::Admin)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
     pub name: Name,
@@ -159,6 +166,24 @@ pub struct AccessList {
 }
 
 impl AccessList {
+    pub fn everybody() -> Self {
+        Self { everybody: true, ..Self::default() }
+    }
+
+    pub fn extend(&mut self, more: &Self) {
+        self.everybody |= more.everybody;
+        self.users.extend(more.users.iter().cloned());
+        self.groups.extend(more.groups.iter().cloned());
+    }
+
+    /// As a queue file has them: "loader" and "@data", or "*".
+    pub fn entries(&self) -> Vec<String> {
+        if self.everybody {
+            return vec!["*".to_owned()];
+        }
+        self.users.iter().map(Name::to_string).chain(self.groups.iter().map(|group| format!("@{group}"))).collect()
+    }
+
     pub fn includes(&self, user: &User) -> bool {
         self.everybody || self.users.contains(&user.name) || !self.groups.is_disjoint(&user.groups)
     }
@@ -174,8 +199,7 @@ impl fmt::Display for AccessList {
         if self.everybody || self.is_empty() {
             return f.write_str(if self.everybody { "everybody" } else { "nobody" });
         }
-        let groups = self.groups.iter().map(|group| format!("@{group}"));
-        f.write_str(&Vec::from_iter(self.users.iter().map(Name::to_string).chain(groups)).join(", "))
+        f.write_str(&self.entries().join(", "))
     }
 }
 

@@ -194,31 +194,33 @@ impl Listener {
         let mut oldest_first = VecDeque::<(AbortHandle, SocketAddr)>::new();
         loop {
             tokio::select! {
-                            biased;
-                            Some(ended) = handshakes.join_next() => match ended {
-                                Ok((Ok((hello, connection, principal)), address)) => on_peer(hello, connection, Peer { principal, address }),
-                                Ok((Err(TransportError::Closed), peer)) => log::debug!("{peer} left during the handshake"),
-                                Ok((Err(error), peer)) => log::warn!("dropped {peer}: {error}"),
-                                Err(_evicted) => {}
-                            },
-                            accepted = self.socket.accept() => match accepted {
-                                Ok((stream, peer)) => {
-                                    oldest_first.retain(|(handshake, _)| !handshake.is_finished());
-                                    if oldest_first.len() == MAX_HANDSHAKES && let Some((oldest, peer)) = oldest_first.pop_front() {
-                                        log::warn!("dropped {peer}: its handshake is the oldest of {MAX_HANDSHAKES} under way");
-                                        oldest.abort();
-                                    }
-                                    // Boxed, because tokio aligns its tasks, and glibc cannot fit an aligned block into the hole that
-            // the last one of its size has left. Each connection would leave such a hole among what lasts.
-            let handshake = Box::pin(within_handshake_timeout(self.endpoint.clone().accept(stream)));
-                                    oldest_first.push_back((handshakes.spawn(async move { (handshake.await, peer) }), peer));
-                                }
-                                Err(error) => {
-                                    log::warn!("cannot accept a connection: {error}");
-                                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                                }
-                            },
+                biased;
+                Some(ended) = handshakes.join_next() => match ended {
+                    Ok((Ok((hello, connection, principal)), address)) => {
+                        on_peer(hello, connection, Peer { principal, address });
+                    }
+                    Ok((Err(TransportError::Closed), peer)) => log::debug!("{peer} left during the handshake"),
+                    Ok((Err(error), peer)) => log::warn!("dropped {peer}: {error}"),
+                    Err(_evicted) => {}
+                },
+                accepted = self.socket.accept() => match accepted {
+                    Ok((stream, peer)) => {
+                        oldest_first.retain(|(handshake, _)| !handshake.is_finished());
+                        if oldest_first.len() == MAX_HANDSHAKES && let Some((oldest, peer)) = oldest_first.pop_front() {
+                            log::warn!("dropped {peer}: its handshake is the oldest of {MAX_HANDSHAKES} under way");
+                            oldest.abort();
                         }
+                        // Boxed, because tokio aligns its tasks, and glibc cannot fit an aligned block into the hole that
+                        // the last one of its size has left. Each connection would leave such a hole among what lasts.
+                        let handshake = Box::pin(within_handshake_timeout(self.endpoint.clone().accept(stream)));
+                        oldest_first.push_back((handshakes.spawn(async move { (handshake.await, peer) }), peer));
+                    }
+                    Err(error) => {
+                        log::warn!("cannot accept a connection: {error}");
+                        tokio::time::sleep(ACCEPT_PAUSE).await;
+                    }
+                },
+            }
         }
     }
 }

@@ -75,7 +75,10 @@ impl Rules<'_> {
 
     pub(super) fn check_cluster_request(&self, caller: &Principal, request: &ClusterRequest) -> Result<(), Refusal> {
         self.permit(caller, Action::Cluster(request.need()))?;
-        match request { ClusterRequest::Overview | ClusterRequest::WhoAmI | ClusterRequest::Users
+        match request {
+            ClusterRequest::Overview
+            | ClusterRequest::WhoAmI
+            | ClusterRequest::Users
             | ClusterRequest::Workers
             | ClusterRequest::Node { .. }
             | ClusterRequest::Queues
@@ -95,14 +98,15 @@ impl Rules<'_> {
                 _ => Err(invalid("the description is not that of a job file")),
             },
             ClusterRequest::Vouch(app) => self.check_unfinished(app),
-ClusterRequest::AddLogin(login) => self.check_new_login(login),
-ClusterRequest::Revoke(name) => match self.users.logins_of(name).next() {
-    Some(_) => Ok(()),
-    None => Err(RefusalKind::NotFound.because(format!(
-        "{name} has no login: `hearth user list` shows who has. To shut out a holder of the secret, change the secret"
-    ))),
-},
-ClusterRequest::Drain { target, .. } => self.check_drain_target(target),
+            ClusterRequest::AddLogin(login) => self.check_new_login(login),
+            ClusterRequest::Revoke(name) => match self.users.logins_of(name).next() {
+                Some(_) => Ok(()),
+                None => Err(RefusalKind::NotFound.because(format!(
+                    "{name} has no login: `hearth user list` shows who has. To shut out a holder of the secret, \
+                     change the secret"
+                ))),
+            },
+            ClusterRequest::Drain { target, .. } => self.check_drain_target(target),
             ClusterRequest::Forget { target } => {
                 self.check_drain_target(target)?;
                 if self.workers.has_nothing_to_forget(target) {

@@ -6,7 +6,7 @@ use hearth_common::model::user::{AccessList, Name};
 
 use super::draft::{self, Draft, Problem, quoted};
 use super::xml::Element;
-use crate::scheduler::{ROOT_PATH, extend_list, parent_path};
+use crate::scheduler::{ROOT_PATH, parent_path};
 
 /// The `<aclSubmitApps>` read so far, by queue, each with its offset.
 #[derive(Default)]
@@ -20,17 +20,16 @@ impl SubmitLists {
 
     /// In Hearth a queue's list replaces its parent's, so each is given those above it too.
     pub(super) fn finish(self, draft: &mut Draft) {
-        let everybody = || AccessList { everybody: true, ..AccessList::default() };
         for (path, (at, mut list)) in self.0 {
             let stated_above = std::iter::successors(parent_path(&path), |path| parent_path(path))
                 .find_map(|above| draft.rules(above).submit.clone());
             if path != ROOT_PATH {
-                let inherited = stated_above.unwrap_or_else(everybody);
+                let inherited = stated_above.unwrap_or_else(AccessList::everybody);
                 if inherited.everybody && !list.everybody {
                     let why = "a queue above it admits everybody, as the root does unless its own list is a space";
                     draft.warn(at, format!("<aclSubmitApps> keeps nobody out, as in YARN: {why}"));
                 }
-                extend_list(&mut list, &inherited);
+                list.extend(&inherited);
             }
             draft.rules(&path).submit = Some(list);
         }
@@ -51,7 +50,7 @@ pub(super) fn admins(element: &Element, draft: &mut Draft) -> Result<AccessList,
 fn list(element: &Element, draft: &mut Draft) -> Result<AccessList, Problem> {
     let (users, groups) = element.text.split_once(' ').unwrap_or((&element.text, ""));
     if users.trim() == "*" || groups.trim() == "*" {
-        return Ok(AccessList { everybody: true, ..AccessList::default() });
+        return Ok(AccessList::everybody());
     }
     if users.trim_end().ends_with(',') && !groups.trim().is_empty() {
         let why = "what follows the first space is groups, as in YARN, so write users with no space after a comma";

@@ -307,7 +307,7 @@ pub struct DrainRecord {
     pub deadline: Option<Timestamp>,
 }
 
-/// A login that `hearth user add` has printed. It stays when it is revoked, so that workers go on refusing it.
+/// A login that `hearth user add` has printed. It stays when it is revoked, so that its holder is told so.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoginRecord {
     pub serial: Serial,

@@ -12,22 +12,16 @@ const MAX_QUEUES_NAMED: usize = 30;
 /// The most queues that are made on demand and in use at one time.
 const MAX_QUEUES_ON_DEMAND: usize = 1_000;
 
-pub(crate) fn extend_list(list: &mut AccessList, more: &AccessList) {
-    list.everybody |= more.everybody;
-    list.users.extend(more.users.iter().cloned());
-    list.groups.extend(more.groups.iter().cloned());
-}
-
 /// The nearest list that the queue, or one above it, states.
 pub(super) fn submitters(queues: &Queues, key: QueueKey) -> AccessList {
     let stated = queues.lineage(key).find_map(|key| queues[key].rules.submit.clone());
-    stated.unwrap_or(AccessList { everybody: true, ..AccessList::default() })
+    stated.unwrap_or_else(AccessList::everybody)
 }
 
 pub(super) fn admins(queues: &Queues, key: QueueKey) -> AccessList {
     let mut admins = AccessList::default();
     for key in queues.lineage(key) {
-        extend_list(&mut admins, &queues[key].rules.admin);
+        admins.extend(&queues[key].rules.admin);
     }
     admins
 }

@@ -54,7 +54,6 @@ use hearth_common::view::QueueView;
 use hearth_common::view::waiting::Waiting;
 
 use self::access::Applicant;
-pub(crate) use self::access::extend_list;
 use self::amounts::{Amounts, narrow_u32};
 use self::app::Phase;
 pub use self::config::QueueConfig;

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use hearth_common::model::quantity::Quantity;
 use hearth_common::model::resources::{ResourceKind, Resources};
-use hearth_common::model::user::AccessList;
 use hearth_common::view::{Amount, Policy, QueueResource, QueueView};
 
 use super::access;
@@ -113,8 +112,8 @@ fn view(queues: &Queues, key: QueueKey, cluster: &Amounts, share: [f64; 2]) -> Q
         preemptible: queues.lineage(key).all(|key| queues[key].rules.preemptible),
         open: queue.open,
         on_demand: queue.origin == Origin::OnDemand,
-        submit: entries(&access::submitters(queues, key)),
-        admin: entries(&access::admins(queues, key)),
+        submit: access::submitters(queues, key).entries(),
+        admin: access::admins(queues, key).entries(),
         max_running_apps_per_user: queues
             .lineage(key)
             .filter_map(|key| queues[key].rules.per_user.max_running_apps)
@@ -125,14 +124,6 @@ fn view(queues: &Queues, key: QueueKey, cluster: &Amounts, share: [f64; 2]) -> Q
             .map(|(kind, max)| (kind.to_string(), kind.quantity(max)))
             .collect(),
     }
-}
-
-/// As the queue file has them.
-fn entries(list: &AccessList) -> Vec<String> {
-    if list.everybody {
-        return vec!["*".to_owned()];
-    }
-    list.users.iter().map(ToString::to_string).chain(list.groups.iter().map(|group| format!("@{group}"))).collect()
 }
 
 fn least_max(queues: &Queues, key: QueueKey, kind: &ResourceKind) -> Option<u128> {
