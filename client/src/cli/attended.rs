@@ -63,7 +63,7 @@ pub(super) async fn attend(
     });
 
     let cluster = &session.link.cluster;
-    context.signals.end_run_with(interrupt.clone());
+    context.signals.end_run_with(interrupt.clone())?;
     let printing = (is_service && !quiet)
         .then(|| actix_rt::spawn(print_service(cluster.clone(), registration, interrupt.clone())));
     let report = run::attached(cluster, start, Observer { on_update, console: Box::new(screen), interrupt }).await;

@@ -1,16 +1,22 @@
-//! Ctrl-C, TERM and a closed terminal. They are heard on a thread of their own, so that they work during a blocked
-//! read or write.
+//! Ctrl-C, TERM and a closed terminal. They work during a blocked read or write too.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, io, process, thread};
 
-use tokio::signal::unix::{SignalKind, signal};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::{flag, iterator};
 
 use super::exit::Exit;
 use crate::run::Interrupt;
 
-#[derive(Clone, Default)]
-pub(super) struct Signals(Arc<Mutex<Reaction>>);
+pub(super) struct Signals {
+    heard: Vec<c_int>,
+    /// Until there is a run to end, the handler itself exits, so most commands need no thread for this.
+    exits_in_handler: Arc<AtomicBool>,
+    reaction: Arc<Mutex<Reaction>>,
+}
 
 #[derive(Default)]
 enum Reaction {
@@ -23,50 +29,48 @@ enum Reaction {
 
 impl Signals {
     pub(super) fn listen() -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let (mut interrupt, mut terminate, mut hangup) = {
-            let _inside = runtime.enter();
-            let hangup = hears_hangups().then(|| signal(SignalKind::hangup())).transpose()?;
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hangup)
-        };
-        let this = Self::default();
-        let signals = this.clone();
-        let listening = async move {
-            loop {
-                tokio::select! {
-                    _ = interrupt.recv() => {}
-                    _ = terminate.recv() => {}
-                    // Only one counts, since both the terminal and its shell may send it.
-                    Some(()) = async { hangup.as_mut()?.recv().await } => hangup = None,
+        let heard = Vec::from_iter([SIGINT, SIGTERM].into_iter().chain(hears_hangups().then_some(SIGHUP)));
+        let exits_in_handler = Arc::new(AtomicBool::new(true));
+        for signal in &heard {
+            flag::register_conditional_shutdown(*signal, Exit::Interrupted as c_int, exits_in_handler.clone())?;
+        }
+        Ok(Self { heard, exits_in_handler, reaction: Arc::default() })
+    }
+
+    /// From now on, the first signal ends a run instead of the process. Call it once.
+    pub(super) fn end_run_with(&self, interrupt: Interrupt) -> io::Result<()> {
+        *lock(&self.reaction) = Reaction::EndRun(interrupt);
+        let (mut signals, reaction) = (iterator::Signals::new(&self.heard)?, self.reaction.clone());
+        thread::Builder::new().name("signals".into()).spawn(move || {
+            let mut had_hangup = false;
+            for signal in signals.forever() {
+                // Only one counts, since both the terminal and its shell may send it.
+                if signal == SIGHUP && std::mem::replace(&mut had_hangup, true) {
+                    continue;
                 }
-                match std::mem::replace(&mut *signals.reaction(), Reaction::Ending) {
+                match std::mem::replace(&mut *lock(&reaction), Reaction::Ending) {
                     Reaction::EndRun(run) => run.interrupt(),
                     Reaction::Exit | Reaction::Ending => process::exit(Exit::Interrupted as i32),
                 }
             }
-        };
-        thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(listening))?;
-        Ok(this)
-    }
-
-    /// From now on, the first signal ends a run instead of the process.
-    pub(super) fn end_run_with(&self, interrupt: Interrupt) {
-        *self.reaction() = Reaction::EndRun(interrupt);
+        })?;
+        self.exits_in_handler.store(false, Ordering::SeqCst);
+        Ok(())
     }
 
     /// Goes back to exiting at once, and says whether a signal ended the run.
     pub(super) fn run_ended(&self) -> bool {
-        matches!(std::mem::take(&mut *self.reaction()), Reaction::Ending)
+        matches!(std::mem::take(&mut *lock(&self.reaction)), Reaction::Ending)
     }
+}
 
-    fn reaction(&self) -> std::sync::MutexGuard<'_, Reaction> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock(reaction: &Mutex<Reaction>) -> MutexGuard<'_, Reaction> {
+    reaction.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// False under `nohup`, which a handler would undo.
 fn hears_hangups() -> bool {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & (1 << (SignalKind::hangup().as_raw_value() - 1)) == 0)
+    ignored.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) == 0)
 }
