@@ -16,7 +16,7 @@ use serde::Serialize;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::delivery::Deliverer;
+use super::delivery::LazyDeliverer;
 use super::input::{Generation, Input, LinkEvent, Mailbox};
 use super::interface::{Cluster, Observer, RunError};
 use super::links::{self, Attachments, Reach, Route};
@@ -38,7 +38,7 @@ pub(super) struct Client {
     attachments: Rc<Attachments>,
     on_update: Box<dyn FnMut(Update)>,
     mailbox: Mailbox,
-    deliverer: Arc<Deliverer>,
+    deliverer: Rc<LazyDeliverer>,
     /// Connections and transfers, which end with the actor.
     tasks: JoinSet<()>,
     master: Option<Link<ClientToMaster>>,
@@ -80,9 +80,7 @@ impl Client {
     ) -> Result<Ending, RunError> {
         let context = Context::<Self>::new();
         let mailbox: Mailbox = context.address().recipient();
-        let deliverer = Deliverer::new(console, mailbox.clone());
-        let deliverer =
-            Arc::new(deliverer.map_err(|error| RunError::Unusable(format!("cannot start a thread: {error}")))?);
+        let deliverer = Rc::new(LazyDeliverer::new(console, mailbox.clone()));
         let (ending, ended) = oneshot::channel();
         let mut client = Self {
             driver: Driver::new(role, cluster.patience, Timestamp::now()),
@@ -126,12 +124,14 @@ impl Client {
         self.wall_clock.compare(now, Timestamp::wall());
         self.driver.advance(now);
         while let Some(effect) = self.driver.poll_effect() {
-            self.carry_out(effect, context);
+            if let Err(error) = self.carry_out(effect, context) {
+                return self.end(Err(error), context);
+            }
         }
         self.ring_by(self.driver.next_deadline(), context);
     }
 
-    fn carry_out(&mut self, effect: Effect, context: &mut Context<Self>) {
+    fn carry_out(&mut self, effect: Effect, context: &mut Context<Self>) -> Result<(), RunError> {
         match effect {
             Effect::DialMaster { upload_attachments } => {
                 let attachments = match upload_attachments {
@@ -172,13 +172,13 @@ impl Client {
                 self.spawn(links::seek_folder(self.reach(), workers, folder, self.mailbox.clone()));
             }
             Effect::DropStages { worker, stages } => _ = self.spawn(links::drop_stages(self.reach(), worker, stages)),
-            Effect::Print { attempt, stream, bytes } => self.deliverer.print(attempt, stream, bytes),
+            Effect::Print { attempt, stream, bytes } => self.deliverer.get()?.print(attempt, stream, bytes),
             Effect::Deliver(delivery) => {
-                if let Some(fetching) = self.deliverer.deliver(delivery, self.reach()) {
+                if let Some(fetching) = self.deliverer.get()?.deliver(delivery, self.reach()) {
                     self.spawn(fetching);
                 }
             }
-            Effect::Folder { stage, folder, step } => self.deliverer.take_folder_step(stage, folder, step),
+            Effect::Folder { stage, folder, step } => self.deliverer.get()?.take_folder_step(stage, folder, step),
             Effect::Update(update) => {
                 if let Update::Registered(_) = update {
                     self.attachments = Rc::default();
@@ -191,6 +191,7 @@ impl Client {
                 self.end(ending, context);
             }
         }
+        Ok(())
     }
 
     fn reach(&self) -> Reach {

@@ -1,5 +1,6 @@
 //! Carries out deliveries. Printing and committing each have a thread, since both can block.
 
+use std::cell::{Cell, OnceCell};
 use std::io::{self, Read, Seek, Write};
 use std::sync::{Arc, mpsc};
 
@@ -15,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::folder::{self, Folders, Part};
 use super::input::{Input, Mailbox};
-use super::interface::Console;
+use super::interface::{Console, RunError};
 use super::links::Reach;
 use crate::driver::{Delivery, DeliveryError, FolderStep, OutputFolder};
 
@@ -48,6 +49,36 @@ impl<State: Send + 'static> JobThread<State> {
     }
 }
 
+/// Starts the threads with the first delivery. A submission that detaches has none, and nor has many a detached job.
+pub(super) struct LazyDeliverer {
+    console: Cell<Option<Box<dyn Console>>>,
+    mailbox: Mailbox,
+    started: OnceCell<io::Result<Arc<Deliverer>>>,
+}
+
+impl LazyDeliverer {
+    pub(super) fn new(console: Box<dyn Console>, mailbox: Mailbox) -> Self {
+        Self { console: Cell::new(Some(console)), mailbox, started: OnceCell::new() }
+    }
+
+    pub(super) fn get(&self) -> Result<&Arc<Deliverer>, RunError> {
+        let started = self.started.get_or_init(|| {
+            let console = self.console.take().expect("a deliverer starts once");
+            Deliverer::new(console, self.mailbox.clone()).map(Arc::new)
+        });
+        started.as_ref().map_err(|error| RunError::Unusable(format!("cannot start a thread: {error}")))
+    }
+
+    /// Returns once all that was given to the printer so far is printed.
+    pub(super) async fn printed(&self) {
+        if let Some(Ok(deliverer)) = self.started.get() {
+            let (done, printed) = oneshot::channel();
+            deliverer.printer.run(move |_| _ = done.send(()));
+            _ = printed.await;
+        }
+    }
+}
+
 /// Prints, commits, and fetches the blocks that either needs.
 pub(super) struct Deliverer {
     printer: JobThread<Box<dyn Console>>,
@@ -67,7 +98,7 @@ enum Content {
 }
 
 impl Deliverer {
-    pub(super) fn new(console: Box<dyn Console>, mailbox: Mailbox) -> io::Result<Self> {
+    fn new(console: Box<dyn Console>, mailbox: Mailbox) -> io::Result<Self> {
         let (printer, committer) =
             (JobThread::spawn("printer", console)?, JobThread::spawn("committer", Folders::default())?);
         Ok(Self { printer, committer, fetches: Arc::new(Semaphore::new(MAX_FETCHES)), mailbox })
@@ -85,13 +116,6 @@ impl Deliverer {
     pub(super) fn take_folder_step(&self, stage: StageId, folder: OutputFolder, step: FolderStep) {
         let mailbox = self.mailbox.clone();
         self.committer.run(move |folders| mailbox.do_send(Input::FolderStep(stage, folders.take_step(&folder, step))));
-    }
-
-    /// Resolves once all that was given to the printer so far is printed.
-    pub(super) fn printed(&self) -> oneshot::Receiver<()> {
-        let (done, printed) = oneshot::channel();
-        self.printer.run(move |_| _ = done.send(()));
-        printed
     }
 
     /// Returns the work of fetching its blocks, if it has any, for the caller to run.
