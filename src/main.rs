@@ -5,8 +5,8 @@ mod embedded;
 mod job_check;
 mod logging;
 
+use std::io;
 use std::process::ExitCode;
-use std::{env, io};
 
 use clap::{CommandFactory, Parser};
 use hearth_common::protocol::Refusal;
@@ -18,6 +18,8 @@ const MASTER_UNREACHABLE: u8 = 3;
 /// Shares machines between commands, pipelines, Spark and Dask
 #[derive(Parser)]
 #[command(name = "hearth", version, max_term_width = 120)]
+// Describing every subcommand's flags would take a fifth of a short command's time.
+#[command(defer = true)]
 #[command(after_help = "Try it, with no daemons:  hearth submit --array 1-4 -- echo task {}")]
 enum Command {
     #[command(flatten)]
@@ -44,22 +46,8 @@ fn main() -> ExitCode {
     })
 }
 
-/// What a worker starts for each executor and detached job.
-#[derive(Parser)]
-#[command(name = "hearth")]
-struct Launched {
-    #[command(subcommand)]
-    command: hearth_worker::Command,
-}
-
-/// Describing every subcommand's flags takes more time and memory than the rest of a keeper's start.
-fn parse() -> Command {
-    let is_keeper = env::args_os().nth(1).is_some_and(|subcommand| subcommand == "keep");
-    if is_keeper { Command::UnderWorker(Launched::parse().command) } else { Command::parse() }
-}
-
 fn run() -> anyhow::Result<ExitCode> {
-    let command = parse();
+    let command = Command::parse();
     hearth_common::files::open_files::raise_limit();
     match command {
         Command::Client(command) => {

@@ -33,7 +33,7 @@ pub async fn request_restart(pid: u32) -> anyhow::Result<String> {
 pub enum Command {
     /// In a task of a barrier step: wait until all its tasks have got this far
     Barrier,
-    /// Keep one executor or driver, as the worker on standard input says
+    /// Keep one executor or driver at a time, as the worker on standard input says
     #[command(hide = true)]
     Keep {
         /// For `ps` alone

@@ -33,6 +33,7 @@ use self::context::Context;
 use self::exit::Exit;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run a command, many copies of one, a job file or a service
     Submit(submit::Submit),

@@ -10,6 +10,7 @@ use futures_util::stream;
 use hearth_common::access::Policy;
 use hearth_common::access::credential::Tenant;
 use hearth_common::files::open_files::{HOW_TO_RAISE, current_limit, processes_within};
+use hearth_common::model::user::User;
 use hearth_common::protocol::{MasterHello, MasterToWorker, WorkerToMaster};
 use hearth_common::text::printable;
 use hearth_common::time::Timestamp;
@@ -18,13 +19,15 @@ use hearth_common::transport::{Connection, Outbox, TransportError};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
+use crate::daemon::keeper::{FreeKeeper, Keeper};
 use crate::daemon::port::{FindOwner, Locate};
 use crate::daemon::restart::{Describe, Estate, Hindrance, Replace};
 use crate::daemon::shared::Shared;
-use crate::daemon::supervisor::{Keeper, KeeperRecord, Supervisor};
+use crate::daemon::spares::{SPARE_TIME, Spares};
+use crate::daemon::supervisor::{KeeperRecord, Supervisor};
 use crate::daemon::{launcher, shipped_files};
 use crate::decider::{Effect, Launch, ProcessId, WorkerDecider};
-use crate::keeper::protocol::{Instruction, Report};
+use crate::keeper::protocol::{Instruction, Program, Report};
 use crate::storage::tree::remove_tree;
 
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,6 +40,7 @@ pub(crate) struct Worker {
     /// Logged once, however often it repeats.
     link_problem: Option<String>,
     supervisors: BTreeMap<ProcessId, Supervisor>,
+    spares: Spares,
     alarm: Alarm,
     status: watch::Sender<Status>,
     changes: watch::Sender<()>,
@@ -68,6 +72,13 @@ impl Message for Reported {
     type Result = ();
 }
 
+/// A keeper could take another order of this user.
+struct Freed(FreeKeeper, Arc<User>);
+
+impl Message for Freed {
+    type Result = ();
+}
+
 impl Worker {
     pub(crate) fn new(
         decider: WorkerDecider,
@@ -82,6 +93,7 @@ impl Worker {
             link: None,
             link_problem: None,
             supervisors: BTreeMap::new(),
+            spares: Spares::default(),
             alarm: Alarm::default(),
             status,
             changes,
@@ -142,6 +154,7 @@ impl Worker {
                 }));
             }
             Effect::Exit(outcome) => {
+                self.spares.clear();
                 self.status.send_replace(Status::Exited(outcome));
                 context.stop();
             }
@@ -187,8 +200,18 @@ impl Worker {
 
     fn launch(&mut self, launch: &Launch, context: &mut Context<Self>) {
         log::info!("launching {} with {}", launch.id, launch.resources);
-        let (keeper, order) = launcher::prepare(&self.shared, launch, self.decider.timers().lease);
-        let supervisor = Supervisor::start(keeper, order, reporter(launch.id.clone(), context));
+        let order = launcher::order(&self.shared, launch, self.decider.timers().lease);
+        let (owner, address) = (order.ownership.owner.clone(), context.address());
+        let spawn = || Keeper::spawn(launcher::keeper_command(&self.shared, &order.area));
+        let keeper = self.spares.take(&owner).map_or_else(spawn, Ok);
+        // A service changes its keeper's umask and OOM score for good.
+        let is_reusable = !matches!(order.program, Program::Service(_));
+        let on_free = move |keeper| {
+            if is_reusable {
+                address.do_send(Freed(keeper, owner));
+            }
+        };
+        let supervisor = Supervisor::start(keeper, order, reporter(launch.id.clone(), context), on_free);
         self.supervisors.insert(launch.id.clone(), supervisor);
     }
 
@@ -311,6 +334,15 @@ impl Handler<Reported> for Worker {
     }
 }
 
+impl Handler<Freed> for Worker {
+    type Result = ();
+
+    fn handle(&mut self, Freed(keeper, owner): Freed, context: &mut Context<Self>) {
+        self.spares.add(keeper, owner);
+        context.run_later(SPARE_TIME, |worker, _| worker.spares.expire());
+    }
+}
+
 impl Handler<Request> for Worker {
     type Result = ();
 
@@ -334,6 +366,8 @@ impl Handler<Replace> for Worker {
     type Result = Result<Infallible, Hindrance>;
 
     fn handle(&mut self, Replace(approval): Replace, _: &mut Context<Self>) -> Self::Result {
+        // The next program would never reap them.
+        self.spares.clear();
         Err(Hindrance::Lasting(approval.carry_out(&self.estate()?)))
     }
 }

@@ -1,7 +1,7 @@
-//! Turning a launch into a keeper's command line, its environment and its order.
+//! A keeper's command line and environment, and turning a launch into its order.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
@@ -24,6 +24,8 @@ use crate::system::process::orphans;
 
 /// Always names this very program, even after an upgrade has replaced its file.
 const OWN_PROGRAM: &str = "/proc/self/exe";
+/// The room in a keeper's command line for the name of what it keeps.
+const TITLE_BYTES: usize = 56;
 /// What a built-in executor may use beyond its grant, at least. Its tasks are each held to their own limit, and a
 /// task that passes it should fail alone.
 const MIN_EXECUTOR_ALLOWANCE: u64 = 64 << 20;
@@ -45,24 +47,30 @@ const TASK_VARIABLES: [&str; 14] = [
     "HEARTH_TASK_INDEX",
 ];
 
-pub(crate) fn prepare(shared: &Shared, launch: &Launch, lease: Duration) -> (Command, Order) {
-    let ownership = launch.tenant.ownership.clone();
-    let area = shared.work.area_of(&ownership.owner);
-    let (folders, home) =
-        (shared.work.folders(&area, &launch.id, launch.ships_files), home_order(shared, launch, &area));
+/// For a keeper of the work in that area.
+pub(crate) fn keeper_command(shared: &Shared, area: &Area) -> Command {
     let mut keeper = Command::new(OWN_PROGRAM);
-    keeper.arg0("hearth").arg("keep").arg(launch.id.to_string());
+    keeper.arg0("hearth").arg("keep").arg(" ".repeat(TITLE_BYTES));
     // The keeper's forks have its variables, and their account can read them.
     let is_private = |name: &OsStr| area.account().is_some() && !shared.passing.may_pass(name);
     for (name, _) in env::vars_os().filter(|(name, _)| is_task_variable(name) || is_private(name)) {
         keeper.env_remove(name);
     }
     keeper.env_remove(restart::VARIABLE).env(orphans::MARK, shared.worker.id.as_str());
-    keeper.env("HEARTH_HOME", if home.is_some() { folders.home() } else { shared.home.path().to_owned() });
+    keeper.env("HEARTH_HOME", shared.home.path());
+    keeper
+}
+
+pub(crate) fn order(shared: &Shared, launch: &Launch, lease: Duration) -> Order {
+    let ownership = launch.tenant.ownership.clone();
+    let area = shared.work.area_of(&ownership.owner);
+    let (folders, home) =
+        (shared.work.folders(&area, &launch.id, launch.ships_files), home_order(shared, launch, &area));
+    let mut variables = Vec::from_iter(home.is_some().then(|| ("HEARTH_HOME", folders.home().into())));
     let (program, memory) = match launch.id.role {
         Role::Driver(_) => (driver(shared, launch), None),
         Role::Executor(executor) => {
-            keeper.envs(executor_variables(shared, launch, executor));
+            variables.extend(executor_variables(shared, launch, executor));
             let program = match &launch.program {
                 application::Program::BuiltIn => built_in(shared, launch, executor, &area, &folders, lease),
                 application::Program::Service(command) => service(shared, launch, executor, &folders, command),
@@ -70,8 +78,10 @@ pub(crate) fn prepare(shared: &Shared, launch: &Launch, lease: Duration) -> (Com
             (program, memory_order(shared, launch, executor))
         }
     };
-    let order = Order {
+    Order {
+        title: launch.id.to_string(),
         program,
+        variables: variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
         area,
         ownership_file: shared.work.ownership(&ownership.app),
         ownership,
@@ -81,8 +91,7 @@ pub(crate) fn prepare(shared: &Shared, launch: &Launch, lease: Duration) -> (Com
         memory,
         passing: shared.passing.clone(),
         open_files: shared.fixtures.open_files,
-    };
-    (keeper, order)
+    }
 }
 
 fn home_order(shared: &Shared, launch: &Launch, area: &Area) -> Option<HomeOrder> {
@@ -97,17 +106,17 @@ fn is_task_variable(name: &OsStr) -> bool {
     name.to_str().is_some_and(|name| TASK_VARIABLES.contains(&name) || name.starts_with("HEARTH_RESOURCE_"))
 }
 
-fn executor_variables(shared: &Shared, launch: &Launch, id: ExecutorId) -> Vec<(&'static str, OsString)> {
+fn executor_variables(shared: &Shared, launch: &Launch, id: ExecutorId) -> Vec<(&'static str, OsText)> {
     let mut variables = vec![
         ("HEARTH_APP_ID", launch.id.app.as_str().into()),
         ("HEARTH_EXECUTOR_ID", id.to_string().into()),
-        ("HEARTH_NODE", shared.worker.node.clone().into()),
+        ("HEARTH_NODE", shared.worker.node.as_str().into()),
         ("HEARTH_CORES", launch.resources.cores.to_string().into()),
     ];
 
     if shared.worker.resources.named.contains_key("gpu") {
         // What asked for no GPU gets none. What did ask has this overridden.
-        variables.push(("CUDA_VISIBLE_DEVICES", OsString::new()));
+        variables.push(("CUDA_VISIBLE_DEVICES", "".into()));
     }
     variables
 }

@@ -1,6 +1,7 @@
 //! The long-lived process: the Worker actor, which carries out the decider's effects, and the port that peers dial.
 
 mod actor;
+mod keeper;
 mod launcher;
 mod offer;
 mod port;
@@ -8,6 +9,7 @@ pub(crate) mod restart;
 mod running;
 mod shared;
 mod shipped_files;
+mod spares;
 mod standing;
 mod startup;
 mod supervisor;

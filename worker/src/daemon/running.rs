@@ -15,10 +15,11 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use crate::daemon::actor::{Request, Status, Worker};
+use crate::daemon::keeper::Keeper;
 use crate::daemon::port::{self, Locator};
 use crate::daemon::restart;
 use crate::daemon::shared::Shared;
-use crate::daemon::supervisor::{Keeper, KeeperRecord};
+use crate::daemon::supervisor::KeeperRecord;
 use crate::decider::{ProcessId, WorkerDecider};
 use crate::storage::retention::Retention;
 use crate::system::memory::Delegation;

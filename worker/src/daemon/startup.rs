@@ -20,7 +20,6 @@ use crate::daemon::restart::{Estate, Fixtures, Identity, Predecessor};
 use crate::daemon::running::{Parts, RunningWorker};
 use crate::daemon::shared::Shared;
 use crate::daemon::standing;
-use crate::daemon::supervisor::Keeper;
 use crate::decider::{Settings, WorkerDecider};
 use crate::options::{EnforcementChoice, WorkerOptions};
 use crate::storage::data::DataFolders;
@@ -139,7 +138,7 @@ impl Setup {
             &fixtures.id,
             lock,
         )?;
-        let keepers = keepers.into_iter().map(|(id, record)| Ok((id, Keeper::inherit(&record)?, record)));
+        let keepers = keepers.into_iter().map(|(id, record)| Ok((id, record.inherit()?, record)));
         let keepers = keepers.collect::<anyhow::Result<_>>()?;
         let (parts, settings) = self.assemble(fixtures, listener, work);
         let decider = WorkerDecider::take_over(settings, decider, Timestamp::now()).map_err(anyhow::Error::msg)?;

@@ -46,7 +46,7 @@ pub(crate) struct Assignment {
     pub open_files: Option<u64>,
 }
 
-/// All of these exist when the executor starts.
+/// A keeper makes those that its child needs from the start.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Folders {
     /// Stays until retention takes it.

@@ -61,10 +61,8 @@ pub(super) fn start(
     let mut child = Child { pid: 0, stdout: stdout.0, stderr: stderr.0, workspace: None };
     match &order.program {
         Program::BuiltIn(assignment) => {
-            let listener = act_as(rights, || {
-                fs::create_dir_all(&assignment.folders.blocks).context("cannot create the folder for blocks")?;
-                socket::bind(&assignment.socket).context("cannot create the executor's socket")
-            })??;
+            let listener =
+                act_as(rights, || socket::bind(&assignment.socket))?.context("cannot create the executor's socket")?;
             fork(child, |keeper| start.run_executor(Assignment::clone(assignment), listener, keeper))
         }
         Program::Driver(assignment) => fork(child, |keeper| start.run_driver(assignment, drive, keeper)),
@@ -103,7 +101,8 @@ impl Start<'_> {
         if let Some(limit) = self.limit.take() {
             assignment.memory = limit.enter(self.rights).context("cannot enter the executor's cgroup")?;
         }
-        start::settle_fork(c"hearth-executor", self.rights, &assignment.folders.work, keeper)?;
+        start::set_variables(self.order.variables.iter().map(|(name, value)| (name.as_str(), value.as_os_str())));
+        start::settle_fork(c"hearth-executor", self.rights, &assignment.folders.logs, keeper)?;
         Ok(match executor::run(assignment, listener, lease_pipe)? {
             Ending::Stopped => 0,
             Ending::Idle => LEFT_IDLE,
@@ -115,7 +114,7 @@ impl Start<'_> {
         rustix::stdio::dup2_stdout(self.stdout)?;
         // In the place of the socket to the worker.
         rustix::stdio::dup2_stdin(fs::File::open("/dev/null")?)?;
-        start::settle_fork(c"hearth-driver", self.rights, &self.order.folders.work, keeper)?;
+        start::settle_fork(c"hearth-driver", self.rights, &self.order.folders.logs, keeper)?;
         Ok(drive(assignment.clone()).into())
     }
 
@@ -151,7 +150,8 @@ fn service_command(
     let (program, arguments) = service.arguments.split_first().context("the command is empty")?;
     let mut command = Command::new(program.as_os_str());
     command.args(arguments.iter().map(OsText::as_os_str));
-    command.env_clear().envs(order.passing.inherit(&service.inheritance, env::vars_os()));
+    let ordered = order.variables.iter().map(|(name, value)| (name.into(), value.as_os_str().to_owned()));
+    command.env_clear().envs(order.passing.inherit(&service.inheritance, env::vars_os().chain(ordered)));
     command.env("PWD", &folder).env("TMPDIR", temporary).envs(own_files.map(|files| ("HEARTH_FILES", files)));
     command.envs(service.env.0.iter().map(|(name, value)| (name, value.as_os_str())));
     Ok((command, folder, workspace))

@@ -8,16 +8,20 @@ use std::path::Path;
 use anyhow::Context;
 use hearth_common::home::{Home, create_private_dir};
 
-use super::protocol::{HomeOrder, Order};
+use super::protocol::{HomeOrder, Order, Program};
 use crate::executor::assignment::Folders;
 
 /// Call it with the rights of the child's account.
 pub(super) fn create(order: &Order) -> anyhow::Result<()> {
-    let Folders { scratch, work, temporary, .. } = &order.folders;
-    for folder in [scratch, work] {
+    let Folders { scratch, logs, work, temporary, .. } = &order.folders;
+    let lasting = if let Program::Service(_) = order.program { work } else { logs };
+    for folder in [scratch, lasting] {
         // Retention may take the application's empty folder from under the first try.
         let created = create_private_dir(folder).or_else(|_| create_private_dir(folder));
         created.with_context(|| format!("cannot create {}", folder.display()))?;
+    }
+    if let Program::Driver(_) = order.program {
+        return Ok(());
     }
     // Its parent is open to all users, so one that is there already cannot be trusted.
     let created = fs::DirBuilder::new().mode(0o700).create(temporary);

@@ -1,7 +1,7 @@
 //! A keeper's loop, from its child's start until the whole tree is gone.
 
 use std::io::{self, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -15,10 +15,9 @@ use super::cpu::CpuReports;
 use super::output::Output;
 use super::protocol::{Instruction, Order, Program, Report};
 use super::tree::Tree;
-use crate::storage::logs;
+use crate::storage::logs::{self, CappedLog};
 use crate::system::memory::{Exceeded, MemoryLimit, RECOUNT_INTERVAL, RecentKills};
 use crate::system::process::events::{Events, Waiter};
-use crate::system::process::start;
 
 /// A tree that forks fast can outrun one round of KILL. The pause doubles, for a process that is stuck in the kernel.
 const FIRST_KILL_PAUSE: Duration = Duration::from_millis(10);
@@ -30,7 +29,7 @@ pub(super) struct Monitor<'a> {
     unread: BytesMut,
     tree: Tree,
     stdout: Stdout,
-    stderr: Output,
+    stderr: Output<OwnedFd>,
     is_built_in: bool,
     limit: Option<&'a MemoryLimit>,
     exceeded: Option<Exceeded>,
@@ -43,10 +42,10 @@ pub(super) struct Monitor<'a> {
 
 /// What the child's standard output carries.
 enum Stdout {
-    Log(Output),
+    Log(Output<BorrowedFd<'static>>),
     /// A built-in executor's renewals of its lease, until the pipe ends.
     Renewals {
-        pipe: OwnedFd,
+        pipe: BorrowedFd<'static>,
         has_ended: bool,
     },
 }
@@ -57,12 +56,16 @@ impl<'a> Monitor<'a> {
         child: Child,
         limit: Option<&'a MemoryLimit>,
         worker: &'a UnixStream,
+        kills: RecentKills,
+        cpu: CpuReports,
     ) -> io::Result<Self> {
-        let (stdout, stderr) = (start::move_to_stdout(child.stdout)?, OwnedFd::from(child.stderr));
-        for pipe in [&stdout, &stderr] {
+        // A keeper prints nothing there, so this saves a descriptor.
+        rustix::stdio::dup2_stdout(child.stdout)?;
+        let (stdout, stderr) = (rustix::stdio::stdout(), OwnedFd::from(child.stderr));
+        for pipe in [stdout, stderr.as_fd()] {
             rustix::io::ioctl_fionbio(pipe, true)?;
         }
-        let output = |pipe, stream| Output::new(pipe, logs::path_of(&order.folders.logs, stream), order.log_cap);
+        let log = |stream| CappedLog::new(logs::path_of(&order.folders.logs, stream), order.log_cap);
         let is_built_in = matches!(order.program, Program::BuiltIn(_));
         Ok(Self {
             worker: Some(worker),
@@ -70,16 +73,16 @@ impl<'a> Monitor<'a> {
             tree: Tree::new(child.pid),
             stdout: match is_built_in {
                 true => Stdout::Renewals { pipe: stdout, has_ended: false },
-                false => Stdout::Log(output(stdout, OutputStream::Stdout)),
+                false => Stdout::Log(Output::new(stdout, log(OutputStream::Stdout))),
             },
-            stderr: output(stderr, OutputStream::Stderr),
+            stderr: Output::new(stderr, log(OutputStream::Stderr)),
             is_built_in,
             look_at: limit.map(|limit| Instant::now() + limit.next_check()),
             limit,
             exceeded: None,
             kill_pause: FIRST_KILL_PAUSE,
-            kills: RecentKills::start(),
-            cpu: CpuReports::start(),
+            kills,
+            cpu,
         })
     }
 
@@ -143,7 +146,7 @@ impl<'a> Monitor<'a> {
                 Ok(Some(Instruction::Terminate)) => self.tree.terminate(),
                 Ok(Some(Instruction::Kill)) => self.tree.kill(),
                 Ok(None) => return,
-                Err(_) => return self.lose_worker(),
+                Ok(Some(Instruction::Keep(_))) | Err(_) => return self.lose_worker(),
             }
         }
     }

@@ -1,8 +1,7 @@
 //! One of the child's two streams, on its way from a pipe to a log.
 
 use std::io::Write;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use hearth_common::model::task::STDERR_TAIL_BYTES;
 use rustix::buffer::spare_capacity;
@@ -14,18 +13,18 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// The most that a pipe holds, unless the machine allows more.
 const PIPE_CHUNKS: usize = 16;
 
-pub(super) struct Output {
-    pipe: OwnedFd,
+pub(super) struct Output<Pipe> {
+    pipe: Pipe,
     has_ended: bool,
     log: CappedLog,
     chunk: Vec<u8>,
     tail: Vec<u8>,
 }
 
-impl Output {
+impl<Pipe: AsFd> Output<Pipe> {
     /// `pipe` does not block.
-    pub(super) fn new(pipe: OwnedFd, log: PathBuf, cap: u64) -> Self {
-        Self { pipe, has_ended: false, log: CappedLog::new(log, cap), chunk: Vec::new(), tail: Vec::new() }
+    pub(super) fn new(pipe: Pipe, log: CappedLog) -> Self {
+        Self { pipe, has_ended: false, log, chunk: Vec::new(), tail: Vec::new() }
     }
 
     pub(super) fn pipe(&self) -> Option<BorrowedFd<'_>> {

@@ -1,6 +1,6 @@
 //! Between a worker and a keeper, over the socket that is the keeper's standard input.
 //!
-//! The order goes to the worker's own binary. The later messages outlast a restart in place, and so count as part of
+//! An order goes to the worker's own binary. The other messages outlast a restart in place, and so count as part of
 //! the wire: a release that changes one raises `protocol::VERSION`.
 
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use hearth_common::access::login::Login;
 use hearth_common::model::application::ServiceCommand;
 use hearth_common::model::executor::ExitCause;
 use hearth_common::protocol::DriverAssignment;
+use hearth_common::text::OsText;
 use serde::{Deserialize, Serialize};
 
 use crate::executor::assignment::{Assignment, Folders};
@@ -19,10 +20,14 @@ use crate::storage::ownership::OwnershipFile;
 use crate::system::environment::Passing;
 use crate::system::memory::Enforcer;
 
-/// The first message.
+/// One executor or driver to start and to keep.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Order {
+    /// For `ps`.
+    pub title: String,
     pub program: Program,
+    /// What the child gets on top of the keeper's own.
+    pub variables: Vec<(String, OsText)>,
     pub area: Area,
     pub ownership: Ownership,
     pub ownership_file: OwnershipFile,
@@ -60,11 +65,13 @@ pub(crate) struct MemoryOrder {
     pub bytes: u64,
 }
 
-/// The later messages. The end of the connection counts as `Kill`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// The end of the connection counts as `Kill`.
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Instruction {
     Terminate,
     Kill,
+    /// The first message, and the only one that counts after [`Report::Ended`].
+    Keep(Box<Order>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -78,7 +85,7 @@ pub(crate) enum Report {
     DiskFull(String),
     /// The CPU time of the tree so far.
     Cpu(Duration),
-    /// The last. The whole tree is gone.
+    /// The last about an order. The whole tree is gone.
     Ended {
         cause: ExitCause,
         cpu: Duration,

@@ -8,6 +8,8 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+const CAUGHT: [c_int; 2] = [libc::SIGCHLD, libc::SIGTERM];
+
 static HAD_CHILD: AtomicBool = AtomicBool::new(false);
 static HAD_TERM: AtomicBool = AtomicBool::new(false);
 
@@ -19,7 +21,7 @@ pub(crate) struct Events<const N: usize> {
     pub had_term: bool,
 }
 
-/// Catches CHLD and TERM. They are blocked between two waits, so start no process after making it.
+/// Catches CHLD and TERM. They are blocked between two waits, so start no process while it lives.
 pub(crate) struct Waiter {
     caught: libc::sigset_t,
     nothing: libc::sigset_t,
@@ -33,7 +35,7 @@ impl Waiter {
         unsafe {
             libc::sigemptyset(nothing.as_mut_ptr());
             let (nothing, mut caught) = (nothing.assume_init(), nothing.assume_init());
-            for signal in [libc::SIGCHLD, libc::SIGTERM] {
+            for signal in CAUGHT {
                 libc::sigaddset(&raw mut caught, signal);
                 libc::sigprocmask(libc::SIG_SETMASK, &raw const caught, ptr::null_mut());
                 libc::signal(signal, note as *const () as libc::sighandler_t);
@@ -62,6 +64,20 @@ impl Waiter {
             had_child: HAD_CHILD.swap(false, Ordering::Relaxed),
             had_term: HAD_TERM.swap(false, Ordering::Relaxed),
         }
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        // SAFETY: the set outlives the call, and the default action runs no code of ours.
+        unsafe {
+            // First, so that the handler takes what is pending.
+            libc::sigprocmask(libc::SIG_SETMASK, &raw const self.nothing, ptr::null_mut());
+            for signal in CAUGHT {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+        }
+        HAD_TERM.store(false, Ordering::Relaxed);
     }
 }
 

@@ -7,7 +7,7 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs, io, ptr};
+use std::{env, fs, io, iter, ptr, slice};
 
 use hearth_common::model::environment::Inheritance;
 use rustix::fs::Mode;
@@ -113,9 +113,30 @@ pub(crate) fn prepare(
 /// For a keeper, whose child then inherits them.
 pub(crate) fn set_account_variables(account: &Account) {
     let name = OsStr::new(account.name.as_str());
-    for (variable, value) in [("HOME", account.home.as_os_str()), ("USER", name), ("LOGNAME", name)] {
-        // SAFETY: a keeper has one thread.
-        unsafe { env::set_var(variable, value) };
+    set_variables([("HOME", account.home.as_os_str()), ("USER", name), ("LOGNAME", name)]);
+}
+
+/// For a keeper, or its fork before that starts a thread.
+pub(crate) fn set_variables<'a>(variables: impl IntoIterator<Item = (&'a str, &'a OsStr)>) {
+    for (name, value) in variables {
+        // SAFETY: the process has one thread.
+        unsafe { env::set_var(name, value) };
+    }
+}
+
+/// Changes what `ps` shows. The text is cut or padded to the length of the argument that a keeper was started with.
+pub(crate) fn set_last_argument(text: &str) {
+    unsafe extern "C" {
+        /// The C library's name for `argv[0]`.
+        static program_invocation_name: *mut u8;
+    }
+    let lengths = Vec::from_iter(env::args_os().map(|argument| argument.len()));
+    let Some((&length, before)) = lengths.split_last() else { return };
+    let offset = before.iter().map(|length| length + 1).sum();
+    // SAFETY: Linux lays the arguments end to end in writable memory, each with its NUL, and a keeper has one thread.
+    let argument = unsafe { slice::from_raw_parts_mut(program_invocation_name.add(offset), length) };
+    for (place, byte) in argument.iter_mut().zip(text.bytes().chain(iter::repeat(b' '))) {
+        *place = byte;
     }
 }
 

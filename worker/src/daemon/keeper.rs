@@ -1,0 +1,113 @@
+//! A keeper's process, as its worker holds it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use hearth_common::model::executor::ExitStatus;
+use rustix::io::retry_on_intr;
+use rustix::process::{Signal, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::system::process::status::exit_status;
+use crate::system::process::table::{Process, to_pid};
+use crate::system::process::{orphans, replace};
+
+const FIRST_SWEEP_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(1);
+
+/// The keepers that have not been reaped. Children belong to the process, whichever of its workers started them.
+fn keepers() -> MutexGuard<'static, BTreeSet<u32>> {
+    static KEEPERS: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+    KEEPERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Dropping it closes the socket, upon which the keeper kills its tree and exits.
+pub(crate) struct Keeper {
+    process: Process,
+    socket: tokio::net::UnixStream,
+}
+
+impl Keeper {
+    pub(super) fn spawn(mut command: Command) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let socket = tokio::net::UnixStream::from_std(ours)?;
+        let keepers = keepers();
+        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        Self::new(child.id(), socket, keepers)
+    }
+
+    pub(super) fn inherit(pid: u32, socket: RawFd) -> io::Result<Self> {
+        let socket = UnixStream::from(replace::inherit(socket)?);
+        Self::new(pid, tokio::net::UnixStream::from_std(socket)?, keepers())
+    }
+
+    fn new(pid: u32, socket: tokio::net::UnixStream, mut keepers: MutexGuard<BTreeSet<u32>>) -> io::Result<Self> {
+        let process = Process::read(pid).ok_or_else(|| io::Error::other("/proc cannot be read"))?;
+        keepers.insert(pid);
+        Ok(Self { process, socket })
+    }
+
+    pub(super) fn process(&self) -> Process {
+        self.process
+    }
+
+    pub(super) fn socket(&mut self) -> &mut tokio::net::UnixStream {
+        &mut self.socket
+    }
+
+    /// For a keeper that has hung up: reaps it, kills what it leaves, and returns its status. The worker is a subreaper
+    /// too, so a dead keeper's descendants are its own.
+    pub(super) async fn kill_orphans(self) -> Option<ExitStatus> {
+        let status = self.reap().await;
+        keepers().remove(&self.process.pid);
+        let mut pause = FIRST_SWEEP_PAUSE;
+        while orphans::kill_adopted(&self.process, &keepers()) {
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_SWEEP_PAUSE.min(2 * pause);
+        }
+        status
+    }
+
+    /// By its pid alone, since no handle on a child outlives a restart in place.
+    async fn reap(&self) -> Option<ExitStatus> {
+        let mut deaths = signal(SignalKind::child()).ok()?;
+        loop {
+            if let Some((_, status)) = waitpid(Some(to_pid(self.process.pid)?), WaitOptions::NOHANG).ok()? {
+                return Some(exit_status(status.as_raw()));
+            }
+            deaths.recv().await?;
+        }
+    }
+}
+
+/// A keeper whose tree is gone. Dropping it kills and reaps it, which is as quick as starting a process.
+pub(super) struct FreeKeeper(Option<Keeper>);
+
+impl FreeKeeper {
+    pub(super) fn new(keeper: Keeper) -> Self {
+        Self(Some(keeper))
+    }
+
+    /// `None` if somebody has killed or stopped it meanwhile.
+    pub(super) fn engage(mut self) -> Option<Keeper> {
+        let changed = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        self.0.take_if(|keeper| {
+            to_pid(keeper.process.pid).is_some_and(|pid| matches!(waitid(WaitId::Pid(pid), changed), Ok(None)))
+        })
+    }
+}
+
+impl Drop for FreeKeeper {
+    fn drop(&mut self) {
+        let Some(Keeper { process, .. }) = self.0 else { return };
+        process.signal(Signal::KILL);
+        _ = retry_on_intr(|| to_pid(process.pid).map(|pid| waitpid(Some(pid), WaitOptions::empty())).transpose());
+        keepers().remove(&process.pid);
+    }
+}
