@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hearth_common::access::Access;
+use hearth_common::model::application::Waiter;
 use hearth_common::model::ids::{AppId, AttemptId};
 use hearth_common::protocol::call::{self, Call, Reply};
 use hearth_common::protocol::remote::Requests;
@@ -82,10 +83,19 @@ impl Link {
 
     pub(crate) async fn wait_for_end(&mut self, mut view: ApplicationView) -> Result<ApplicationView, RunError> {
         self.ride_out_restarts();
+        self.announce_waiting(&view.id).await?;
         while !view.state.is_over() {
             view = self.watch(&view, WATCH_WAIT).await?;
         }
         Ok(view)
+    }
+
+    /// A task that waits for an application holds an executor, which that one may need.
+    pub(crate) async fn announce_waiting(&mut self, app: &AppId) -> Result<(), RunError> {
+        match Waiter::of_this_process() {
+            Some(waiter) => self.call(call::awaited_by(app, waiter.executor)).await,
+            None => Ok(()),
+        }
     }
 
     /// Whether the caller may see more of it than everybody does.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use hearth_common::access::credential::Keys;
-use hearth_common::model::application::{ApplicationKind, Workload};
+use hearth_common::model::application::{ApplicationKind, Waiter, Workload};
 use hearth_common::model::ids::{AppId, random_hex};
 use hearth_common::protocol::call;
 use hearth_common::transport::Endpoint;
@@ -34,6 +34,8 @@ pub(crate) async fn prepare(link: &mut Link, job: Resolved, detached: bool) -> a
             Work::Tasks(plan) => Workload::DetachedJob { nodes: survey::driver_nodes(link, plan).await? },
             Work::Service(_) => Workload::DetachedService,
         };
+    } else {
+        description.waiter = Waiter::of_this_process();
     }
     let files = description.ships_files.then(|| job::pack(&shipment)).transpose()?;
     Ok(Start::New { submission: random_hex(SUBMISSION_BYTES), description, work, files })
@@ -49,7 +51,7 @@ pub(crate) async fn detach(cluster: Cluster, job: &Configured) -> anyhow::Result
 
 /// Takes up a stored plan again, provided that its input files are still the same.
 pub(crate) async fn prepare_resumption(link: &mut Link, app: &AppId, detached: bool) -> anyhow::Result<Start> {
-    let mut description = link.call(call::description(app)).await?;
+    let mut description = *link.call(call::description(app)).await?;
     if description.workload.kind() == ApplicationKind::Service {
         bail!("{app} is a service, which has no tasks to resume: submit it again");
     }
@@ -69,5 +71,6 @@ pub(crate) async fn prepare_resumption(link: &mut Link, app: &AppId, detached: b
     } else {
         Workload::AttachedJob
     };
+    description.waiter = Waiter::of_this_process().filter(|_| !detached);
     Ok(Start::Resume { app: app.clone(), description, plan: Box::new(plan) })
 }

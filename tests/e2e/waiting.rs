@@ -73,3 +73,16 @@ fn an_executor_with_its_keeper_and_its_task_takes_twenty_descriptors() {
     wait_until("at most twenty descriptors", || count() <= 20);
     drop(client);
 }
+
+#[test]
+fn tasks_that_submit_and_wait_on_every_core_all_finish() {
+    let cluster = Cluster::start(1, 2);
+    // Each submits only once both hold a core.
+    let meet = "touch $1; until [ -e one ] && [ -e two ]; do sleep 0.05; done";
+    let jobs = [("one", "$0 submit -- true"), ("two", "$0 wait $($0 submit --detach -- true)")].map(|(name, waits)| {
+        detach(&cluster, &["--", "sh", "-c", &format!("{meet}; {waits}"), env!("CARGO_BIN_EXE_hearth"), name])
+    });
+    for job in &jobs {
+        cluster.run(&["wait", job]).succeeds();
+    }
+}

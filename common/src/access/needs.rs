@@ -48,7 +48,7 @@ impl ApplicationRequest {
     pub fn need(&self) -> Access {
         match self {
             Self::Check(access) => *access,
-            Self::Show | Self::Watch { renew: false, .. } | Self::Why => Access::See,
+            Self::Show | Self::Watch { renew: false, .. } | Self::Why | Self::AwaitedBy(_) => Access::See,
             Self::Progress | Self::Timeline | Self::Tasks { .. } | Self::LocateLog(_) | Self::Description => {
                 Access::Read
             }
@@ -57,6 +57,8 @@ impl ApplicationRequest {
             | Self::Watch { renew: true, .. }
             | Self::TaskRecords { .. }
             | Self::Demand { .. }
+            | Self::DriverDemand { .. }
+            | Self::Link { .. }
             | Self::Resume { .. }
             | Self::DeclinePlanning(_) => Access::Drive,
         }

@@ -1,8 +1,8 @@
 //! What an application tells the master about itself, and the executors that it wants.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::time::Duration;
+use std::{env, fmt};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use crate::model::constraints::Constraints;
 use crate::model::environment::{Environment, Inheritance};
 use crate::model::giving_back::Activity;
+use crate::model::ids::{AppId, ExecutorId, ProfileId};
 use crate::model::quantity::Quantity;
 use crate::model::resources::Resources;
 use crate::text::OsText;
@@ -33,6 +34,12 @@ pub struct ApplicationDescription {
     pub ships_files: bool,
     /// The address of its own web page, such as the Spark UI.
     pub link: Option<String>,
+    /// Shown in place of `link` once it is over, such as its page in Spark's History Server.
+    #[serde(default)]
+    pub history_link: Option<String>,
+    /// The task that waits for its end, and holds an executor meanwhile.
+    #[serde(default)]
+    pub waiter: Option<Waiter>,
     /// Among its user's applications in a queue, higher goes first.
     #[serde(default)]
     pub priority: i32,
@@ -54,10 +61,28 @@ impl ApplicationDescription {
             time_limit: None,
             ships_files: false,
             link: None,
+            history_link: None,
+            waiter: None,
+
             lease: None,
             priority: 0,
             constraints: Constraints::default(),
         }
+    }
+}
+
+/// The executor of a task that waits for another application.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiter {
+    pub app: AppId,
+    pub executor: ExecutorId,
+}
+
+impl Waiter {
+    /// The executor under which this process runs, if any.
+    pub fn of_this_process() -> Option<Self> {
+        let (app, executor) = (env::var("HEARTH_APP_ID").ok()?, env::var("HEARTH_EXECUTOR_ID").ok()?);
+        Some(Self { app: app.parse().ok()?, executor: ExecutorId(executor.parse().ok()?) })
     }
 }
 
@@ -70,6 +95,9 @@ pub enum ApplicationKind {
     /// The executors run the application's own command.
     Service,
 }
+
+/// Of a [`Workload::DrivenService`].
+pub const DRIVER_PROFILE: ProfileId = ProfileId(0);
 
 /// What kind of work an application is, and who keeps it alive.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +114,12 @@ pub enum Workload {
     /// not replaced, until it next raises or lowers its total.
     PolledService,
     DetachedService,
+    /// Spark's cluster mode. Its first profile has one executor, which is its driver: that states the demand of the other
+    /// profiles through the HTTP API, and the application ends as it does.
+    DrivenService {
+        /// A driver that fails or is lost starts again.
+        supervise: bool,
+    },
     /// The text of a job file, as the HTTP API takes it. The master runs a planner for it, as it would a driver. That
     /// registers a detached job or service in its place, with the application's id as the `submission`.
     JobFile {
@@ -98,7 +132,9 @@ impl Workload {
     pub fn kind(&self) -> ApplicationKind {
         match self {
             Self::AttachedJob | Self::DetachedJob { .. } => ApplicationKind::Tasks,
-            Self::AttachedService | Self::PolledService | Self::DetachedService => ApplicationKind::Service,
+            Self::AttachedService | Self::PolledService | Self::DetachedService | Self::DrivenService { .. } => {
+                ApplicationKind::Service
+            }
             Self::JobFile { kind, .. } => *kind,
         }
     }
@@ -106,9 +142,16 @@ impl Workload {
     /// Whether the master keeps it alive.
     pub fn is_detached(&self) -> bool {
         match self {
-            Self::DetachedJob { .. } | Self::DetachedService | Self::JobFile { .. } => true,
+            Self::DetachedJob { .. } | Self::DetachedService | Self::DrivenService { .. } | Self::JobFile { .. } => {
+                true
+            }
             Self::AttachedJob | Self::AttachedService | Self::PolledService => false,
         }
+    }
+
+    /// The profile whose executor is its driver.
+    pub fn driver_profile(&self) -> Option<ProfileId> {
+        matches!(self, Self::DrivenService { .. }).then_some(DRIVER_PROFILE)
     }
 }
 
@@ -203,7 +246,7 @@ impl fmt::Display for Outcome {
 }
 
 /// All that an application wants of one profile. A list of these, indexed by
-/// [`ProfileId`](crate::model::ids::ProfileId), is its whole demand, so sending it twice does no harm.
+/// [`ProfileId`], is its whole demand, so sending it twice does no harm.
 /// The list may grow, but a profile never changes its shape.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExecutorDemand {

@@ -166,7 +166,7 @@ pub fn locate_log(app: impl ToString, log: LogId) -> Call<LogSource> {
 }
 
 /// What was registered.
-pub fn description(app: impl ToString) -> Call<ApplicationDescription> {
+pub fn description(app: impl ToString) -> Call<Box<ApplicationDescription>> {
     of_application(app, ApplicationRequest::Description)
 }
 
@@ -177,6 +177,28 @@ pub fn demand(
     release: Vec<ExecutorId>,
 ) -> Call<ApplicationView> {
     of_application(app, ApplicationRequest::Demand { demand, release })
+}
+
+/// As [`demand`], from the executor that drives the service. `demand` has the profiles after the driver's own. An empty
+/// one drops them and kills their executors, so that the next may have other shapes.
+pub fn driver_demand(
+    app: impl ToString,
+    driver: ExecutorId,
+    demand: Option<Vec<ExecutorDemand>>,
+    release: Vec<ExecutorId>,
+) -> Call<ApplicationView> {
+    of_application(app, ApplicationRequest::DriverDemand { driver, demand, release })
+}
+
+/// Replaces the addresses of its own page: for while it runs, and for once it is over.
+pub fn link(app: impl ToString, link: Option<String>, history_link: Option<String>) -> Call<ApplicationView> {
+    of_application(app, ApplicationRequest::Link { link, history_link })
+}
+
+/// The caller is a task on that executor of its own application, and waits for the end of `app`. From any other caller,
+/// and for another user's application, this does nothing.
+pub fn awaited_by(app: impl ToString, executor: ExecutorId) -> Call<()> {
+    of_application(app, ApplicationRequest::AwaitedBy(executor))
 }
 
 /// An application that is over stays as it is.
@@ -195,7 +217,7 @@ pub fn scale(app: impl ToString, executors: u32) -> Call<ApplicationView> {
 /// Reopens a failed or killed job in a new epoch. `description` replaces the stored one. `demand` is as in
 /// `RegisterApplication`.
 pub fn resume(app: impl ToString, description: ApplicationDescription, demand: Vec<ExecutorDemand>) -> Call<Epoch> {
-    of_application(app, ApplicationRequest::Resume { description, demand })
+    of_application(app, ApplicationRequest::Resume { description: Box::new(description), demand })
 }
 
 pub fn decline_planning(app: impl ToString, obstacle: Obstacle) -> Call<()> {

@@ -63,10 +63,13 @@ pub enum ApplicationRequest {
     LocateLog(LogId),
     Description,
     Demand { demand: Option<Vec<ExecutorDemand>>, release: Vec<ExecutorId> },
+    DriverDemand { driver: ExecutorId, demand: Option<Vec<ExecutorDemand>>, release: Vec<ExecutorId> },
+    Link { link: Option<String>, history_link: Option<String> },
+    AwaitedBy(ExecutorId),
     End(Outcome),
     KillExecutors { executors: Vec<ExecutorId>, replace: bool },
     Scale(u32),
-    Resume { description: ApplicationDescription, demand: Vec<ExecutorDemand> },
+    Resume { description: Box<ApplicationDescription>, demand: Vec<ExecutorDemand> },
     DeclinePlanning(Obstacle),
 }
 
@@ -112,7 +115,7 @@ pub enum Answer {
     Timeline(TimelineView),
     TaskRecords(Vec<TaskRecord>),
     LogSource(LogSource),
-    Description(ApplicationDescription),
+    Description(Box<ApplicationDescription>),
     Resumed(Epoch),
     Usage(UsageReport),
     Caller(CallerView),

@@ -104,6 +104,8 @@ pub struct ApplicationView {
     pub link: Option<String>,
     /// A detached application's current driver or, once it has ended, its last.
     pub driver: Option<DriverView>,
+    /// Set where its driver is one of its executors, as in Spark's cluster mode: that executor's `profile`.
+    pub driver_profile: Option<ProfileId>,
     pub tasks: TaskCounts,
     /// The live executors and the latest ended ones, by id.
     pub executors: Vec<ExecutorView>,
@@ -111,6 +113,13 @@ pub struct ApplicationView {
     pub give_back: Vec<GiveBackView>,
     /// Grows with every change to its state, its executors or `give_back`, also across restarts of the master.
     pub revision: u64,
+}
+
+impl ApplicationView {
+    /// The executors that are or were its driver, oldest first.
+    pub fn driver_executors(&self) -> impl DoubleEndedIterator<Item = &ExecutorView> {
+        self.executors.iter().filter(|executor| Some(executor.profile) == self.driver_profile)
+    }
 }
 
 /// Of these executors, keep at most so many. The application chooses which ones go.

@@ -104,6 +104,11 @@ pub enum WaitReason {
         queue: String,
         max: u32,
     },
+    /// It is a driver, and others have all that the queue's `max_driver_share` allows.
+    DriversAtShare {
+        queue: String,
+        percent: u32,
+    },
     AtTotalCores {
         held: u32,
         total: u32,
@@ -355,6 +360,9 @@ impl WaitReason {
             Self::QueueAtMaxRunningApps { queue, .. } => {
                 format!("wait for an application in queue {queue} to end, or raise its `max_running_apps`")
             }
+            Self::DriversAtShare { queue, .. } => {
+                format!("wait for another driver to end, or raise `max_driver_share` of queue {queue}")
+            }
             Self::AboveUserMaximum { queue, .. } => {
                 format!("ask for less, or have an administrator raise `max_per_user` of queue {queue}")
             }
@@ -493,6 +501,9 @@ impl fmt::Display for WaitReason {
             }
             Self::QueueAtMaxRunningApps { queue, max } => {
                 write!(f, "queue {queue} runs at most {} at a time", count(*max, "application"))
+            }
+            Self::DriversAtShare { queue, percent } => {
+                write!(f, "queue {queue} lets drivers have {percent}%, so that their executors can start")
             }
             Self::NoWorkerServesUsers { workers: 1 } => {
                 f.write_str("the only worker that could host it runs administrators' work alone")

@@ -15,7 +15,7 @@ use super::admissions::Applicant;
 use super::applications::Application;
 use super::effect::{Effect, PeerId};
 use super::reads::Reader;
-use super::rules::{check_attach, check_new_demand, no_application, submitter};
+use super::rules::{check_attach, check_new_demand, no_application, submitter, with_own_waiter};
 use super::sessions::Role;
 use super::workers::Workers;
 use crate::records::{ApplicationSpec, ApplicationStatus, Query, StoredApplication, Upload};
@@ -155,7 +155,7 @@ impl MasterDecider {
         demand: Vec<ExecutorDemand>,
     ) -> Result<AppId, Refusal> {
         let (queue, cx) = (self.rules().choose_queue(caller, &description)?, &mut self.cx);
-        let owner = submitter(caller)?.clone();
+        let (owner, description) = (submitter(caller)?.clone(), with_own_waiter(description, caller));
         let id = self.admissions.make_id(cx.wall(), |id| self.applications.get(id).is_some());
         log::info!("{caller} submitted application {id} ({}) to queue {queue}", printable(&description.name));
         let is_job_file = matches!(description.workload, Workload::JobFile { .. });
@@ -182,6 +182,7 @@ impl MasterDecider {
     ) -> Result<(), Refusal> {
         let (queue, cx) = (self.rules().choose_queue(caller, &description)?, &mut self.cx);
         let app = self.applications.get_mut(id).ok_or_else(|| no_application(id.as_str()))?;
+        let description = ApplicationDescription { waiter: app.spec().description.waiter.clone(), ..description };
         self.drivers.release(app, cx);
         app.follow_planner(description, demand, queue, cx);
         self.drivers.supervise(app, cx);

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use hearth_common::access::{Action, Principal, Privilege};
-use hearth_common::model::application::{ApplicationDescription, ExecutorDemand, Outcome, Workload};
+use hearth_common::model::application::{ApplicationDescription, ExecutorDemand, Outcome, Waiter, Workload};
 use hearth_common::model::ids::{AppId, WorkerId};
 use hearth_common::protocol::{
     Answer, ApplicationRequest, Attachment, ClusterRequest, LogId, LogSource, MAX_PAGE, NewLogin, Obstacle, Refusal,
@@ -21,7 +21,7 @@ use super::admissions::Applicant;
 use super::applications::{Application, Detail, view};
 use super::effect::{Effect, ReadId, Ticket};
 use super::reads::Reader;
-use super::rules::{no_application, submitter};
+use super::rules::{no_application, submitter, with_own_waiter};
 use super::workers::Workers;
 use super::{MasterDecider, why};
 use crate::records::{Content, Found, Query};
@@ -207,11 +207,30 @@ impl MasterDecider {
             }
             ApplicationRequest::TaskRecords { after } => from_store(Query::TaskRecords { app: id.clone(), after }),
             ApplicationRequest::LocateLog(log) => locate_log(app, log, &self.workers),
-            ApplicationRequest::Description => Ok(Reply::Now(Answer::Description((*app.spec().description).clone()))),
+            ApplicationRequest::Description => {
+                Ok(Reply::Now(Answer::Description(Box::new((*app.spec().description).clone()))))
+            }
             ApplicationRequest::Demand { demand, release } => {
                 app.renew_lease(cx);
                 app.follow_owner(demand, &release, cx);
                 self.show(&id)
+            }
+            ApplicationRequest::DriverDemand { demand, release, .. } => {
+                app.follow_driver(demand, &release, cx);
+                self.show(&id)
+            }
+            ApplicationRequest::Link { link, history_link } => {
+                app.set_links(link, history_link, cx);
+                self.show(&id)
+            }
+            ApplicationRequest::AwaitedBy(executor) => {
+                if let Principal::Application { app: own, owner } = caller
+                    && *own != id
+                    && owner.name == app.spec().owner.name
+                {
+                    app.set_waiter(Waiter { app: own.clone(), executor }, cx);
+                }
+                Ok(Reply::Now(Answer::Done))
             }
             ApplicationRequest::End(outcome) => {
                 self.end_for(caller, &id, outcome);
@@ -236,7 +255,9 @@ impl MasterDecider {
                 description.workload = Workload::JobFile { kind: description.workload.kind(), nodes };
                 self.follow_planner(caller, &id, description, Vec::new()).map(|()| Reply::Now(Answer::Done))
             }
-            ApplicationRequest::Resume { description, demand } => self.resume(ticket, caller, &id, description, demand),
+            ApplicationRequest::Resume { description, demand } => {
+                self.resume(ticket, caller, &id, *description, demand)
+            }
         }
     }
 
@@ -248,6 +269,7 @@ impl MasterDecider {
         description: ApplicationDescription,
         demand: Vec<ExecutorDemand>,
     ) -> Result<Reply, Refusal> {
+        let description = with_own_waiter(description, caller);
         let (queue, cx) = (self.rules().choose_queue(caller, &description)?, &mut self.cx);
         log::info!("{caller} resumed application {id} in queue {queue}");
         let app =

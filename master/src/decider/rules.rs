@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hearth_common::access::{Access, Action, Principal, Privilege};
 use hearth_common::model::application::{
-    ApplicationDescription, ApplicationKind, ApplicationState, Count, ExecutorDemand, Outcome, Workload,
+    ApplicationDescription, ApplicationKind, ApplicationState, Count, ExecutorDemand, Outcome, Waiter, Workload,
 };
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId};
 use hearth_common::model::user::{MAX_GROUPS, User};
@@ -20,7 +20,7 @@ use super::context::Context;
 use super::effect::PeerId;
 use super::journal::StoreHealth;
 use super::users::Users;
-use super::validation::{check_demand, check_description};
+use super::validation::{check_demand, check_description, check_links};
 use super::workers::Workers;
 
 const MAX_SUBMISSION_BYTES: usize = 256;
@@ -85,7 +85,9 @@ impl Rules<'_> {
             | ClusterRequest::Usage(_)
             | ClusterRequest::Applications { .. } => Ok(()),
             ClusterRequest::Register { description, demand } => match description.workload {
-                Workload::DetachedService | Workload::PolledService if !description.ships_files => {
+                Workload::DetachedService | Workload::DrivenService { .. } | Workload::PolledService
+                    if !description.ships_files =>
+                {
                     check_work(description, demand)?;
                     self.check_admission(caller, description)
                 }
@@ -144,7 +146,12 @@ impl Rules<'_> {
             | ApplicationRequest::Tasks { .. }
             | ApplicationRequest::TaskRecords { .. }
             | ApplicationRequest::LocateLog(_)
+            | ApplicationRequest::AwaitedBy(_)
             | ApplicationRequest::Description => Ok(()),
+            ApplicationRequest::Link { link, history_link } => check_links(link.iter().chain(history_link)),
+            ApplicationRequest::DriverDemand { driver, demand, .. } => {
+                check_driver_demand(app, *driver, demand.as_deref())
+            }
             ApplicationRequest::Watch { after, wait, .. } => {
                 if app.must_wait(*after, *wait) && app.watchers() >= MAX_WATCHERS {
                     let message = format!("{MAX_WATCHERS} others are watching {id}: try later");
@@ -296,6 +303,12 @@ pub(super) fn submitter(caller: &Principal) -> Result<&Arc<User>, Refusal> {
     caller.user().ok_or_else(|| invalid("only a user can submit"))
 }
 
+/// Only a task's own word counts for what it waits for, since the guard on drivers may preempt it for that.
+pub(super) fn with_own_waiter(description: ApplicationDescription, caller: &Principal) -> ApplicationDescription {
+    let is_callers = |waiter: &Waiter| matches!(caller, Principal::Application { app, .. } if *app == waiter.app);
+    ApplicationDescription { waiter: description.waiter.filter(is_callers), ..description }
+}
+
 /// People give their jobs the same names, so not even an administrator changes another's by its name.
 fn check_naming(caller: &Principal, name: &str, app: &Application, access: Access) -> Result<(), Refusal> {
     let (id, owner) = (app.id(), &app.spec().owner.name);
@@ -327,6 +340,11 @@ fn check_work(description: &ApplicationDescription, demand: &[ExecutorDemand]) -
     if description.workload == Workload::DetachedService && demand.iter().any(|it| it.activity.keeps != Count::All) {
         return Err(invalid("only a client can give executors back: leave out `keeps`, or set \"detached\": false"));
     }
+    let is_one_driver =
+        matches!(demand, [ExecutorDemand { total: Count::Exactly(1), activity, .. }] if activity.keeps == Count::All);
+    if description.workload.driver_profile().is_some() && !is_one_driver {
+        return Err(malformed());
+    }
     check_demand(description.workload.kind(), &[], demand)
 }
 
@@ -347,6 +365,21 @@ pub(super) fn check_new_demand(app: &Application, demand: Option<&[ExecutorDeman
             check_demand(app.spec().description.workload.kind(), &app.spec().profiles, demand)
         }
         Some(_) | None => Ok(()),
+    }
+}
+
+/// A driver whose worker was lost may run on beside its successor, and must not steer that one's executors.
+fn check_driver_demand(
+    app: &Application,
+    driver: ExecutorId,
+    demand: Option<&[ExecutorDemand]>,
+) -> Result<(), Refusal> {
+    if !app.executors().live(driver).is_some_and(|executor| app.workload().is_driven_by(executor)) {
+        return Err(conflict(format!("executor {driver} is not the driver of {}, or no longer", app.id())));
+    }
+    match demand.filter(|_| !app.is_over()) {
+        Some(demand) => check_demand(ApplicationKind::Service, &app.spec().profiles[1..], demand),
+        None => Ok(()),
     }
 }
 

@@ -45,16 +45,15 @@ pub(super) fn check_worker(info: &WorkerInfo, known: Option<&WorkerInfo>) -> Res
 }
 
 pub(super) fn check_description(description: &ApplicationDescription) -> Result<(), Refusal> {
-    let ApplicationDescription { name, total_cores, link, lease, workload, constraints, .. } = description;
+    let ApplicationDescription { name, total_cores, link, history_link, lease, workload, constraints, .. } =
+        description;
+    check_links(link.iter().chain(history_link))?;
     let check = || {
         require!(
             (1..=MAX_NAME_BYTES).contains(&name.len()),
             "an application's name must be 1 to {MAX_NAME_BYTES} bytes"
         );
         require!(*total_cores != Some(0), "with a total of 0 cores nothing could run: ask for at least 1");
-        require!(link.as_ref().map_or(0, String::len) <= MAX_LINK_BYTES, "a link may have {MAX_LINK_BYTES} bytes");
-        let is_web_page = |link: &String| link.starts_with("http://") || link.starts_with("https://");
-        require!(link.as_ref().is_none_or(is_web_page), "link must start with http:// or https://");
         if let Some(lease) = lease {
             require!(*workload == Workload::PolledService, "only a service with \"detached\": false has a lease");
             require!((MIN_LEASE.0..=MAX_LEASE.0).contains(lease), "a lease must be from {MIN_LEASE} to {MAX_LEASE}");
@@ -62,6 +61,18 @@ pub(super) fn check_description(description: &ApplicationDescription) -> Result<
         constraints.check()
     };
     check().map_err(|problem: String| RefusalKind::Invalid.because(problem))
+}
+
+pub(super) fn check_links<'a>(links: impl IntoIterator<Item = &'a String>) -> Result<(), Refusal> {
+    let check = |link: &String| {
+        require!(link.len() <= MAX_LINK_BYTES, "a link may have {MAX_LINK_BYTES} bytes");
+        require!(
+            link.starts_with("http://") || link.starts_with("https://"),
+            "link must start with http:// or https://"
+        );
+        Ok(())
+    };
+    links.into_iter().try_for_each(check).map_err(|problem: String| RefusalKind::Invalid.because(problem))
 }
 
 /// `known` are the profiles that the application has so far.

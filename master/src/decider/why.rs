@@ -131,7 +131,8 @@ fn refine(reason: WaitReason, full_disks: &[(String, String)], cx: &Context) -> 
 fn held_back_by_scaling(app: &Application) -> Vec<Waiting> {
     let Some(executors) = app.demand().scaled() else { return Vec::new() };
     let mut waiting = Vec::new();
-    for (profile, shape) in app.demand().profiles().zip(app.spec().profiles.iter()) {
+    for profile in app.demand().scalable_profiles() {
+        let shape = &app.spec().profiles[profile.index()];
         let (held, asked) = (app.executors().active(profile), app.demand().asked(profile));
         // Scaling lowers a driver's demand too, but with no executors the job stands still whatever it asks for.
         if executors == 0 || (asked.exceeds(held) && held >= executors) {

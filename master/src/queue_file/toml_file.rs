@@ -15,12 +15,13 @@ use super::draft::{self, Draft, Problem, quoted, shortened};
 use super::resource_names;
 use crate::scheduler::{Limit, Limits, PreemptAfter, ROOT_PATH};
 
-const QUEUE_KEYS: [&str; 13] = [
+const QUEUE_KEYS: [&str; 14] = [
     "weight",
     "policy",
     "min",
     "max",
     "max_running_apps",
+    "max_driver_share",
     "max_per_user",
     "max_running_apps_per_user",
     "submit",
@@ -30,10 +31,11 @@ const QUEUE_KEYS: [&str; 13] = [
     "closed",
     "queues",
 ];
-const TOP_KEYS: [&str; 10] = [
+const TOP_KEYS: [&str; 11] = [
     "policy",
     "max",
     "max_running_apps",
+    "max_driver_share",
     "max_per_user",
     "max_running_apps_per_user",
     "submit",
@@ -72,6 +74,7 @@ fn read_queue(path: &str, table: &DeTable, draft: &mut Draft) -> Result<(), Prob
             "max_running_apps" => {
                 draft.rules(path).max_running_apps = Some(whole_number(value, "10").map_err(invalid)?)
             }
+            "max_driver_share" => draft.rules(path).max_driver_share = Some(share(value).map_err(invalid)?),
             "max_per_user" => draft.rules(path).per_user.max = limits(key, value, draft)?,
             "max_running_apps_per_user" => {
                 draft.rules(path).per_user.max_running_apps = Some(whole_number(value, "10").map_err(invalid)?)
@@ -178,6 +181,14 @@ fn access_list(value: &Value) -> Result<AccessList, String> {
         }
     }
     draft::bounded(list)
+}
+
+fn share(value: &Value) -> Result<f64, String> {
+    let percent = value.get_ref().as_str().and_then(|text| text.trim().strip_suffix('%')?.trim().parse::<f64>().ok());
+    let share = percent.map(|percent| percent / 100.0).or_else(|| number(value));
+    share
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or_else(|| "write a part from 0 to 1, such as 0.5 or \"50%\"".to_owned())
 }
 
 fn switch(value: &Value) -> Result<bool, String> {

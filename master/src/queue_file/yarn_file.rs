@@ -15,7 +15,8 @@ use super::yarn_amounts::{self, YarnAmounts};
 use super::{resource_names, yarn_placement};
 use crate::scheduler::{Limits, PlacementPolicy, PlacementRule, PreemptAfter, QueueRules, ROOT_PATH};
 
-const QUEUE_SETTINGS: [&str; 12] = [
+const QUEUE_SETTINGS: [&str; 13] = [
+    "maxAMShare",
     "aclSubmitApps",
     "aclAdministerApps",
     "maxChildResources",
@@ -29,7 +30,8 @@ const QUEUE_SETTINGS: [&str; 12] = [
     "fairSharePreemptionTimeout",
     "allowPreemptionFrom",
 ];
-const GLOBAL_SETTINGS: [&str; 9] = [
+const GLOBAL_SETTINGS: [&str; 10] = [
+    "queueMaxAMShareDefault",
     "user",
     "userMaxAppsDefault",
     "queuePlacementPolicy",
@@ -49,8 +51,9 @@ struct Defaults {
     policy: Option<Policy>,
     max_running_apps: Option<u32>,
     max: Limits,
-    /// For the root, from which all others inherit.
+    /// These two are for the root, from which all others inherit.
     preempt_after: PreemptAfter,
+    max_driver_share: Option<f64>,
 }
 
 struct Reader<'a> {
@@ -91,6 +94,7 @@ impl Reader<'_> {
                 self.draft.rules(ROOT_PATH).per_user.max_running_apps = Some(value(element, whole_number)?);
             }
             "queuePlacementPolicy" => self.placement_rules = Some(yarn_placement::read(element, self.draft)?),
+            "queueMaxAMShareDefault" => self.defaults.max_driver_share = Some(value(element, share)?),
             "queueMaxAppsDefault" => self.defaults.max_running_apps = Some(value(element, whole_number)?),
             "queueMaxResourcesDefault" => self.defaults.max = self.maximum(element)?,
             "defaultMinSharePreemptionTimeout" => {
@@ -128,6 +132,7 @@ impl Reader<'_> {
                 "minResources" => self.draft.rules(&path).min = self.amounts(element)?.limits,
                 "maxResources" => self.draft.rules(&path).max = self.maximum(element)?,
                 "maxRunningApps" => self.draft.rules(&path).max_running_apps = Some(value(element, whole_number)?),
+                "maxAMShare" => self.draft.rules(&path).max_driver_share = Some(value(element, share)?),
                 "weight" => self.draft.rules(&path).weight = value(element, |text| draft::weight(text.parse().ok()))?,
                 "schedulingPolicy" | "schedulingMode" => self.draft.rules(&path).policy = Some(value(element, policy)?),
                 "minSharePreemptionTimeout" => {
@@ -229,7 +234,7 @@ impl Reader<'_> {
                 "Hearth takes no reservations in advance"
             }
             "userMaxJobsDefault" => "it is Hadoop 1's; write <userMaxAppsDefault> directly under <allocations>",
-            "maxAMShare" | "queueMaxAMShareDefault" => "Hearth's drivers take no resources from a queue",
+
             "maxContainerAllocation" => "Hearth has no limit on the size of a queue's executors",
             reservation if reservation.starts_with("reservation") => "Hearth takes no reservations in advance",
             "minShare" => "it is Spark's, for the pools inside one application; a queue's minimum is <minResources>",
@@ -268,6 +273,7 @@ impl Reader<'_> {
         }
         let root = draft.rules(ROOT_PATH);
         root.preempt_after = root.preempt_after.or(defaults.preempt_after);
+        root.max_driver_share = root.max_driver_share.or(defaults.max_driver_share);
         for (path, at) in parents {
             draft.rules(&path).is_parent = true;
             if !makes_queues && !draft.has_children(&path) {
@@ -308,6 +314,18 @@ fn policy(text: &str) -> Result<Policy, String> {
 
 fn whole_number(text: &str) -> Result<u32, String> {
     text.parse().map_err(|_| "write a whole number, such as 10".to_owned())
+}
+
+/// -1 turns YARN's check off.
+fn share(text: &str) -> Result<f64, String> {
+    let share = text
+        .trim_end_matches(['f', 'F'])
+        .parse()
+        .ok()
+        .map(|share: f64| if share == -1.0 { 1.0 } else { share.min(1.0) });
+    share
+        .filter(|share| *share >= 0.0)
+        .ok_or_else(|| "write a part from 0 to 1, such as 0.5, or -1 for no limit".to_owned())
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hearth_common::model::application::{Assign, Count, LocalityHints};
+use hearth_common::model::application::{Assign, Count, DRIVER_PROFILE, LocalityHints, Waiter};
 use hearth_common::model::constraints::Constraints;
 use hearth_common::model::giving_back::{Activity, Quota};
 use hearth_common::model::ids::{AppId, ExecutorId, WorkerId};
@@ -34,6 +34,22 @@ pub(super) enum Phase {
     Ended,
 }
 
+/// Which of an application's executors count as drivers, whatever they do at the moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Drivers {
+    None,
+    /// The one executor of its first profile.
+    FirstProfile,
+    /// Its tasks submit and wait, and one has been in a deadlock for that.
+    All,
+}
+
+impl Drivers {
+    pub(super) fn include(self, profile: usize) -> bool {
+        self == Self::All || (self == Self::FirstProfile && profile == DRIVER_PROFILE.index())
+    }
+}
+
 /// A priority, or under `fifo` a place. The applications of a tier have what the earlier tiers of their queue leave.
 pub(super) type Tier = (Reverse<i32>, u64);
 
@@ -57,6 +73,11 @@ pub(super) struct App {
     pub phase: Phase,
     /// The application has a driver, which returns any executor when asked.
     pub is_job: bool,
+    pub drivers: Drivers,
+    /// The task that waits for its end.
+    pub waiter: Option<Waiter>,
+    /// It lost a driver to end a deadlock, and gets no other until something has changed for the better.
+    pub is_evicted: bool,
     pub constraints: Constraints,
     pub time_limit: Option<Duration>,
     /// When its time limit runs out, which is known once it has had an executor.
@@ -113,6 +134,8 @@ pub(super) struct Ask {
     /// False until its owner has stated a demand: an ask can also come of a restored executor.
     pub is_stated: bool,
     pub paused: bool,
+    /// Set where its executors are drivers: how many more the guard lets start.
+    pub permits: Option<u32>,
     /// The next executor goes to this worker only if no other has room.
     pub avoid: Option<WorkerId>,
     /// The most executors that an idle cluster and the limits would allow.
@@ -178,6 +201,9 @@ impl App {
             arrived: Timestamp::default(),
             priority: 0,
             is_job: false,
+            drivers: Drivers::None,
+            waiter: None,
+            is_evicted: false,
             constraints: Constraints::default(),
             time_limit: None,
             deadline: None,
@@ -241,6 +267,7 @@ impl App {
         }
         let affordable = narrow_u32(self.most_cores().saturating_sub(self.kept.cores) / ask.shape.cores);
         let missing = ask.total.at_most(ask.capacity).saturating_sub(ask.held).min(affordable);
+        let missing = ask.permits.map_or(missing, |permits| missing.min(permits));
         if missing < ask.gang_missing() { 0 } else { missing }
     }
 

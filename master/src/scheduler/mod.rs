@@ -4,6 +4,7 @@
 //! level. An *ask* is one profile of one application. A `pass` walks the lines in the fair order, and `placement` picks
 //! the worker for each grant. For asks that are left waiting, a review in `making_room` makes *promises*: it names
 //! victims, which give their executors back or are preempted, and lends the promised room until it can be used.
+//! The guard on `drivers` keeps those that only wait for executors from taking all the room.
 //! `docs/scheduler-design.md` has the invariants and the bound on a wait.
 
 mod access;
@@ -14,6 +15,7 @@ mod cohorts;
 mod config;
 mod decision;
 mod decision_log;
+mod drivers;
 mod executor;
 mod explain;
 mod keys;
@@ -43,7 +45,7 @@ mod workers;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hearth_common::model::application::{ApplicationDescription, ApplicationKind, ExecutorDemand};
+use hearth_common::model::application::{ApplicationDescription, ApplicationKind, ExecutorDemand, Waiter};
 use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::ids::{AppId, ExecutorId, ProfileId, WorkerId};
 use hearth_common::model::resources::Resources;
@@ -55,7 +57,7 @@ use hearth_common::view::waiting::Waiting;
 
 use self::access::Applicant;
 use self::amounts::{Amounts, narrow_u32};
-use self::app::Phase;
+use self::app::{Drivers, Phase};
 pub use self::config::QueueConfig;
 pub(crate) use self::config::{DEFAULT_QUEUE, ROOT_PATH, check_path, child_path, parent_path, without_root};
 pub use self::decision::{Decision, Grant};
@@ -159,6 +161,19 @@ impl Scheduler {
         app.total_cores = description.total_cores;
         app.next_executor = app.next_executor.max(next_executor);
         ledger.begin(key, owner, queue);
+        if description.workload.driver_profile().is_some() {
+            ledger.count_as_drivers(key, Drivers::FirstProfile);
+        }
+        if let Some(waiter) = &description.waiter {
+            ledger.set_waiter(key, waiter.clone());
+        }
+    }
+
+    /// A task of another application waits for this one, and so counts as a driver.
+    pub(crate) fn set_waiter(&mut self, app: &AppId, waiter: Waiter) {
+        if let Some(key) = self.ledger.app_key(app).filter(|key| self.ledger.apps[*key].phase != Phase::Ended) {
+            self.ledger.set_waiter(key, waiter);
+        }
     }
 
     /// The application's executors count as leaving, and hold their resources until each is released.
@@ -258,6 +273,7 @@ impl Scheduler {
             ledger.follow_workers();
         }
         ledger.update_recent_uses();
+        let mut preempted = drivers::review(ledger);
         let is_resumed = self.resume_at.is_some_and(|time| time <= now);
         let has_changed = ledger.dirty.any || is_resumed || ledger.waits.expired(now, ledger.grants).is_some();
         if has_changed {
@@ -265,9 +281,9 @@ impl Scheduler {
             self.reviewer.note_change(ledger);
         }
         let mut pass = Pass::new(ledger);
-        let mut preempted = Vec::new();
+
         if self.resume_at.is_none() && self.reviewer.next_deadline().is_some_and(|due| due <= now) {
-            preempted = self.reviewer.review(&mut pass);
+            preempted.extend(self.reviewer.review(&mut pass));
         } else if has_changed {
             pass.run();
         }
@@ -285,7 +301,8 @@ impl Scheduler {
     pub fn next_deadline(&self) -> Option<Timestamp> {
         // A review makes grants, and so waits for the end of the pause between two passes.
         let review = self.resume_at.or(self.reviewer.next_deadline());
-        [review, self.ledger.waits.next_deadline(), self.ledger.next_recall()].into_iter().flatten().min()
+        let drivers = self.ledger.dirty.drivers.then_some(self.ledger.now);
+        [review, drivers, self.ledger.waits.next_deadline(), self.ledger.next_recall()].into_iter().flatten().min()
     }
 
     /// One entry for each profile that holds fewer executors than it wants. This looks at every worker.

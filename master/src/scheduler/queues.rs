@@ -23,6 +23,9 @@ use super::rank::{Contender, Rank, Seniority};
 use super::rules::{PreemptAfter, QueueRules};
 use super::usage::RecentUse;
 
+/// As in YARN.
+const DEFAULT_DRIVER_SHARE: f64 = 0.5;
+
 /// A member's place in its queue's line.
 pub(super) type Place = (Rank, Member);
 
@@ -364,6 +367,13 @@ impl Queues {
     /// `key`, its parent, and so on up to the root.
     pub(super) fn lineage(&self, key: QueueKey) -> impl Iterator<Item = QueueKey> {
         iter::successors(Some(key), |key| self[*key].parent)
+    }
+
+    /// The queue's own `max_driver_share`, or that of the nearest one above it.
+    pub(super) fn driver_share(&self, key: QueueKey) -> f64 {
+        self.lineage(self.named_of(key))
+            .find_map(|key| self[key].rules.max_driver_share)
+            .unwrap_or(DEFAULT_DRIVER_SHARE)
     }
 
     /// The resource in which the queue would be below its minimum with this `usage`.

@@ -16,6 +16,8 @@ pub struct QueueRules {
     pub min: Limits,
     pub max: Limits,
     pub max_running_apps: Option<u32>,
+    /// The part of its cores and memory that drivers may hold, from 0 to 1. `None` follows the parent.
+    pub max_driver_share: Option<f64>,
     pub preempt_after: PreemptAfter,
     /// If false, no executor in it or in the queues inside it is preempted.
     pub preemptible: bool,
@@ -65,6 +67,7 @@ impl Default for QueueRules {
             min: Limits::default(),
             max: Limits::default(),
             max_running_apps: None,
+            max_driver_share: None,
             preempt_after: PreemptAfter::default(),
             preemptible: true,
             closed: false,

@@ -87,6 +87,8 @@ impl From<OldDescription> for ApplicationDescription {
             ships_files,
             link,
             lease: None,
+            history_link: None,
+            waiter: None,
             constraints: Default::default(),
             priority: 0,
         }

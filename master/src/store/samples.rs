@@ -56,6 +56,8 @@ pub(crate) fn application(id: &str) -> Sample {
         time_limit: Some(Duration::from_secs(60)),
         ships_files: false,
         link: None,
+        history_link: None,
+        waiter: None,
         lease: None,
         constraints: Default::default(),
         priority: 0,

@@ -154,8 +154,11 @@ async fn requests_at_the_masters_port() {
         (watch(true), DRIVERS),
         (ApplicationRequest::TaskRecords { after: None }, DRIVERS),
         (ApplicationRequest::Demand { demand: None, release: Vec::new() }, DRIVERS),
+        (ApplicationRequest::DriverDemand { driver: ExecutorId(0), demand: None, release: Vec::new() }, DRIVERS),
+        (ApplicationRequest::Link { link: None, history_link: None }, DRIVERS),
+        (ApplicationRequest::AwaitedBy(ExecutorId(0)), LOOKERS),
         (ApplicationRequest::End(Outcome::Finished), DRIVERS),
-        (ApplicationRequest::Resume { description, demand: Vec::new() }, DRIVERS),
+        (ApplicationRequest::Resume { description: Box::new(description), demand: Vec::new() }, DRIVERS),
         (ApplicationRequest::DeclinePlanning(Obstacle::Mistake(String::new())), DRIVERS),
     ];
     let kill = (Request::Application(scene.ended.to_string(), ApplicationRequest::End(Outcome::Killed)), OVERSEERS);
@@ -293,6 +296,8 @@ async fn requests_over_http() {
         ("POST /api/v1/applications/{app}/executors/{executor}/kill", OVERSEERS),
         ("PUT /api/v1/applications/{app}/demand", DRIVERS),
         ("POST /api/v1/applications/{app}/hold", DRIVERS),
+        ("PUT /api/v1/applications/{app}/links", DRIVERS),
+        ("PUT /api/v1/applications/{app}/waiter", LOOKERS),
         ("POST /api/v1/applications/{app}/end", DRIVERS),
         ("GET /metrics", LOOKERS),
         ("GET /", LOOKERS),
@@ -312,6 +317,7 @@ async fn requests_over_http() {
         let body = match route.rsplit('/').next().unwrap() {
             "applications" => json!({"kind": "tasks", "job": "no job"}),
             "scale" => json!({"executors": 1}),
+            "waiter" => json!({"executor": 0}),
             "end" => json!({"state": "finished"}),
             _ => json!({}),
         };

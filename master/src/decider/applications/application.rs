@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use hearth_common::access::Ownership;
 use hearth_common::access::credential::Tenant;
-use hearth_common::model::application::{ApplicationDescription, ApplicationState, Count, ExecutorDemand, Outcome};
+use hearth_common::model::application::{
+    ApplicationDescription, ApplicationState, Count, ExecutorDemand, Outcome, Waiter,
+};
 use hearth_common::model::executor::{ExitCause, KillReason, WorkerInfo};
 use hearth_common::model::giving_back::Quota;
 use hearth_common::model::history::{AttemptState, Event, StageOutline};
@@ -52,6 +54,7 @@ const MAX_WATCH: Duration = Duration::from_secs(300);
 pub(crate) struct Application {
     spec: ApplicationSpec,
     life: LifeRecord,
+
     workload: WorkloadState,
     demand: Demand,
     /// What the scheduler last asked it to give back.
@@ -81,6 +84,7 @@ impl Application {
         let executors = Executors::new(executors, status.next_executor, status.core_seconds);
         Self {
             life: status.life,
+
             demand: Demand::new(status.demand, spec.profiles.len(), workload.scaling()),
             quotas: Vec::new(),
             failures: Failures::default(),
@@ -307,6 +311,20 @@ impl Application {
         if let Some(peer) = cx.sessions.of_client(self.id()) {
             cx.tell_client(self.id(), MasterToClient::Refused(superseded(self.id())));
             cx.close(peer);
+        }
+    }
+
+    pub(crate) fn set_links(&mut self, link: Option<String>, history_link: Option<String>, cx: &mut Context) {
+        let description = Arc::make_mut(&mut self.spec.description);
+        (description.link, description.history_link) = (link, history_link);
+        self.save_spec(Urgency::Binding, cx);
+    }
+
+    pub(crate) fn set_waiter(&mut self, waiter: Waiter, cx: &mut Context) {
+        if !self.is_over() && self.spec.description.waiter.as_ref() != Some(&waiter) {
+            cx.scheduler.set_waiter(self.id(), waiter.clone());
+            Arc::make_mut(&mut self.spec.description).waiter = Some(waiter);
+            self.save_spec(Urgency::Binding, cx);
         }
     }
 
@@ -614,6 +632,32 @@ impl Application {
         }
     }
 
+    /// As [`Self::follow_owner`], from the executor that drives it. `demand` has the profiles after the driver's own.
+    pub(crate) fn follow_driver(
+        &mut self,
+        demand: Option<Vec<ExecutorDemand>>,
+        release: &[ExecutorId],
+        cx: &mut Context,
+    ) {
+        if demand.as_ref().is_some_and(Vec::is_empty) && !self.is_over() {
+            return self.drop_driven_profiles(KillReason::Released, cx);
+        }
+        let own = self.spec.profiles.first().map(|profile| ExecutorDemand::new(profile.clone(), Count::Exactly(1)));
+        self.follow_owner(demand.map(|others| own.into_iter().chain(others).collect()), release, cx);
+    }
+
+    /// Leaves only the driver's profile. The commands of the others name a driver's port that has closed.
+    fn drop_driven_profiles(&mut self, reason: KillReason, cx: &mut Context) {
+        let driven = self.executors.all_live().filter(|executor| !self.workload.is_driven_by(executor));
+        for id in Vec::from_iter(driven.map(|executor| executor.id)) {
+            self.kill_executor(id, reason, cx);
+        }
+        self.spec.profiles = self.spec.profiles.iter().take(1).cloned().collect();
+        self.demand.set(self.demand.record().requests.to_vec(), self.spec.profiles.len());
+        self.save_spec(Urgency::Binding, cx);
+        self.apply_demand(Urgency::Binding, cx);
+    }
+
     /// Fixes the number of executors of each profile, and kills the youngest of any surplus.
     pub(crate) fn scale(&mut self, executors: u32, cx: &mut Context) {
         self.demand.scale(Some(executors));
@@ -625,7 +669,7 @@ impl Application {
         self.life.revision += 1;
         self.apply_demand(Urgency::Binding, cx);
         cx.tell_client(self.id(), MasterToClient::Scaled { executors });
-        for executor in self.executors.surplus(executors) {
+        for executor in self.executors.surplus(executors, |profile| self.demand.is_scalable(profile)) {
             self.kill_executor(executor, KillReason::ByUser, cx);
         }
     }
@@ -635,7 +679,7 @@ impl Application {
             self.kill_executor(*executor, KillReason::ByUser, cx);
         }
         if !replace && !executors.is_empty() && !self.is_over() {
-            let left = self.demand.profiles().map(|profile| self.executors.active(profile)).max();
+            let left = self.demand.scalable_profiles().map(|profile| self.executors.active(profile)).max();
             self.scale(left.unwrap_or(0), cx);
         }
     }
@@ -672,16 +716,17 @@ impl Application {
 
     fn set_demand(&mut self, demand: Vec<ExecutorDemand>, cx: &mut Context) {
         let (profiles, requests): (Vec<_>, Vec<_>) = demand.into_iter().map(ExecutorRequest::split).unzip();
+        let is_over_http = self.workload.is_polled() || self.workload.is_driven();
         if profiles.len() > self.spec.profiles.len() {
             self.spec.profiles = profiles.into();
             self.save_spec(Urgency::Lazy, cx);
         }
         self.demand.set(requests, self.spec.profiles.len());
-        if self.workload.is_polled() {
+        if is_over_http {
             self.demand.forget_done();
         }
         // A client repeats its demand after a restart. A poller has no way to notice one.
-        self.apply_demand(if self.workload.is_polled() { Urgency::Binding } else { Urgency::Lazy }, cx);
+        self.apply_demand(if is_over_http { Urgency::Binding } else { Urgency::Lazy }, cx);
     }
 
     fn apply_demand(&mut self, urgency: Urgency, cx: &mut Context) {
@@ -747,7 +792,9 @@ impl Application {
             resources: executor.resources.clone(),
             sharing_group: executor.sharing_group,
             program: profile.program.clone(),
-            ships_files: self.spec.description.ships_files,
+            // A driver serves its executors their files itself.
+            ships_files: self.spec.description.ships_files
+                && (!self.workload.is_driven() || self.workload.is_driven_by(executor)),
         };
         cx.tell_worker(&executor.worker, MasterToWorker::LaunchExecutor(Box::new(launch)));
     }
@@ -789,6 +836,10 @@ impl Application {
         kill_at: Option<Timestamp>,
         cx: &mut Context,
     ) {
+        // A driver cannot hand its work over, so it runs on for as long as it may.
+        if kill_at.is_none() && self.executors.live(id).is_some_and(|executor| self.workload.is_driven_by(executor)) {
+            return;
+        }
         if self.executors.dismiss(id, reason, kill_at.map(|at| cx.clock.wall(at))) {
             self.book_dismissal(id, cx);
             self.publish_executor(id, Urgency::Binding, updated, cx);
@@ -818,7 +869,9 @@ impl Application {
         cx: &mut Context,
     ) -> Option<Outcome> {
         let executor = self.executors.live(id)?.clone();
-        let cause = executor.true_cause(reported.cause.clone(), !self.workload.is_plain_service(), cx.wall());
+        let is_driver = self.workload.is_driven_by(&executor);
+        let cause =
+            executor.true_cause(reported.cause.clone(), !self.workload.is_plain_service() && !is_driver, cx.wall());
         *cx.metrics.executors.entry(cause.state()).or_default() += 1;
         self.executors.end(id, cause.clone(), &reported, cx.wall());
         // A service's executor that exits 0 is not replaced. If the service had too many anyway, that must not lower
@@ -845,11 +898,19 @@ impl Application {
         if self.workload.is_plain_service() && self.executors.is_empty() && self.demand.is_done() {
             return Some(Outcome::Finished);
         }
+        if is_driver {
+            let outcome = self.workload.outcome_after_driver(&executor.node, &cause);
+            let never_ran = is_worker_to_blame && executor.pid.is_none();
+            if outcome.is_some() && !never_ran {
+                return outcome;
+            }
+            self.drop_driven_profiles(KillReason::Orphaned, cx);
+        }
         if is_worker_to_blame { None } else { self.judge_end(&executor, &cause, cx) }
     }
 
     fn judge_end(&mut self, ended: &ExecutorRecord, cause: &ExitCause, cx: &mut Context) -> Option<Outcome> {
-        match self.failures.judge(ended, cause, &self.executors, !self.workload.is_job(), cx) {
+        match self.failures.judge(ended, cause, &self.executors, &self.workload, cx) {
             Verdict::Blameless => None,
             Verdict::BackOff(until) => {
                 cx.scheduler.avoid(self.id(), ended.profile, &ended.worker);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hearth_common::model::application::{Count, ExecutorDemand, Profile};
+use hearth_common::model::application::{Count, DRIVER_PROFILE, ExecutorDemand, Profile};
 use hearth_common::model::ids::ProfileId;
 
 use crate::records::{DemandRecord, ExecutorRequest, Tally};
@@ -13,6 +13,8 @@ pub(super) enum Scaling {
     SetsTotal,
     /// A driver or a poller may go on asking for fewer.
     CapsTotal,
+    /// The same, where the driver is itself an executor, of which there is always one.
+    CapsAllButDriver,
 }
 
 pub(crate) struct Demand {
@@ -38,6 +40,15 @@ impl Demand {
         (0..).map(ProfileId).take(self.requests.len())
     }
 
+    /// Those that `hearth scale` applies to.
+    pub(crate) fn scalable_profiles(&self) -> impl Iterator<Item = ProfileId> {
+        self.profiles().filter(|profile| self.is_scalable(*profile))
+    }
+
+    pub(super) fn is_scalable(&self, profile: ProfileId) -> bool {
+        profile != DRIVER_PROFILE || !matches!(self.scaling, Scaling::CapsAllButDriver)
+    }
+
     pub(crate) fn scaled(&self) -> Option<u32> {
         self.scaled
     }
@@ -59,9 +70,9 @@ impl Demand {
     pub(super) fn wanted(&self, profile: ProfileId) -> Count {
         let asked = self.asked(profile);
         let Tally { done, peak } = self.tallies.get(profile.index()).copied().unwrap_or_default();
-        let total = match (self.scaled, self.scaling) {
+        let total = match (self.scaled.filter(|_| self.is_scalable(profile)), self.scaling) {
             (Some(scaled), Scaling::SetsTotal) => Count::Exactly(scaled),
-            (Some(scaled), Scaling::CapsTotal) => asked.min(Count::Exactly(scaled)),
+            (Some(scaled), Scaling::CapsTotal | Scaling::CapsAllButDriver) => asked.min(Count::Exactly(scaled)),
             // Otherwise "all that it can get" would start a new executor in the place of each that is done.
             (None, _) if asked == Count::All && done > 0 => Count::Exactly(peak),
             (None, _) => asked,
@@ -101,8 +112,8 @@ impl Demand {
     }
 
     pub(super) fn set_totals(&mut self, total: u32) {
-        for request in Arc::make_mut(&mut self.requests) {
-            request.total = Count::Exactly(total);
+        for profile in Vec::from_iter(self.scalable_profiles()) {
+            Arc::make_mut(&mut self.requests)[profile.index()].total = Count::Exactly(total);
         }
     }
 

@@ -82,10 +82,10 @@ impl Executors {
     }
 
     /// The youngest active executors of each profile that has more than `most`.
-    pub(super) fn surplus(&self, most: u32) -> Vec<ExecutorId> {
+    pub(super) fn surplus(&self, most: u32, is_scalable: impl Fn(ProfileId) -> bool) -> Vec<ExecutorId> {
         let mut seen: BTreeMap<ProfileId, u32> = BTreeMap::new();
         let mut surplus = Vec::new();
-        for executor in self.all_active() {
+        for executor in self.all_active().filter(|executor| is_scalable(executor.profile)) {
             let count = seen.entry(executor.profile).or_default();
             *count += 1;
             if *count > most {

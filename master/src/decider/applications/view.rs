@@ -32,6 +32,7 @@ pub(crate) fn view(app: &Application, detail: Detail, wall: Timestamp) -> Applic
         held += &executor.resources;
         core_seconds += executor.core_seconds(wall);
     }
+    let history_link = spec.description.history_link.clone().filter(|_| app.is_over());
     let driver = if app.is_over() { app.workload().drivers().last() } else { app.driver() };
     ApplicationView {
         id: spec.id.clone(),
@@ -52,7 +53,8 @@ pub(crate) fn view(app: &Application, detail: Detail, wall: Timestamp) -> Applic
         submitted: spec.submitted,
         started: life.started,
         finished: life.end.as_ref().map(|(at, _)| *at),
-        link: spec.description.link.clone(),
+        link: history_link.or_else(|| spec.description.link.clone()),
+        driver_profile: spec.description.workload.driver_profile(),
         driver: driver.map(|driver| DriverView {
             epoch: driver.epoch.0,
             worker: driver.worker.clone(),

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use hearth_common::model::application::Workload;
+use hearth_common::model::application::{DRIVER_PROFILE, Outcome, Workload};
+use hearth_common::model::executor::{ExitCause, KillReason};
 use hearth_common::time::Timestamp;
 use hearth_common::view::waiting::Waiting;
 
 use super::demand::Scaling;
 use crate::decider::timers::Silence;
-use crate::records::DriverRecord;
+use crate::records::{DriverRecord, ExecutorRecord};
 
 /// The logs of this many drivers can be found.
 const MAX_DRIVER_RECORDS: usize = 16;
@@ -34,6 +35,10 @@ pub(crate) enum WorkloadState {
         lease: Silence,
     },
     DetachedService,
+    /// Its driver is one of its executors, so it has no lease.
+    DrivenService {
+        supervise: bool,
+    },
     /// Its planner is supervised as a driver is, but never attaches, and so has no lease.
     JobFile {
         job: Job,
@@ -63,6 +68,7 @@ impl WorkloadState {
             Workload::AttachedService => Self::AttachedService { client },
             Workload::PolledService => Self::PolledService { lease: Silence::Since(now) },
             Workload::DetachedService => Self::DetachedService,
+            Workload::DrivenService { supervise } => Self::DrivenService { supervise },
             Workload::JobFile { nodes, .. } => Self::JobFile { job, nodes, driver_failures: 0 },
         }
     }
@@ -75,8 +81,31 @@ impl WorkloadState {
         matches!(self, Self::PolledService { .. })
     }
 
+    pub(crate) fn is_driven(&self) -> bool {
+        matches!(self, Self::DrivenService { .. })
+    }
+
+    /// Whether the executor is its driver.
+    pub(crate) fn is_driven_by(&self, executor: &ExecutorRecord) -> bool {
+        self.is_driven() && executor.profile == DRIVER_PROFILE
+    }
+
+    /// How the application ends with its driver, unless that starts again. As for any work, preemption is no failure.
+    pub(super) fn outcome_after_driver(&self, node: &str, cause: &ExitCause) -> Option<Outcome> {
+        match cause {
+            ExitCause::Done => Some(Outcome::Finished),
+            ExitCause::Killed(KillReason::Preempted) => None,
+            _ if matches!(self, Self::DrivenService { supervise: true }) => None,
+            ExitCause::Killed(KillReason::ByUser) => Some(Outcome::Killed),
+            _ => Some(Outcome::Failed(format!("its driver ended on {node}: {cause}"))),
+        }
+    }
+
     pub(crate) fn is_detached(&self) -> bool {
-        matches!(self, Self::DetachedJob { .. } | Self::DetachedService | Self::JobFile { .. })
+        matches!(
+            self,
+            Self::DetachedJob { .. } | Self::DetachedService | Self::DrivenService { .. } | Self::JobFile { .. }
+        )
     }
 
     pub(super) fn is_detached_job(&self) -> bool {
@@ -106,20 +135,30 @@ impl WorkloadState {
     }
 
     pub(super) fn scaling(&self) -> Scaling {
-        if self.is_plain_service() { Scaling::SetsTotal } else { Scaling::CapsTotal }
+        match self {
+            Self::DrivenService { .. } => Scaling::CapsAllButDriver,
+            _ if self.is_plain_service() => Scaling::SetsTotal,
+            _ => Scaling::CapsTotal,
+        }
     }
 
     pub(super) fn job(&self) -> Option<&Job> {
         match self {
             Self::AttachedJob { job, .. } | Self::DetachedJob { job, .. } | Self::JobFile { job, .. } => Some(job),
-            Self::AttachedService { .. } | Self::PolledService { .. } | Self::DetachedService => None,
+            Self::AttachedService { .. }
+            | Self::PolledService { .. }
+            | Self::DetachedService
+            | Self::DrivenService { .. } => None,
         }
     }
 
     pub(super) fn job_mut(&mut self) -> Option<&mut Job> {
         match self {
             Self::AttachedJob { job, .. } | Self::DetachedJob { job, .. } | Self::JobFile { job, .. } => Some(job),
-            Self::AttachedService { .. } | Self::PolledService { .. } | Self::DetachedService => None,
+            Self::AttachedService { .. }
+            | Self::PolledService { .. }
+            | Self::DetachedService
+            | Self::DrivenService { .. } => None,
         }
     }
 
@@ -128,7 +167,9 @@ impl WorkloadState {
             Self::AttachedJob { client, .. } | Self::DetachedJob { client, .. } | Self::AttachedService { client } => {
                 Some(client)
             }
-            Self::PolledService { .. } | Self::DetachedService | Self::JobFile { .. } => None,
+            Self::PolledService { .. } | Self::DetachedService | Self::DrivenService { .. } | Self::JobFile { .. } => {
+                None
+            }
         }
     }
 
@@ -137,7 +178,9 @@ impl WorkloadState {
             Self::AttachedJob { client, .. } | Self::DetachedJob { client, .. } | Self::AttachedService { client } => {
                 Some(client)
             }
-            Self::PolledService { .. } | Self::DetachedService | Self::JobFile { .. } => None,
+            Self::PolledService { .. } | Self::DetachedService | Self::DrivenService { .. } | Self::JobFile { .. } => {
+                None
+            }
         }
     }
 
@@ -147,7 +190,7 @@ impl WorkloadState {
                 Some(&mut client.lease)
             }
             Self::PolledService { lease } => Some(lease),
-            Self::DetachedService | Self::JobFile { .. } => None,
+            Self::DetachedService | Self::DrivenService { .. } | Self::JobFile { .. } => None,
         }
     }
 

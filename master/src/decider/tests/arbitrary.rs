@@ -81,6 +81,8 @@ impl Peers {
                 Workload::PolledService,
                 Workload::DetachedService,
                 Workload::JobFile { kind, nodes },
+                Workload::DrivenService { supervise: true },
+                Workload::DrivenService { supervise: false },
             ]),
             queue: self.maybe(|peers| peers.pick(["urgent", "urgent", "nope"]).to_owned()),
             assign: self.maybe(|peers| peers.pick([Assign::Pack, Assign::Spread])),

@@ -236,7 +236,7 @@ fn a_job_file_is_planned_where_its_folder_is_however_long_that_takes() {
     }
     assert_eq!(rig.orders(b), ["+driver 2"]);
     assert_eq!(rig.overview().applications.len(), 1);
-    assert_eq!(rig.ask(call::description(&app)), Ok(planned));
+    assert_eq!(rig.ask(call::description(&app)), Ok(planned.into()));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod arbitrary;
 mod clocks;
 mod departures;
 mod doubt;
+mod driven;
 mod drivers;
 mod offers;
 mod properties;

@@ -194,6 +194,13 @@ fn limits(ledger: &Ledger, key: AskKey) -> Vec<WaitReason> {
             });
         }
     }
+    if ask.permits == Some(0) && app.phase == Phase::Running {
+        let queue = ledger.queues[app.queue].name().to_owned();
+        reasons.push(WaitReason::DriversAtShare {
+            queue,
+            percent: (ledger.queues.driver_share(app.queue) * 100.0).round() as u32,
+        });
+    }
     if let Some(total) = app.total_cores
         && app.cores_left() < need.cores
     {

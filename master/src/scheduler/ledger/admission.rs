@@ -135,6 +135,7 @@ impl Ledger {
     }
 
     pub(in crate::scheduler) fn end(&mut self, key: AppKey) {
+        self.stop_guarding(key);
         self.give_up_place(key);
         self.set_demand(key, &[]);
         let executors: BTreeSet<_> = self.apps[key].executors.values().copied().collect();

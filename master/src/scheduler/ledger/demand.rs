@@ -72,9 +72,13 @@ impl Ledger {
 
     /// Gives the application at least this many asks. A new ask wants nothing.
     pub(in crate::scheduler) fn provide_asks(&mut self, app: AppKey, count: usize) {
-        let App { asks, is_privileged, .. } = &mut self.apps[app];
-        let new = || Ask { shape: Amounts::of_cores(1).into(), is_privileged: *is_privileged, ..Ask::default() };
-        asks.resize_with(count.max(asks.len()), new);
+        let App { asks, is_privileged, drivers, .. } = &mut self.apps[app];
+        asks.extend((asks.len()..count).map(|profile| Ask {
+            shape: Amounts::of_cores(1).into(),
+            is_privileged: *is_privileged,
+            permits: drivers.include(profile).then_some(0),
+            ..Ask::default()
+        }));
     }
 
     pub(in crate::scheduler) fn hosting(&self, key: AskKey) -> Hosting {
@@ -107,6 +111,7 @@ impl Ledger {
         }
         self.set_position(key, self.compute_position(key));
         self.dirty.any = true;
+        self.dirty.drivers |= self.guarded.contains(&key);
         for ask in self.apps[key].ask_keys(key) {
             while let Some(promise) = self.overdrawing_promise(ask) {
                 self.cancel_promise(promise);

@@ -106,7 +106,9 @@ impl Ledger {
         }
         if state == State::Running {
             app.kept_on.entry(worker).or_default().executors += 1;
-            app.asks[ask.profile].held += 1;
+            let ask = &mut app.asks[ask.profile];
+            ask.held += 1;
+            ask.permits = ask.permits.map(|permits| permits.saturating_sub(1));
         }
         self.workers.change(worker, |worker| {
             worker.executors.push(key);
@@ -218,6 +220,9 @@ impl Ledger {
             worker.used.count_out(&executor);
         });
         self.dirty.workers.push(executor.worker);
+        // It may have been a waiter, which counts towards the drivers' share.
+        self.dirty.drivers |= !self.guarded.is_empty();
+
         if let Some(departure) = departure {
             self.follow_departure(departure);
         }

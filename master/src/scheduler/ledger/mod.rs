@@ -3,6 +3,7 @@
 
 mod admission;
 mod demand;
+mod drivers;
 mod fifo;
 mod holdings;
 mod invariants;
@@ -18,7 +19,7 @@ use std::mem;
 use std::ops::{Index, IndexMut};
 
 use hearth_common::model::executor::WorkerInfo;
-use hearth_common::model::ids::AppId;
+use hearth_common::model::ids::{AppId, ExecutorId};
 use hearth_common::time::Timestamp;
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -56,6 +57,10 @@ pub(super) struct Ledger {
     pub turn: Option<PromiseKey>,
     /// The applications that have executors.
     pub holders: BTreeSet<AppKey>,
+    /// The applications that the guard on drivers watches: those that have drivers, and those that a task waits for.
+    pub guarded: BTreeSet<AppKey>,
+    /// The executors whose tasks wait for one of those, as of the last pass.
+    waiters: BTreeSet<(AppKey, ExecutorId)>,
     /// The latest time that the scheduler was told.
     pub now: Timestamp,
     /// The grants made so far.
@@ -78,6 +83,8 @@ pub(super) struct Ledger {
 pub(super) struct Dirty {
     /// Something changed that may allow a grant.
     pub any: bool,
+    /// An application that the guard on drivers watches has changed.
+    pub drivers: bool,
     pub membership: MembershipChanges,
     /// Workers that gained room, or gained or lost a promise. Some may have been removed since.
     pub workers: Vec<WorkerKey>,
@@ -108,6 +115,8 @@ impl Ledger {
             promises: BTreeMap::new(),
             turn: None,
             holders: BTreeSet::new(),
+            guarded: BTreeSet::new(),
+            waiters: BTreeSet::new(),
             now: Timestamp::default(),
             recalls: BTreeSet::new(),
             grants: 0,
@@ -134,6 +143,7 @@ impl Ledger {
     pub(super) fn add_worker(&mut self, info: &WorkerInfo) {
         let worker = self.workers.add(info);
         self.dirty.membership.note(&self.workers[worker]);
+        self.end_evictions();
     }
 
     pub(super) fn set_draining(&mut self, worker: WorkerKey, draining: bool) {

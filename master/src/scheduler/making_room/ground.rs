@@ -111,6 +111,10 @@ impl Ground<'_> {
         if victim.ask.app == taking.taker {
             return false;
         }
+        // A driver waits for executors, perhaps for the very room that a promise would hold until it has gone.
+        if ledger.is_driver(victim) && !matches!(self, Self::Preemption(_)) {
+            return self.cancels(ledger, taking.taker, victim);
+        }
         if victim.promise().is_some() {
             let will_go = ledger.apps[victim.ask.app].is_job || ledger.apps[victim.ask.app].time_limit.is_some();
             let may_wait = matches!(self, Self::Turn) && will_go && !is_protected(ledger, taking, victim);
@@ -197,7 +201,11 @@ impl Ground<'_> {
         let (end, is_spared) = match self {
             Self::Surplus { giver, .. } | Self::Swap { giver } => (NOT_YET, it.ask.app != giver),
             Self::Turn => (end.unwrap_or(NOT_YET), !is_ahead_of(ledger, taking.taker, it.ask.app)),
-            Self::Preemption(deficit) => (NOT_YET, !deficit.is_over_share(ledger, it.ask.app)),
+            Self::Preemption(deficit) => {
+                // Drivers go last.
+                let end = if ledger.is_driver(it) { NOT_YET } else { Timestamp::default() };
+                (end, !deficit.is_over_share(ledger, it.ask.app))
+            }
         };
         (end, is_busy, is_spared, Reverse((it.started, it.id)))
     }

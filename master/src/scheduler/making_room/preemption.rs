@@ -12,6 +12,7 @@ use super::contest::Contest;
 use super::ground::{Ground, Taking};
 use super::search::{Search, Seeker};
 use crate::scheduler::amounts::Amounts;
+use crate::scheduler::app::Drivers;
 use crate::scheduler::executor::{Executor, State};
 use crate::scheduler::keys::{AppKey, AskKey, ExecutorKey, Member, QueueKey, UserKey, WorkerKey};
 use crate::scheduler::ledger::{Kind, Ledger, Plan};
@@ -292,6 +293,11 @@ impl Deficit<'_> {
             Reach::Queue => self.losers(ledger, owner).all(keeps_share) || keeps_share(contest.theirs),
             Reach::Anybody => true,
         };
+        // A driver takes its executors' work with it, so it goes only after them, or for a minimum.
+        let is_driver_at_work = ledger.apps[owner].drivers == Drivers::FirstProfile
+            && ledger.is_driver(victim)
+            && left(Member::App(owner)).cores > 0;
+        let is_in_reach = is_in_reach && (!is_driver_at_work || self.reach == Reach::Anybody);
         self.is_exposed(ledger, owner) && is_in_reach && contest.giver_keeps_minimums(left)
     }
 

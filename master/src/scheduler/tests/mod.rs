@@ -1,6 +1,7 @@
 mod access;
 mod assignment;
 mod constraints;
+mod drivers;
 mod endless;
 mod fair_shares;
 mod giving_back;

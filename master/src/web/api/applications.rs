@@ -127,6 +127,38 @@ pub(super) async fn end_application(caller: Caller, path: Path<AppPath>, ending:
     answer(&caller, call::end(&path.app, outcome)).await
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Links {
+    /// The `http` or `https` address of its own page.
+    link: Option<String>,
+    /// Shown in place of `link` once the application is over.
+    history_link: Option<String>,
+}
+
+/// Replace the addresses of an application's own page.
+#[utoipa::path(put, path = "/api/v1/applications/{app}/links", tag = "client", params(AppPath),
+    request_body = Links, responses((status = OK, body = ApplicationView)))]
+pub(super) async fn put_links(caller: Caller, path: Path<AppPath>, links: Json<Links>) -> Answered {
+    let Links { link, history_link } = links.into_inner();
+    answer(&caller, call::link(&path.app, link, history_link)).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Waiter {
+    /// The caller's `HEARTH_EXECUTOR_ID`.
+    executor: ExecutorId,
+}
+
+/// Say, as a task, that it waits for this application, so that it counts as a driver. From others this does nothing.
+#[utoipa::path(put, path = "/api/v1/applications/{app}/waiter", tag = "client", params(AppPath),
+    request_body = Waiter, responses((status = OK, body = ApplicationView)))]
+pub(super) async fn put_waiter(caller: Caller, path: Path<AppPath>, waiter: Json<Waiter>) -> Answered {
+    caller.call(call::awaited_by(&path.app, waiter.executor)).await?;
+    answer(&caller, call::application(&path.app)).await
+}
+
 /// Why an application lacks executors that it wants.
 #[utoipa::path(get, path = "/api/v1/applications/{app}/why", tag = "applications", params(AppPath),
     responses((status = OK, body = Explanation)))]

@@ -33,6 +33,8 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         .service(resource("/applications/{app}/scale").post(applications::scale_application))
         .service(resource("/applications/{app}/demand").put(submission::put_demand))
         .service(resource("/applications/{app}/hold").post(hold::hold_lease))
+        .service(resource("/applications/{app}/links").put(applications::put_links))
+        .service(resource("/applications/{app}/waiter").put(applications::put_waiter))
         .service(resource("/applications/{app}/end").post(applications::end_application))
         .service(resource("/applications/{app}/why").get(applications::explain_waiting))
         .service(resource("/applications/{app}/executors").get(applications::list_executors))
@@ -62,6 +64,8 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         applications::scale_application,
         submission::put_demand,
         hold::hold_lease,
+        applications::put_links,
+        applications::put_waiter,
         applications::end_application,
         applications::explain_waiting,
         applications::list_executors,

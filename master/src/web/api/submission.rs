@@ -204,6 +204,8 @@ pub(super) async fn submit(_: TokenHolder, caller: Caller, submission: Json<Subm
                 link,
                 priority,
                 constraints: Constraints { require, excluded_nodes, per_node },
+                history_link: None,
+                waiter: None,
             };
             caller.call(call::register(description, demand_of(profiles))).await.map_err(HttpError::from)?
         }
@@ -226,6 +228,9 @@ pub(super) struct Demand {
     /// Executors to kill in the same step, so that a lower total keeps them from being replaced.
     #[serde(default)]
     release: Vec<ExecutorId>,
+    /// From an executor that is its application's driver: its own id. `profiles` then has those after its own, and an
+    /// empty list drops them and kills their executors.
+    driver: Option<ExecutorId>,
 }
 
 /// State a service's demand as its client, and release executors. Repeating it is harmless.
@@ -237,7 +242,10 @@ pub(super) async fn put_demand(
     path: Path<AppPath>,
     demand: Json<Demand>,
 ) -> HttpResult<Json<ApplicationView>> {
-    let Demand { profiles, release } = demand.into_inner();
-    let request = call::demand(&path.app, profiles.map(demand_of), release);
+    let Demand { profiles, release, driver } = demand.into_inner();
+    let request = match driver {
+        Some(driver) => call::driver_demand(&path.app, driver, profiles.map(demand_of), release),
+        None => call::demand(&path.app, profiles.map(demand_of), release),
+    };
     Ok(Json(caller.call(request).await?))
 }
