@@ -1,4 +1,4 @@
-//! Links the binary at a fixed address.
+//! Links the binary so that it starts quickly: at a fixed address, and with one shared library less.
 //!
 //! The loader relocates a position-independent program in every process, into pages that no other process shares. For
 //! Hearth that is a large part of an executor's memory, and of the time to start a command, a keeper or a driver.
@@ -12,5 +12,7 @@ fn main() {
     let is_static = env::var("CARGO_CFG_TARGET_FEATURE").is_ok_and(|features| features.contains("crt-static"));
     if env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "gnu") && !is_static {
         println!("cargo::rustc-link-arg-bins=-no-pie");
+        // The unwinder, which is all that Rust takes from libgcc_s. Loading that is a twentieth of a short command.
+        println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
     }
 }
