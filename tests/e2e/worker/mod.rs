@@ -2,6 +2,7 @@
 
 mod draining;
 mod folders;
+mod keepers;
 mod leaving;
 mod offers;
 mod restarting;

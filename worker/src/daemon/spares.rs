@@ -46,3 +46,56 @@ impl Spares {
         self.0.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use rustix::process::Signal;
+
+    use super::*;
+    use crate::system::process::table::Process;
+
+    fn user(name: &str) -> Arc<User> {
+        User::holder_of_secret(name.parse().unwrap()).into()
+    }
+
+    /// Like a keeper, `cat` waits on its socket.
+    fn add(spares: &mut Spares, owner: &str) -> Process {
+        let keeper = Keeper::spawn(Command::new("cat")).unwrap();
+        let process = keeper.process();
+        spares.add(FreeKeeper::new(keeper), user(owner));
+        process
+    }
+
+    fn take(spares: &mut Spares, owner: &str) -> Option<u32> {
+        spares.take(&user(owner)).map(|keeper| keeper.process().pid)
+    }
+
+    #[tokio::test]
+    async fn a_spare_serves_its_own_user_alone() {
+        let mut spares = Spares::default();
+        let [older, newer, _] = ["a", "a", "b"].map(|owner| add(&mut spares, owner).pid);
+        assert_eq!(["c", "a", "a", "a"].map(|owner| take(&mut spares, owner)), [None, Some(newer), Some(older), None]);
+    }
+
+    #[tokio::test]
+    async fn a_spare_that_was_killed_or_stopped_is_reaped_and_gets_no_order() {
+        for (signal, state) in [(Signal::KILL, b'Z'), (Signal::STOP, b'T')] {
+            let mut spares = Spares::default();
+            let spare = add(&mut spares, "a");
+            spare.signal(signal);
+            while Process::read(spare.pid).unwrap().state != state {
+                std::thread::yield_now();
+            }
+            assert_eq!((take(&mut spares, "a"), Process::read(spare.pid)), (None, None));
+        }
+    }
+
+    #[tokio::test]
+    async fn one_too_many_ends_the_oldest() {
+        let mut spares = Spares::default();
+        let added = Vec::from_iter((0..=MAX_SPARES).map(|_| add(&mut spares, "a")));
+        assert_eq!([0, 1].map(|position| Process::read(added[position].pid).is_some()), [false, true]);
+    }
+}

@@ -68,7 +68,7 @@ impl KeeperRecord {
 
 impl Supervisor {
     /// Gives `keeper` the order, and passes on its reports. The last is always `Ended`. `report` returns once one is
-    /// handled. Just before the last, `on_free` gets the keeper back if it lives.
+    /// handled. Just before the last, `on_free` gets the keeper back if it can take another order.
     pub(crate) fn start(
         keeper: io::Result<Keeper>,
         order: Order,
@@ -104,7 +104,11 @@ impl Supervisor {
             let (cause, cpu) = match keeper.await {
                 Ok(mut keeper) => match converse(&mut keeper, &idle, instructions, &report).await {
                     Some(end) => {
-                        on_free(FreeKeeper::new(keeper));
+                        let keeper = FreeKeeper::new(keeper);
+                        // A launch that failed halfway may have left a child, which dies with its keeper.
+                        if !matches!(end.0, ExitCause::LaunchFailed(_)) {
+                            on_free(keeper);
+                        }
                         end
                     }
                     None => (clear_up_after(keeper, Remains::clone(&remains)).await, Duration::ZERO),
