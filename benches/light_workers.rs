@@ -57,7 +57,7 @@ async fn run_worker(number: u32, endpoint: Endpoint, master: Address) -> anyhow:
 
     // The master cuts off the oldest of too many handshakes, and unlike a real worker this one never dials again.
     tokio::time::sleep(Duration::from_millis(5) * number).await;
-    let Connection { mut reader, mut writer } = endpoint.dial_master(&master).await?;
+    let Connection { mut reader, mut writer } = endpoint.dial_master(&master.into()).await?;
     writer.queue(&MasterHello::Worker)?;
     writer
         .send(&WorkerToMaster::RegisterWorker {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs a script on each host of $HEARTH_HOME/workers. The other scripts source this file.
+# Runs a script on each host of $HEARTH_HOME/workers, or of $HEARTH_HOME/masters. The other scripts source this file.
 
 # shellcheck source=daemon.sh
 source "$(dirname "${BASH_SOURCE[0]}")/daemon.sh"
@@ -8,17 +8,23 @@ readonly hosts_at_once=32
 # It never asks, and gives up on a host that is silent from the start or falls silent later.
 readonly default_ssh='ssh -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=10'
 
-# One line a worker: its host, then any flags of its own. With no file, this machine alone.
-list_workers() {
-    if [[ -e $HEARTH_HOME/workers ]]; then
-        sed -E '1s/^\xEF\xBB\xBF//; s/\r/\n/g' "$HEARTH_HOME/workers" | sed -E 's/(^|\s)#.*//; /^\s*$/d'
-    else
+# list_daemons workers|masters    One line a daemon: its host, then any flags of its own.
+# With no file, there is a worker on this machine alone, and no further master.
+list_daemons() {
+    if [[ -e $HEARTH_HOME/$1 ]]; then
+        sed -E '1s/^\xEF\xBB\xBF//; s/\r/\n/g' "$HEARTH_HOME/$1" | sed -E 's/(^|\s)#.*//; /^\s*$/d'
+    elif [[ $1 == workers ]]; then
         echo localhost
     fi
 }
 
 list_hosts() {
-    list_workers | awk '!seen[$1]++ { print $1 }'
+    list_daemons "$1" | awk '!seen[$1]++ { print $1 }'
+}
+
+# Prints HEARTH_MASTER, or else the address of the master that started last from this home.
+default_master() {
+    echo "${HEARTH_MASTER:-$(grep -so 'hearth://[^"]*' "$HEARTH_HOME/run/master.json" || true)}"
 }
 
 # Quoted for any POSIX shell.
@@ -46,7 +52,7 @@ run_on() {
 for_each_line() {
     local action=$1 words line pids=() hosts=() awaited=0 failed=()
     while read -ra words || ((${#words[@]})); do
-        [[ ${words[0]} != -* ]] || fail "$HEARTH_HOME/workers: a line starts with ${words[0]}, and not with a host"
+        [[ ${words[0]} != -* ]] || fail "a line in the list of hosts starts with ${words[0]}, and not with a host"
         "$action" "${words[@]}" </dev/null 2>&1 | while IFS= read -r line; do echo "${words[0]}: $line"; done &
         pids+=($!) hosts+=("${words[0]}")
         await_all_but $((hosts_at_once - 1))

@@ -16,7 +16,7 @@ mkdir -p "$root"/{bin,conf,completions}
 cp "$binary" "$root/bin/"
 git ls-files -z README.md CHANGELOG.md LICENSE docs examples scripts client/python ':!scripts/package.sh' |
     xargs -0 cp --parents -t "$root"
-cp packaging/{hearth.toml,queues.toml,workers} "$root/conf/"
+cp packaging/{hearth.toml,masters,queues.toml,workers} "$root/conf/"
 cp -r packaging/systemd "$root/"
 "$binary" completions bash >"$root/completions/hearth.bash"
 "$binary" completions zsh >"$root/completions/_hearth"

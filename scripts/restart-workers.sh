@@ -9,4 +9,4 @@ restart_on() {
     run_on "$1" restart-worker.sh
 }
 
-list_hosts | for_each_line restart_on
+list_hosts workers | for_each_line restart_on

@@ -8,7 +8,7 @@ show_help_if_asked worker "$@"
 
 arguments=("$@")
 if [[ ${1:--} == -* ]]; then
-    master=${HEARTH_MASTER:-$(grep -so 'hearth://[^"]*' "$HEARTH_HOME/run/master.json" || true)}
+    master=$(default_master)
     arguments=(${master:+"$master"} "$@")
 fi
 
@@ -16,4 +16,4 @@ start_on() {
     run_on "$1" start-worker.sh "${arguments[@]}" "${@:2}"
 }
 
-list_workers | for_each_line start_on
+list_daemons workers | for_each_line start_on

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Stops all the workers, and then the master, even if a host could not be reached.
+# Stops all the workers, and then the masters, even if a host could not be reached.
 
 # shellcheck source=daemon.sh
 source "$(dirname "$(readlink -f "$0")")/daemon.sh"
@@ -7,5 +7,6 @@ refuse_arguments "$@"
 
 status=0
 "$scripts/stop-workers.sh" || status=$?
+"$scripts/stop-masters.sh" || status=$?
 "$scripts/stop-master.sh"
 exit "$status"

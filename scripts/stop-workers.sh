@@ -9,4 +9,4 @@ stop_on() {
     run_on "$1" stop-worker.sh
 }
 
-list_hosts | for_each_line stop_on
+list_hosts workers | for_each_line stop_on

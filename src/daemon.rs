@@ -10,7 +10,8 @@ use hearth_common::home::config::Config;
 use hearth_common::home::discovery::Announcement;
 use hearth_common::settings;
 use hearth_common::settings::{Layer, path};
-use hearth_common::transport::address::{Address, MASTER_PORT};
+use hearth_common::transport::Masters;
+use hearth_common::transport::address::Address;
 use hearth_master::MasterOptions;
 use hearth_worker::{Predecessor, TRIAL_FLAG, WorkerOptions};
 use sd_notify::NotifyState;
@@ -45,12 +46,15 @@ settings! {
 pub(crate) struct Master {
     #[command(flatten)]
     flags: Layer<MasterSettings>,
+    /// Make this master's state folder that of a single master, and exit. For when the others are gone for good
+    #[arg(long)]
+    recover: bool,
 }
 
 #[derive(Args)]
 pub(crate) struct Worker {
-    /// hearth://host:port, host:port or host [default: the config file's, the master running from HEARTH_HOME, or the
-    /// login's]
+    /// hearth://host:port, host:port or host, or several with commas [default: the config file's, the master running
+    /// from HEARTH_HOME, or the login's]
     #[arg(env = "HEARTH_MASTER")]
     master: Option<String>,
     #[command(flatten)]
@@ -71,22 +75,45 @@ impl Master {
         let MasterSettings { options, log } =
             Layer::beneath_flags("master", &Config::load(&home)?)?.under(&self.flags).resolve();
         logging::start_for_daemon(log.log_file)?;
-        actix_rt::System::new().block_on(async {
-            let mut stops = StopSignals::listen()?;
-            let master = hearth_master::start(options, &home, crate::job_check::in_child).await?;
-            let announcement = Announcement { master: master.address().url(), web: master.web() };
-            let announced = announcement.publish(&home).with_context(|| home.run_dir().display().to_string())?;
-            announce(&describe_master(&announcement));
-            // A unit of `Type=notify` counts as started from here on.
-            if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
-                log::warn!("cannot tell systemd through NOTIFY_SOCKET that the master is ready: {error}");
-            }
-            stops.next().await;
-            drop(announced);
-            master.stop().await;
-            Ok(())
-        })
+        let system = actix_rt::System::new();
+        if self.recover {
+            system.block_on(recover(options, &home))
+        } else {
+            system.block_on(serve_as_master(options, &home))
+        }
     }
+}
+
+async fn serve_as_master(options: MasterOptions, home: &Home) -> anyhow::Result<()> {
+    let mut stops = StopSignals::listen()?;
+    let master = tokio::select! {
+        biased;
+        started = hearth_master::start(options, home, crate::job_check::in_child) => started?,
+        // Joining waits for as long as no leader answers.
+        () = stops.next() => return Ok(()),
+    };
+    let announcement = Announcement { master: master.address().url(), web: master.web() };
+    let announced = announcement.publish(home).with_context(|| home.run_dir().display().to_string())?;
+    announce(&describe_master(&announcement));
+    // A unit of `Type=notify` counts as started from here on.
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        log::warn!("cannot tell systemd through NOTIFY_SOCKET that the master is ready: {error}");
+    }
+    let stopping = async {
+        stops.next().await;
+        drop(announced);
+    };
+    master.serve_until(stopping).await
+}
+
+async fn recover(options: MasterOptions, home: &Home) -> anyhow::Result<()> {
+    let given_up = hearth_master::recover(options, home).await?;
+    let addresses = Vec::from_iter(given_up.iter().map(|master| master.location.address.to_string())).join(", ");
+    announce(&format!(
+        "The state folder is now that of a single master: start it as usual.\n\
+         Before any master starts at {addresses}, move its state folder away, and give it --join."
+    ));
+    Ok(())
 }
 
 impl Worker {
@@ -108,7 +135,7 @@ impl Worker {
 }
 
 async fn serve_as_worker(
-    master: Address,
+    master: Masters,
     options: WorkerOptions,
     predecessor: Option<Predecessor>,
     home: &Home,
@@ -163,20 +190,20 @@ fn find_master(
     config: &Config,
     predecessor: Option<&Predecessor>,
     home: &Home,
-) -> anyhow::Result<Address> {
+) -> anyhow::Result<Masters> {
     let address = given.or_else(|| config.master().map(str::to_owned));
     // The local master may be down during a restart.
     let address = address.or_else(|| Some(predecessor?.master().url()));
     let address = if address.is_some() { address } else { home.master()? };
     let address = address.context("no master runs here: name one, as in `hearth worker HOST:7077`")?;
-    Ok(Address::parse(&address, MASTER_PORT)?)
+    Ok(address.parse::<Masters>()?.remembered_in(home))
 }
 
 /// A worker on loopback registers with a remote master and looks well, since it does the dialling. Only jobs would
 /// find out that nobody can reach it.
-fn warn_if_unreachable(WorkerOptions { host, port, advertise, .. }: &WorkerOptions, master: &Address) {
+fn warn_if_unreachable(WorkerOptions { host, port, advertise, .. }: &WorkerOptions, master: &Masters) {
     let is_hidden = advertise.is_none() && Address::parse(host, *port).is_ok_and(|own| own.is_loopback());
-    if is_hidden && !master.is_loopback() {
+    if is_hidden && !master.addresses().iter().all(Address::is_loopback) {
         log::warn!("this worker listens on {host}, where no other machine can use it: give --host 0.0.0.0");
     }
 }

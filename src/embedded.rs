@@ -25,7 +25,7 @@ pub(crate) fn start(home: &Home, folder: &Path, cores: Option<u32>) -> anyhow::R
                 _ = report.send(Ok(master.address()));
                 _ = stopped.await;
                 worker.stop().await;
-                master.stop().await;
+                _ = master.serve_until(async {}).await;
             }
         }
     };
@@ -45,7 +45,7 @@ async fn start_daemons(
 ) -> anyhow::Result<(RunningMaster, RunningWorker)> {
     let options = worker_options(home, folder, cores)?;
     let master = hearth_master::start_embedded(&folder.join("state"), &home.initialize()?).await?;
-    let worker = hearth_worker::start_embedded(master.address(), options, home).await?;
+    let worker = hearth_worker::start_embedded(master.address().into(), options, home).await?;
     tokio::select! {
         biased;
         ended = worker.ended() => ended?,

@@ -11,7 +11,8 @@ use env_logger::{Builder, Env, Target};
 const MAX_LOG_BYTES: u64 = 10 << 20;
 
 pub(crate) fn start_for_daemon(file: Option<PathBuf>) -> anyhow::Result<()> {
-    let mut logger = logger("warn,hearth=info");
+    // openraft warns of each call that fails. The master says once that a fellow is unreachable.
+    let mut logger = logger("warn,hearth=info,openraft=off");
     if let Some(path) = file {
         let log = RotatingLog::open(&path, MAX_LOG_BYTES).with_context(|| format!("cannot log to {}", path.display()));
         logger.target(Target::Pipe(Box::new(log?)));

@@ -7,7 +7,7 @@ use hearth_common::model::application::Waiter;
 use hearth_common::model::ids::{AppId, AttemptId};
 use hearth_common::protocol::call::{self, Call, Reply};
 use hearth_common::protocol::remote::Requests;
-use hearth_common::protocol::{MAX_PAGE, Refusal, RefusalKind, TaskFilter};
+use hearth_common::protocol::{Envelope, MAX_PAGE, Refusal, RefusalKind, TaskFilter};
 use hearth_common::transport::TransportError;
 use hearth_common::transport::backoff::retry;
 use hearth_common::view::{ApplicationView, ProgressView, TaskView};
@@ -15,32 +15,31 @@ use tokio::time::timeout;
 
 use crate::run::{Cluster, RunError};
 
-/// A master that has not answered by then counts as gone.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
-
 /// How long the master may hold one `Watch`, so that a frozen master is noticed.
 pub(crate) const WATCH_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Link {
     pub(crate) cluster: Cluster,
-    requests: Option<Requests>,
+    requests: Requests,
     rides_out_restarts: bool,
 }
 
 impl Link {
     /// It dials when it is first used.
     pub(crate) fn new(cluster: Cluster) -> Self {
-        Self { cluster, requests: None, rides_out_restarts: false }
+        let requests = Requests::new(cluster.endpoint.clone(), cluster.master.clone());
+        Self { cluster, requests, rides_out_restarts: false }
     }
 
-    /// From now on, a master that goes away is redialled for the cluster's patience. Requests may then be repeated.
+    /// From now on, a master that goes away is redialled for the cluster's patience.
     pub(crate) fn ride_out_restarts(&mut self) {
         self.rides_out_restarts = true;
     }
 
     pub(crate) async fn call<R: Reply>(&mut self, call: Call<R>) -> Result<R, RunError> {
         let (master, patience) = (self.cluster.master.clone(), self.cluster.patience);
-        let cause = match self.call_once(&call).await {
+        let envelope = Envelope::new(call);
+        let cause = match self.requests.send(&envelope).await {
             Ok(answer) => return Ok(answer?),
             Err(cause) => cause,
         };
@@ -50,24 +49,13 @@ impl Link {
         log::warn!("lost the master at {master} ({cause}); trying to reach it again");
         let redial = async |time_left| {
             // Dialled apart, so that a master which is back may take its time over a `Watch`.
-            let dialling = Requests::dial(&self.cluster.endpoint, &master);
-            self.requests = Some(timeout(time_left, dialling).await.map_err(|_| TransportError::TimedOut)??);
-            self.call_once(&call).await
+            timeout(time_left, self.requests.connect()).await.map_err(|_| TransportError::TimedOut)??;
+            self.requests.send(&envelope).await
         };
         match retry(patience, |_| true, redial).await {
             Ok(answer) => Ok(answer?),
             Err(_) => Err(RunError::MasterLost { master, waited: patience }),
         }
-    }
-
-    async fn call_once<R: Reply>(&mut self, call: &Call<R>) -> Result<Result<R, Refusal>, TransportError> {
-        let mut requests = match self.requests.take() {
-            Some(requests) => requests,
-            None => Requests::dial(&self.cluster.endpoint, &self.cluster.master).await?,
-        };
-        let answer = timeout(ANSWER_TIMEOUT, requests.call(call)).await.map_err(|_| TransportError::TimedOut)??;
-        self.requests = Some(requests);
-        Ok(answer)
     }
 
     /// `app` is an id or a name.

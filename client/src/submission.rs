@@ -7,8 +7,7 @@ use hearth_common::access::credential::Keys;
 use hearth_common::model::application::{ApplicationKind, Waiter, Workload};
 use hearth_common::model::ids::{AppId, random_hex};
 use hearth_common::protocol::call;
-use hearth_common::transport::Endpoint;
-use hearth_common::transport::address::Address;
+use hearth_common::transport::{Endpoint, Masters};
 
 use crate::job::{self, Configured, Resolved, input_files};
 use crate::link::Link;
@@ -17,7 +16,7 @@ use crate::survey;
 
 const SUBMISSION_BYTES: usize = 16;
 
-pub(crate) fn cluster_at(master: Address, keys: &Keys, patience: Duration) -> Cluster {
+pub(crate) fn cluster_at(master: Masters, keys: &Keys, patience: Duration) -> Cluster {
     Cluster { endpoint: Endpoint::new(keys), master, patience }
 }
 

@@ -1,4 +1,4 @@
-//! The Master actor: it feeds the decider, and carries out its effects.
+//! The Master actor: it feeds the decider, and carries out its effects. There is one for as long as this master leads.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,18 +9,21 @@ use actix::{
     WrapFuture,
 };
 use hearth_common::access::{Policy, Principal};
-use hearth_common::protocol::{Answer, ClientToMaster, MasterToClient, MasterToWorker, Refusal, WorkerToMaster};
+use hearth_common::model::ids::AppId;
+use hearth_common::protocol::{
+    Answer, ClientToMaster, Envelope, MasterToClient, MasterToWorker, Refusal, WorkerToMaster,
+};
 use hearth_common::time::Timestamp;
 use hearth_common::time::alarm::{Alarm, Alarmed};
 use hearth_common::transport::{Endpoint, Outbox};
+use hearth_common::view::masters::MasterView;
 use tokio::sync::{oneshot, watch};
 
 use crate::decider::{Effect, MasterDecider, PeerId, Ticket};
-use crate::handle::{Ask, Identify, ReadMetrics, stopping};
 use crate::metrics::{Histogram, Metrics};
-use crate::records::Upload;
-use crate::scheduler::QueueConfig;
-use crate::store::{BlobFolder, Readers, StoreReport, Writer};
+use crate::records::{Batch, Upload, Written};
+use crate::replication::Mandate;
+use crate::store::Store;
 
 pub(crate) enum Input {
     WorkerConnected(PeerId, Outbox<MasterToWorker>),
@@ -28,15 +31,29 @@ pub(crate) enum Input {
     FromWorker(PeerId, Vec<WorkerToMaster>),
     FromClient(PeerId, Principal, Vec<ClientToMaster>),
     Disconnected(PeerId),
-    Store(StoreReport),
-    Queues(QueueConfig),
+    Written(Written),
+    Expired(Vec<AppId>),
+    Masters(Vec<MasterView>),
 }
 
 impl Message for Input {
     type Result = ();
 }
 
-/// Ends the actor, once all that it knows is stored.
+/// `None` if the actor ends before it has answered.
+pub(crate) struct Ask(pub Principal, pub Envelope);
+
+impl Message for Ask {
+    type Result = Option<Result<Answer, Refusal>>;
+}
+
+pub(crate) struct ReadMetrics;
+
+impl Message for ReadMetrics {
+    type Result = Metrics;
+}
+
+/// Ends the actor. A single master's sends all that it knows to the store first.
 pub(crate) struct Stop;
 
 impl Message for Stop {
@@ -46,12 +63,13 @@ impl Message for Stop {
 /// What the actor works with.
 pub(crate) struct Services {
     pub endpoint: Endpoint,
-    pub writer: Writer,
-    pub readers: Readers,
-    pub blobs: BlobFolder,
+    pub store: Store,
+    /// Among several masters, batches go to their log and not straight to the writer.
+    pub mandate: Option<Mandate>,
+
     /// While it is true, connections hold back drivers' events.
     pub congested: watch::Sender<bool>,
-    /// The decider's, for the port and the web server.
+    /// The decider's, for the port.
     pub policy: watch::Sender<Arc<Policy>>,
 }
 
@@ -85,8 +103,12 @@ impl Master {
     /// Shows the decider both clocks, and returns the steady one.
     fn read_clocks(&mut self) -> Timestamp {
         let now = Timestamp::now();
-        self.decider.handle_clocks(now, Timestamp::wall());
+        self.decider.handle_clocks(now, self.wall(now));
         now
+    }
+
+    fn wall(&self, now: Timestamp) -> Timestamp {
+        self.services.mandate.as_ref().map_or_else(Timestamp::wall, |mandate| mandate.wall(now))
     }
 
     /// An actor's futures run once its mailbox is empty, so a burst of messages shares one pass.
@@ -102,6 +124,10 @@ impl Master {
         let now = self.read_clocks();
         self.decider.advance(now);
         self.pass_duration.observe(began.elapsed());
+        // Another master may lead by now. This one would keep its peers, and kill executors that it does not know.
+        if self.services.mandate.as_ref().is_some_and(|mandate| !mandate.holds()) {
+            return context.terminate();
+        }
         let policy = self.decider.policy();
         if !Arc::ptr_eq(policy, &self.services.policy.borrow()) {
             self.services.policy.send_replace(policy.clone());
@@ -124,8 +150,8 @@ impl Master {
                     _ = asker.send(answer);
                 }
             }
-            Effect::Store(batch) => self.services.writer.store(batch),
-            Effect::Discard(uploads) => uploads.iter().for_each(|(_, it)| self.services.blobs.discard(it)),
+            Effect::Store(batch) => self.store(batch, context),
+            Effect::Discard(uploads) => uploads.iter().for_each(|(_, it)| self.services.store.blobs.discard(it)),
             Effect::Redial(worker, address) => {
                 let endpoint = self.services.endpoint.clone();
                 let dialling = async move { endpoint.redial(&address).await };
@@ -133,16 +159,31 @@ impl Master {
                     decider.handle_redial(&worker, found, now)
                 });
             }
-            Effect::Read(read, query) if self.services.writer.is_on_reserve() => {
-                let reading = self.services.writer.read(query);
+            Effect::Read(read, query) if self.services.store.writer.is_on_reserve() => {
+                let reading = self.services.store.writer.read(query);
                 self.feed_back(reading, context, move |decider, found, now| decider.handle_read(read, found, now));
             }
             Effect::Read(read, query) => {
-                let readers = self.services.readers.clone();
+                let readers = self.services.store.readers.clone();
                 let reading = async move { readers.read(move |database| database.read(&query)).await };
                 self.feed_back(reading, context, move |decider, found, now| decider.handle_read(read, found, now));
             }
         }
+    }
+
+    fn store(&self, batch: Box<Batch>, context: &mut Context<Self>) {
+        let actor = context.address();
+        let Some(mandate) = self.services.mandate.clone() else {
+            return self.services.store.writer.store(batch, move |written| actor.do_send(Input::Written(written)));
+        };
+        let at = self.wall(Timestamp::now());
+        // The actor's own future, so that no batch reaches the log once the actor has gone.
+        let committing = async move { mandate.commit(&batch, at).await.map(|()| batch) };
+        context.spawn(committing.into_actor(self).map(move |committed, _, context| match committed {
+            Ok(batch) => actor.do_send(Input::Written(Written::Whole(batch))),
+            // Whether the log has it is unknown. The next decider, here or elsewhere, starts from what it does have.
+            Err(_) => context.terminate(),
+        }));
     }
 
     /// Gives the result of `work` to the decider.
@@ -207,33 +248,25 @@ impl Handler<Input> for Master {
                 decider.handle_disconnect(peer, now);
                 self.close(peer);
             }
-            Input::Store(StoreReport::Written(written)) => decider.handle_written(written, now),
-            Input::Store(StoreReport::Expired(applications)) => decider.handle_expired(applications),
-            Input::Queues(queues) => decider.handle_queues(queues),
+            Input::Written(written) => decider.handle_written(written, now),
+            Input::Expired(applications) => decider.handle_expired(applications),
+            Input::Masters(masters) => decider.handle_masters(masters),
         }
         self.advance_soon(context);
     }
 }
 
 impl Handler<Ask> for Master {
-    type Result = ResponseFuture<Result<Answer, Refusal>>;
+    type Result = ResponseFuture<Option<Result<Answer, Refusal>>>;
 
-    fn handle(&mut self, Ask(caller, request): Ask, context: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Ask(caller, envelope): Ask, context: &mut Context<Self>) -> Self::Result {
         let (asker, answer) = oneshot::channel();
         self.tickets_made += 1;
         self.askers.insert(Ticket(self.tickets_made), asker);
         let now = self.read_clocks();
-        self.decider.handle_request(Ticket(self.tickets_made), caller, request, now);
+        self.decider.handle_request(Ticket(self.tickets_made), caller, envelope, now);
         self.advance_soon(context);
-        Box::pin(async { answer.await.unwrap_or_else(|_| Err(stopping())) })
-    }
-}
-
-impl Handler<Identify> for Master {
-    type Result = Option<Principal>;
-
-    fn handle(&mut self, Identify(bearer): Identify, _: &mut Context<Self>) -> Self::Result {
-        self.decider.identify(&bearer)
+        Box::pin(async { answer.await.ok() })
     }
 }
 
@@ -246,12 +279,15 @@ impl Handler<ReadMetrics> for Master {
 }
 
 impl Handler<Stop> for Master {
-    type Result = ResponseFuture<()>;
+    type Result = ();
 
-    fn handle(&mut self, _: Stop, context: &mut Context<Self>) -> Self::Result {
-        // Leaves no batch between the decider and the writer.
-        self.advance(context);
+    fn handle(&mut self, _: Stop, context: &mut Context<Self>) {
+        // Among several masters, the peers repeat to the next leader whatever was not acknowledged.
+        if self.services.mandate.is_none() {
+            // Leaves no batch between the decider and the writer.
+            self.advance(context);
+            self.services.store.writer.store_remainder(self.decider.take_remainder());
+        }
         context.terminate();
-        Box::pin(self.services.writer.close(self.decider.take_remainder()))
     }
 }

@@ -1,67 +1,67 @@
-//! How the web server and the request connections reach the Master actor, from any thread.
+//! How the port and the web server reach this master's seat, and through it the leader, from any thread.
 
-use std::sync::Arc;
+use hearth_common::access::Principal;
+use hearth_common::protocol::remote::Requests;
+use hearth_common::protocol::{Answer, Envelope, Refusal, RefusalKind, Standing};
+use hearth_common::transport::{Endpoint, Masters, TransportError};
+use tokio::sync::{oneshot, watch};
 
-use actix::{Addr, Message};
-use hearth_common::access::{Action, Policy, Principal, Privilege};
-use hearth_common::protocol::{Answer, Refusal, RefusalKind, Request};
-use tokio::sync::watch;
-
-use crate::actor::Master;
-use crate::decider::Bearer;
-use crate::metrics::Metrics;
-
-pub(crate) struct Ask(pub Principal, pub Request);
-
-impl Message for Ask {
-    type Result = Result<Answer, Refusal>;
-}
-
-pub(crate) struct Identify(pub Bearer);
-
-impl Message for Identify {
-    type Result = Option<Principal>;
-}
-
-pub(crate) struct ReadMetrics;
-
-impl Message for ReadMetrics {
-    type Result = Metrics;
-}
+use crate::lead::Lead;
+use crate::replication::Replica;
+use crate::seat::{Order, Orders, Published};
 
 #[derive(Clone)]
 pub(crate) struct MasterHandle {
-    actor: Addr<Master>,
-    policy: watch::Receiver<Arc<Policy>>,
+    published: Published,
+    orders: Orders,
+    endpoint: Endpoint,
 }
 
 impl MasterHandle {
-    pub(crate) fn new(actor: Addr<Master>, policy: watch::Receiver<Arc<Policy>>) -> Self {
-        Self { actor, policy }
+    pub(crate) fn new(published: Published, orders: Orders, endpoint: Endpoint) -> Self {
+        Self { published, orders, endpoint }
     }
 
-    pub(crate) async fn ask(&self, caller: &Principal, request: impl Into<Request>) -> Result<Answer, Refusal> {
-        self.actor.send(Ask(caller.clone(), request.into())).await.map_err(|_| stopping())?
+    pub(crate) fn standing(&self) -> watch::Receiver<Standing> {
+        self.published.standing.subscribe()
     }
 
-    pub(crate) async fn identify(&self, bearer: Bearer) -> Result<Option<Principal>, Refusal> {
-        self.actor.send(Identify(bearer)).await.map_err(|_| stopping())
+    /// While this master leads.
+    pub(crate) fn lead(&self) -> Option<Lead> {
+        self.published.lead.borrow().clone()
     }
 
-    pub(crate) async fn metrics(&self) -> Result<Metrics, Refusal> {
-        self.actor.send(ReadMetrics).await.map_err(|_| stopping())
+    /// While it is one of several.
+    pub(crate) fn replica(&self) -> Option<Replica> {
+        self.published.replica.borrow().clone()
     }
 
-    /// For turning a caller away early. The decider checks each request by itself.
-    pub(crate) fn permit(&self, caller: &Principal, privilege: Privilege) -> Result<(), Refusal> {
-        self.policy.borrow().permit(caller, Action::Cluster(privilege))
+    pub(crate) fn masters(&self) -> Masters {
+        Masters::from(&*self.published.standing.borrow())
     }
 
-    pub(crate) async fn revocation_of(&self, caller: &Principal) {
-        Policy::revocation(self.policy.clone(), caller).await;
+    /// Asks the leader in the caller's name, whichever master that is.
+    pub(crate) async fn ask(&self, caller: &Principal, envelope: Envelope) -> Result<Answer, Refusal> {
+        if let Some(lead) = self.lead()
+            && let Some(answer) = lead.ask(caller, envelope.clone()).await
+        {
+            return answer;
+        }
+        let mut requests = Requests::new(self.endpoint.acting_for(caller.clone()), self.masters());
+        Box::pin(requests.send(&envelope)).await.map_err(|error| unreached(&error))?
+    }
+
+    /// Returns once it is carried out.
+    pub(crate) async fn order(&self, order: Order) {
+        let (waiter, carried_out) = oneshot::channel();
+        _ = self.orders.send((order, waiter)).await;
+        _ = carried_out.await;
     }
 }
 
-pub(crate) fn stopping() -> Refusal {
-    RefusalKind::Unavailable.because("the master is stopping: try again once it has started")
+pub(crate) fn unreached(error: &TransportError) -> Refusal {
+    RefusalKind::Unavailable.because(match error {
+        TransportError::NoLeader(_) => error.to_string(),
+        _ => format!("no master takes requests now ({error}): try again once one has started"),
+    })
 }

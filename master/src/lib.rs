@@ -3,19 +3,23 @@
 //! This crate serves the `hearth` binary, and can change in any release. Programs use `hearth-client`.
 
 mod actor;
-mod connections;
+
 mod file_budget;
 mod handle;
+mod lead;
 mod metrics;
 mod options;
+mod port;
 mod queue_watch;
+mod replication;
 mod running;
+mod seat;
 mod timeline;
 mod web;
 
 pub use options::MasterOptions;
 pub use queue_file::describe_queue_file;
-pub use running::{RunningMaster, start, start_embedded};
+pub use running::{RunningMaster, recover, start, start_embedded};
 pub use web::JobChecker;
 
 // For the simulator and the benchmarks.

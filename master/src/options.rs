@@ -7,11 +7,13 @@ use std::path::PathBuf;
 
 use hearth_common::settings;
 use hearth_common::settings::{number, parsed, path, text};
+use hearth_common::transport::Masters;
 use hearth_common::transport::address::MASTER_PORT;
 use hearth_common::units::Span;
 
 use self::failures::FailureFlags;
 use self::scheduling::SchedulerFlags;
+use crate::replication::ReplicationOptions;
 use crate::store::Retention;
 use crate::web::WebOptions;
 
@@ -23,6 +25,9 @@ settings! {
         pub(crate) advertise: Option<String> = parsed("HOST").optional(),
         /// The port for workers and clients. 0 takes a free one
         pub(crate) port: u16 = number("PORT", 0..=u16::MAX).or(MASTER_PORT),
+        /// Become one more master of the cluster at this address, or at any of several with commas. A master that has
+        /// joined needs it no more
+        pub(crate) join: Option<Masters> = parsed("ADDRESS").optional(),
         /// Where the store is kept [default: $HEARTH_HOME/state]
         pub(crate) state_dir: Option<PathBuf> = path("DIR").optional(),
         /// The queues, in TOML or as YARN's fair-scheduler.xml. Changes apply while the master runs
@@ -35,6 +40,7 @@ settings! {
         pub(crate) scheduler: SchedulerFlags,
         pub(crate) failures: FailureFlags,
         pub(crate) retention: Retention,
+        pub(crate) replication: ReplicationOptions,
     }
 }
 

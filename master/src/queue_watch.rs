@@ -3,8 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hearth_common::access::Principal;
+use hearth_common::protocol::{Envelope, QueueOffer, RefusalKind, call};
+use tokio::sync::watch;
+
+use crate::handle::MasterHandle;
 use crate::queue_file::{self, QueueFile, QueueFileError};
-use crate::scheduler::QueueConfig;
 
 pub(crate) struct QueueWatch {
     path: PathBuf,
@@ -13,15 +17,16 @@ pub(crate) struct QueueWatch {
 }
 
 impl QueueWatch {
-    pub(crate) fn open(path: &Path) -> Result<(Self, QueueConfig), QueueFileError> {
+    /// With the text of the file.
+    pub(crate) fn open(path: &Path) -> Result<(Self, String), QueueFileError> {
         let file = queue_file::read(path)?;
         log_warnings(path, &file);
-        let config = file.config.clone();
-        Ok((Self { path: path.to_owned(), known: Ok(file) }, config))
+        let text = file.text.clone();
+        Ok((Self { path: path.to_owned(), known: Ok(file) }, text))
     }
 
     /// Polls, because the file may be on a network file system, or be replaced through a link.
-    pub(crate) async fn run(mut self, interval: Duration, apply: impl Fn(QueueConfig)) {
+    pub(crate) async fn run(mut self, interval: Duration, apply: impl Fn(String)) {
         /// An editor may be half way through saving, so a change counts once it reads the same after this long.
         const SETTLING: Duration = Duration::from_millis(100);
         loop {
@@ -32,14 +37,15 @@ impl QueueWatch {
                 continue;
             }
             match &changed {
-                Ok(file) if file.is_blank => log::error!(
+                // An editor may have truncated it.
+                Ok(file) if file.text.trim().is_empty() => log::error!(
                     "the queues stay as they were: {} is blank; to remove them all, write `[queues.default]` in it",
                     self.path.display()
                 ),
                 Ok(file) => {
                     log::info!("reloaded the queues from {}", self.path.display());
                     log_warnings(&self.path, file);
-                    apply(file.config.clone());
+                    apply(file.text.clone());
                 }
                 Err(error) => log::error!("the queues stay as they were: {error}"),
             }
@@ -50,6 +56,25 @@ impl QueueWatch {
     async fn read(&self) -> Option<Result<QueueFile, QueueFileError>> {
         let path = self.path.clone();
         tokio::task::spawn_blocking(move || queue_file::read(&path)).await.ok()
+    }
+}
+
+/// Tells the leader of this master's queue file, at first and after each change.
+pub(crate) async fn offer_queues(handle: MasterHandle, mut own: watch::Receiver<QueueOffer>) {
+    const PAUSE: Duration = Duration::from_secs(1);
+    loop {
+        let offer = Envelope::new(call::offer_queues(own.borrow_and_update().clone()));
+        match handle.ask(&Principal::Master, offer).await {
+            Err(refusal) if refusal.kind == RefusalKind::Unavailable => {
+                tokio::time::sleep(PAUSE).await;
+                continue;
+            }
+            Err(refusal) => log::error!("the queues stay as they were: {refusal}"),
+            Ok(_) => {}
+        }
+        if own.changed().await.is_err() {
+            return;
+        }
     }
 }
 

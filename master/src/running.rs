@@ -1,153 +1,259 @@
 //! Starting and stopping a master.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Addr, AsyncContext, Context};
-use anyhow::Context as _;
+use anyhow::{Context, bail, ensure};
+use hearth_common::access::Principal;
 use hearth_common::access::credential::Authority;
 use hearth_common::access::secret::Secret;
-use hearth_common::access::{Policy, Principal};
 use hearth_common::home::Home;
-use hearth_common::model::ids::random_bytes;
-use hearth_common::time::Timestamp;
+use hearth_common::home::known_masters::KnownMasters;
+use hearth_common::protocol::{Location, MasterInfo, QueueOffer};
+use hearth_common::settings::Layer;
 use hearth_common::transport::address::Address;
-use hearth_common::transport::{Endpoint, Listener};
+use hearth_common::transport::{Endpoint, Listener, Masters};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinHandle, JoinSet};
 
-use crate::actor::{Input, Master, Services, Stop};
-use crate::connections::Port;
+use crate::actor::Input;
 use crate::decider::{Identity, MasterDecider, Settings};
 use crate::file_budget::FileBudget;
 use crate::handle::MasterHandle;
+use crate::lead::LeadSetup;
 use crate::options::MasterOptions;
-use crate::queue_watch::QueueWatch;
-use crate::scheduler::{QueueConfig, Scheduler, SchedulerOptions};
-use crate::store::{Durability, Readers, Retention, StateFolder, Writer};
+use crate::port::Port;
+use crate::queue_watch::{QueueWatch, offer_queues};
+use crate::records::Snapshot;
+use crate::replication::{self, Enlistment, Member, ReplicaSetup, ReplicationOptions, Start};
+use crate::scheduler::SchedulerOptions;
+use crate::seat::{Order, OrderQueue, Published, Seat};
+use crate::store::{Durability, FolderIdentity, Retention, StateFolder, Store};
 use crate::web::{self, JobChecker, RunningWeb, WebContext};
 
 /// An embedded run that is over sooner never waits for the disk.
 const EMBEDDED_SYNC_DELAY: Duration = Duration::from_secs(1);
 
 pub struct RunningMaster {
-    address: Address,
+    own: Enlistment,
     web: Option<RunningWeb>,
-    actor: Addr<Master>,
-    /// The port, and the watch on the queue file.
+    handle: MasterHandle,
+    seat: JoinHandle<anyhow::Result<()>>,
+    /// The port, the watch on the queue file, and the enlistment.
     tasks: JoinSet<()>,
 }
 
-/// Recovers from the state folder, and serves workers, clients and the web page.
+/// Recovers from the state folder, and serves workers, clients and the web page. With `--join`, it returns once this
+/// master has caught up and votes.
 pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -> anyhow::Result<RunningMaster> {
-    let secret = home.initialize()?;
+    let secret = if options.join.is_some() { secret_to_join(home)? } else { home.initialize()? };
     // With a handler, a write past `ulimit -f` fails like one to a full disk, and does not end the process.
     _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));
-    let (watch, queues) = options.queues.as_deref().map(QueueWatch::open).transpose()?.unzip();
+    let (queue_watch, queues) = options.queues.as_deref().map(QueueWatch::open).transpose()?.unzip();
     let authority = Authority::new(&secret);
     let endpoint = Endpoint::new(&authority.own_keys(Principal::Master));
     let listener = endpoint.listen(&options.host, options.port).await?;
     let address = Address::advertised(options.advertise.as_deref(), listener.address())?;
-    let state_dir = options.state_dir.unwrap_or_else(|| home.state_dir());
-    let (folder, snapshot) = StateFolder::open(&state_dir, Durability::Always)?;
+    let (folder, stored) =
+        StateFolder::open(&options.state_dir.unwrap_or_else(|| home.state_dir()), Durability::Always)?;
+    let (identity, entry) = choose_entry(&folder, stored, options.join)?;
 
-    let (context, policy) = (Context::new(), watch::Sender::default());
-    let web_context = WebContext {
-        host: options.host,
-        master: address.clone(),
-        handle: MasterHandle::new(context.address(), policy.subscribe()),
-        secret,
-        endpoint: endpoint.clone(),
-        check_job,
+    let mut launch = Launch::new(folder, Some(options.retention), identity, endpoint.clone(), listener)?;
+    let (host, master, handle) = (options.host, address.clone(), launch.handle.clone());
+    let web = web::start(&options.web, WebContext { host, master, handle, secret, endpoint, check_job }).await?;
+    let own_queues = watch::Sender::new(QueueOffer { from: identity.id, text: queues });
+    let leading = LeadSetup {
+        settings: Settings { max_drivers: FileBudget::of_this_process().for_drivers(), ..options.failures.into() },
+        scheduler: options.scheduler.into(),
+        identity: Identity { address, web: Some(web.url()), salt: 0, authority },
+        own_queues: own_queues.subscribe(),
+        take_stock: MasterDecider::call_workers,
     };
-    let web = web::start(&options.web, web_context).await?;
-
-    let scheduler = Scheduler::new(options.scheduler.into(), queues.unwrap_or_default());
-    let identity = identity(&address, Some(web.url()), authority);
-    let settings = Settings { max_drivers: FileBudget::of_this_process().for_drivers(), ..options.failures.into() };
-    let mut decider = MasterDecider::new(settings, identity, scheduler, snapshot, Timestamp::now());
-    decider.call_workers();
-    let (actor, mut tasks) = launch(context, policy, decider, folder, Some(options.retention), endpoint, listener)?;
-    if let Some(watch) = watch {
-        let actor = actor.clone();
-        tasks.spawn(watch.run(options.queues_interval.0, move |queues| actor.do_send(Input::Queues(queues))));
+    let offering = offer_queues(launch.handle.clone(), own_queues.subscribe());
+    if let Some(watch) = queue_watch {
+        let apply = move |text| own_queues.send_modify(|offer| offer.text = Some(text));
+        launch.tasks.spawn(watch.run(options.queues_interval.0, apply));
     }
-    Ok(RunningMaster { address, web: Some(web), actor, tasks })
+    let has_to_join = matches!(entry, Entry::Joining(_));
+    let mut master = launch.take_seat(entry, leading, options.replication, Some(KnownMasters::of(home))).await?;
+    master.web = Some(web);
+    master.tasks.spawn(offering);
+    if has_to_join {
+        master.await_vote().await?;
+    }
+    Ok(master)
 }
 
 /// A master for one process's own use: on a free port of the loopback address, with no web page.
 /// Whatever an earlier run in `state_dir` left unfinished fails as `client lost`, and can be resumed.
 pub async fn start_embedded(state_dir: &Path, secret: &Secret) -> anyhow::Result<RunningMaster> {
-    let authority = Authority::new(secret);
+    let (authority, identity) = (Authority::new(secret), FolderIdentity::draw());
     let endpoint = Endpoint::new(&authority.own_keys(Principal::Master));
     let listener = endpoint.listen("127.0.0.1", 0).await?;
-    let address = Address::from(listener.address());
-    let (folder, snapshot) = StateFolder::open(state_dir, Durability::After(EMBEDDED_SYNC_DELAY))?;
+    let (folder, stored) = StateFolder::open(state_dir, Durability::After(EMBEDDED_SYNC_DELAY))?;
+    let leading = LeadSetup {
+        settings: Settings::default(),
+        scheduler: SchedulerOptions::default(),
+        identity: Identity { address: listener.address().into(), web: None, salt: 0, authority },
+        own_queues: watch::channel(QueueOffer { from: identity.id, text: None }).1,
+        take_stock: MasterDecider::write_off_everything,
+    };
+    let launch = Launch::new(folder, None, identity, endpoint, listener)?;
+    launch.take_seat(Entry::Alone(stored), leading, Layer::default().resolve(), None).await
+}
 
-    let scheduler = Scheduler::new(SchedulerOptions::default(), QueueConfig::default());
-    let now = Timestamp::now();
-    let mut decider =
-        MasterDecider::new(Settings::default(), identity(&address, None, authority), scheduler, snapshot, now);
-    decider.write_off_everything();
-    let (actor, tasks) = launch(Context::new(), watch::Sender::default(), decider, folder, None, endpoint, listener)?;
-    Ok(RunningMaster { address, web: None, actor, tasks })
+/// Makes the state folder of one of several masters that of a single one. Returns the masters that it has given up.
+pub async fn recover(options: MasterOptions, home: &Home) -> anyhow::Result<Vec<MasterInfo>> {
+    let endpoint = Endpoint::new(&Authority::new(&home.secret()?).own_keys(Principal::Master));
+    let path = options.state_dir.unwrap_or_else(|| home.state_dir());
+    let identity = FolderIdentity::load(&path)?;
+    let identity = identity
+        .with_context(|| format!("{} is no master's state folder: name one with --state-dir", path.display()))?;
+    replication::recover(StateFolder::open(&path, Durability::Always)?.0, identity.id, &endpoint).await
 }
 
 impl RunningMaster {
     /// What it advertises.
     pub fn address(&self) -> Address {
-        self.address.clone()
+        self.own.location.address.clone()
     }
 
     /// The URL of its web page.
     pub fn web(&self) -> Option<String> {
-        self.web.as_ref().map(RunningWeb::url)
+        self.own.location.web.clone()
     }
 
-    /// Closes the ports and flushes the store. Workers and applications go on, and wait for the next master.
-    pub async fn stop(mut self) {
-        self.tasks.shutdown().await;
-        let stopping_web = async {
-            if let Some(web) = self.web {
-                web.stop().await;
+    /// Serves until `stop` comes, or it cannot go on. Then it hands over any lead, flushes the store and closes its
+    /// ports. Workers and applications go on, and wait for the next master.
+    pub async fn serve_until(mut self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let ended = tokio::select! {
+            ended = &mut self.seat => ended,
+            () = stop => {
+                self.handle.order(Order::Stop).await;
+                (&mut self.seat).await
             }
         };
-        _ = tokio::join!(stopping_web, self.actor.send(Stop));
+        self.tasks.shutdown().await;
+        if let Some(web) = self.web {
+            web.stop().await;
+        }
+        ended?
+    }
+
+    async fn await_vote(&mut self) -> anyhow::Result<()> {
+        let mut standing = self.handle.standing();
+        tokio::select! {
+            ended = &mut self.seat => ended?,
+            _ = standing.wait_for(|standing| self.own.is_settled_at(standing)) => Ok(()),
+        }
     }
 }
 
-fn identity(address: &Address, web: Option<String>, authority: Authority) -> Identity {
-    Identity { address: address.clone(), web, salt: u32::from_le_bytes(random_bytes()), authority }
+/// A fresh secret would be that of another cluster.
+fn secret_to_join(home: &Home) -> anyhow::Result<Secret> {
+    let file = home.secret_file();
+    ensure!(
+        file.exists(),
+        "to join, this master needs the cluster's secret: copy it from another's HEARTH_HOME to {}",
+        file.display()
+    );
+    Ok(home.initialize()?)
 }
 
-/// Starts the store's thread, the actor and the port.
-fn launch(
-    context: Context<Master>,
-    policy: watch::Sender<Arc<Policy>>,
-    decider: MasterDecider,
-    folder: StateFolder,
-    retention: Option<Retention>,
+/// How a master comes to its seat.
+enum Entry {
+    Alone(Snapshot),
+    Returning(Member),
+    Joining(Masters),
+}
+
+fn choose_entry(
+    folder: &StateFolder,
+    stored: Snapshot,
+    join: Option<Masters>,
+) -> anyhow::Result<(FolderIdentity, Entry)> {
+    let shown = folder.path().display();
+    let unusable = || format!("cannot use the state folder {shown}");
+    let identity = FolderIdentity::load(folder.path()).with_context(unusable)?;
+    let is_empty = stored.applications.is_empty() && stored.logins.is_empty();
+    // The last master that is left of several may still have the flag that it once joined with.
+    let has_joined = identity.is_some_and(|identity| identity.id != identity.cluster);
+    Ok(match (Start::of(folder)?, identity, join) {
+        (Start::Member(member), Some(identity), _) => (identity, Entry::Returning(member)),
+        (Start::Member(_), None, _) => {
+            bail!("{shown} has lost its file identity.json: move the folder away, and join anew with --join")
+        }
+        (Start::HalfJoined, _, None) => bail!("the master of {shown} has not finished joining: start it with --join"),
+        (_, _, Some(masters)) if is_empty => (FolderIdentity::draw(), Entry::Joining(masters)),
+        (_, _, Some(_)) if !has_joined => bail!(
+            "{shown} holds a cluster's applications or logins, which joining would lose: move it away, or give \
+             another --state-dir"
+        ),
+        (_, Some(identity), _) => (identity, Entry::Alone(stored)),
+        (_, None, _) => {
+            let identity = FolderIdentity::draw();
+            identity.save(folder.path()).with_context(unusable)?;
+            (identity, Entry::Alone(stored))
+        }
+    })
+}
+
+/// A master whose store and port run, and which has no seat yet.
+struct Launch {
+    identity: FolderIdentity,
+    store: Store,
     endpoint: Endpoint,
-    listener: Listener,
-) -> anyhow::Result<(Addr<Master>, JoinSet<()>)> {
-    let (actor, congested) = (context.address(), watch::Sender::new(false));
-    policy.send_replace(decider.policy().clone());
-    let (readers, blobs) = (Readers::new(folder.database_path()), folder.blobs());
-    let port = Port {
-        endpoint: endpoint.clone(),
-        master: actor.clone().recipient(),
-        handle: MasterHandle::new(actor.clone(), policy.subscribe()),
-        readers: readers.clone(),
-        blobs: blobs.clone(),
-        congested: congested.subscribe(),
-        budget: FileBudget::of_this_process(),
-    };
-    let writer = Writer::spawn(folder, retention, move |report| actor.do_send(Input::Store(report)));
-    let writer = writer.context("cannot start the store's thread")?;
-    let actor = context.run(Master::new(decider, Services { endpoint, writer, readers, blobs, congested, policy }));
-    let mut tasks = JoinSet::new();
-    tasks.spawn(port.serve(listener));
-    Ok((actor, tasks))
+    handle: MasterHandle,
+    published: Published,
+    orders: OrderQueue,
+    tasks: JoinSet<()>,
+}
+
+impl Launch {
+    fn new(
+        folder: StateFolder,
+        retention: Option<Retention>,
+        identity: FolderIdentity,
+        endpoint: Endpoint,
+        listener: Listener,
+    ) -> anyhow::Result<Self> {
+        let (published, (sender, orders)) = (Published::new(identity), mpsc::channel(1));
+        let lead = published.lead.subscribe();
+        let on_expired = move |expired| {
+            if let Some(lead) = &*lead.borrow() {
+                lead.tell_at_once(Input::Expired(expired));
+            }
+        };
+        let store = Store::start(folder, retention, on_expired).context("cannot start the store's thread")?;
+        let (handle, mut tasks) = (MasterHandle::new(published.clone(), sender, endpoint.clone()), JoinSet::new());
+        let budget = FileBudget::of_this_process();
+        tasks.spawn(
+            Port { handle: handle.clone(), endpoint: endpoint.clone(), store: store.clone(), budget }.serve(listener),
+        );
+        Ok(Self { identity, store, endpoint, handle, published, orders, tasks })
+    }
+
+    async fn take_seat(
+        self,
+        entry: Entry,
+        leading: LeadSetup,
+        options: ReplicationOptions,
+        known_masters: Option<KnownMasters>,
+    ) -> anyhow::Result<RunningMaster> {
+        let Self { identity, store, endpoint, handle, published, orders, mut tasks } = self;
+        let location = Location { address: leading.identity.address.clone(), web: leading.identity.web.clone() };
+        let own = Enlistment { id: identity.id, location };
+        let setup = ReplicaSetup { options, identity, store, endpoint: endpoint.clone() };
+        let mut seat = Seat::new(own.clone(), leading, setup, known_masters, published);
+        match entry {
+            Entry::Alone(stored) => seat.lead_alone(stored)?,
+            Entry::Returning(member) => seat.resume(member).await?,
+            Entry::Joining(masters) => seat.join(&masters).await.with_context(|| format!("cannot join {masters}"))?,
+        }
+        let (enlisting, reporter) =
+            (replication::stay_enlisted(endpoint, own.clone(), handle.standing()), handle.clone());
+        tasks.spawn(async move { reporter.order(Order::Fail(enlisting.await)).await });
+        Ok(RunningMaster { own, web: None, handle, seat: actix_rt::spawn(seat.run(orders)), tasks })
+    }
 }

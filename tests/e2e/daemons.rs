@@ -7,7 +7,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 
 use hearth_common::home::Home;
-use hearth_common::transport::address::Address;
 use hearth_common::transport::{Connection, Endpoint};
 
 use crate::harness::{Cluster, Sandbox, free_port, wait_for};
@@ -38,7 +37,7 @@ fn strangers_are_dropped_and_disturb_nobody() {
 async fn an_oversized_frame_ends_only_its_own_connection() {
     let cluster = Cluster::start(1, 1);
     let endpoint = Endpoint::new(&Home::at(cluster.home()).unwrap().keys().unwrap());
-    let connection = endpoint.dial_master(&Address::parse(&cluster.address, 0).unwrap()).await.unwrap();
+    let connection = endpoint.dial_master(&cluster.address.parse().unwrap()).await.unwrap();
     let (mut raw, relayed) = tokio::io::duplex(64);
     tokio::io::AsyncWriteExt::write_all(&mut raw, &u32::MAX.to_be_bytes()).await.unwrap();
     drop(raw);

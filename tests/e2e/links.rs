@@ -2,20 +2,13 @@
 
 use std::fs;
 
-use crate::harness::{Cluster, Proxy, Sandbox, free_port, wait_until};
+use crate::harness::{Cluster, Proxy, Sandbox, dials_from, free_port, wait_until};
 
 /// Whether a built-in executor has the TCP connection that starts at this port.
 fn is_an_executors(port: u16) -> bool {
-    let table = fs::read_to_string("/proc/net/tcp").unwrap();
-    let rows = table.lines().map(|row| Vec::from_iter(row.split_ascii_whitespace()));
-    let own = rows.filter(|row| row[1].ends_with(&format!(":{port:04X}")));
-    let sockets: Vec<_> = own.map(|row| format!("socket:[{}]", row[9])).collect();
-    let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
-    let executors = processes.filter(|path| fs::read(path.join("comm")).is_ok_and(|name| name == b"hearth-executor\n"));
-    let descriptors = executors.flat_map(|path| fs::read_dir(path.join("fd")).into_iter().flatten().flatten());
-    descriptors
-        .flat_map(|entry| fs::read_link(entry.path()))
-        .any(|target| sockets.iter().any(|socket| target == *socket))
+    let pids = fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let is_executor = |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"hearth-executor\n");
+    dials_from(pids.filter(is_executor), port)
 }
 
 #[test]

@@ -40,7 +40,7 @@ fn finished(index: u32) -> Event {
 /// Sends all its events as fast as the master takes them, and waits until it has ended and they are all stored.
 async fn run_application(endpoint: &Endpoint, master: &Address, tasks: u32) {
     let description = ApplicationDescription::new("job", Workload::AttachedJob);
-    let mut connection = endpoint.dial_master(master).await.unwrap();
+    let mut connection = endpoint.dial_master(&master.clone().into()).await.unwrap();
     let writer = &mut connection.writer;
     writer.queue(&MasterHello::Client { attachments: Vec::new() }).unwrap();
     writer

@@ -16,6 +16,7 @@ mod links;
 mod longevity;
 mod master_erasure;
 mod master_full_disk;
+mod masters;
 mod nothing_lost;
 mod open_files;
 mod queues;

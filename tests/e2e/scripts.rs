@@ -121,3 +121,23 @@ fn a_host_is_given_the_timeouts_though_ssh_passes_no_environment() {
     assert!(said.contains("not ready after 1s") && said.contains("the master's --host"), "{said}");
     sandbox.wait_for_no_process_but(&[]);
 }
+
+#[test]
+fn start_all_and_stop_all_take_in_the_masters_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("ssh", "exec sh -c \"$2\"\n");
+    let line = |folder| format!("standby --state-dir {folder} --port {} --webui-port 0\r\n", free_port());
+    fs::write(sandbox.home().join("masters"), line("second") + &line("third")).unwrap();
+    fs::write(sandbox.home().join("workers"), "one --node one --port 0").unwrap();
+    let start = format!("HEARTH_SSH='sh ./ssh' start-all.sh --port {} --webui-port 0", free_port());
+    for _ in 0..2 {
+        script(&sandbox, &start).succeeds();
+        let is_up = |master: &&serde_json::Value| master["votes"] == true && master["role"] != "unreachable";
+        wait_until("three masters", || {
+            sandbox.json(&["masters"]).as_array().unwrap().iter().filter(is_up).count() == 3
+        });
+        assert_eq!(alive_nodes(&sandbox), ["one"]);
+        script(&sandbox, "HEARTH_SSH='sh ./ssh' stop-all.sh").succeeds();
+        sandbox.wait_for_no_process_but(&[]);
+    }
+}

@@ -148,6 +148,10 @@ impl<W: AsMut<Kernel<W>> + 'static> Kernel<W> {
         let owned: Vec<_> = self.sockets.iter().filter(|(_, end)| end.owner == pid).map(|(&it, _)| it).collect();
         owned.into_iter().for_each(|socket| self.close(socket));
         self.processes.remove(&pid);
+        self.stop_listening(pid);
+    }
+
+    pub(crate) fn stop_listening(&mut self, pid: Pid) {
         self.listeners.retain(|_, listener| *listener != pid);
     }
 

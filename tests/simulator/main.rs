@@ -1,5 +1,5 @@
 //! Runs the real deciders of master, workers, executors and drivers under a seeded clock and network, with crashes,
-//! restarts, freezes, partitions, delays and kills. Invariants are checked after every step. Once the faults have
+//! restarts, deposed leaders, freezes, partitions, delays and kills. Invariants are checked after every step. Once the faults have
 //! healed, every job must finish with the right output, and every core must return.
 //!
 //! `SEEDS=0..10000` runs more seeds. `SEEDS=17` replays one, and prints all that happens in it.

@@ -6,6 +6,7 @@ use anyhow::bail;
 use hearth_common::home::Home;
 use hearth_common::home::config::Config;
 use hearth_common::protocol::{Refusal, RefusalKind};
+use hearth_common::transport::Masters;
 use hearth_common::transport::address::Address;
 use hearth_common::units::Span;
 use hearth_common::view::ApplicationView;
@@ -21,8 +22,8 @@ use crate::submission::cluster_at;
 
 #[derive(clap::Args)]
 pub(super) struct MasterFlag {
-    /// hearth://host:port, host:port or host; local for embedded runs [default: HEARTH_MASTER, the config file's,
-    /// the master that runs from HEARTH_HOME, or the login's]
+    /// hearth://host:port, host:port or host, or several with commas; local for embedded runs [default:
+    /// HEARTH_MASTER, the config file's, the master that runs from HEARTH_HOME, or the login's]
     #[arg(long, value_name = "ADDRESS")]
     pub(super) master: Option<String>,
 }
@@ -69,20 +70,22 @@ impl Context {
         Ok(flag.master_patience.unwrap_or(Layer::defaults(&self.config)?.settings().application.master_patience).0)
     }
 
-    pub(super) fn connect(&self, master: Address) -> anyhow::Result<Session> {
+    pub(super) fn connect(&self, master: Masters) -> anyhow::Result<Session> {
         Ok(Session { link: Link::new(cluster_at(master, &self.home.keys()?, Duration::ZERO)), embedded: None })
     }
 
     /// An embedded cluster is of this home's own secret, whatever login there is.
     fn connect_embedded(&self, master: Address) -> anyhow::Result<Link> {
-        Ok(Link::new(cluster_at(master, &self.home.keys_of_secret()?, Duration::ZERO)))
+        Ok(Link::new(cluster_at(master.into(), &self.home.keys_of_secret()?, Duration::ZERO)))
     }
 
     /// For a command that makes no sense of an embedded cluster.
     pub(super) fn standing_cluster(&self, flag: &MasterFlag) -> anyhow::Result<Link> {
         match self.find_master(flag.master.as_deref())? {
             Some(Master::At(master)) => Ok(self.connect(master)?.link),
-            Some(Master::Embedded { .. }) => bail!("an embedded cluster has no users: name a master"),
+            Some(Master::Embedded { .. }) => {
+                bail!("an embedded cluster has no users and no standing master: name a master")
+            }
             None => bail!(no_master(&self.home)),
         }
     }

@@ -1,6 +1,7 @@
 //! The commands that users type. The `hearth` binary calls [`run`], and lends it what other crates provide.
 
 mod attended;
+mod backup;
 mod check;
 mod context;
 mod embedded;
@@ -8,6 +9,7 @@ mod executor_logs;
 mod exit;
 mod fetch;
 mod logs;
+mod masters;
 mod narrator;
 mod nodes;
 mod output;
@@ -61,6 +63,10 @@ pub enum Command {
     Undrain(nodes::Undrain),
     /// Drop a lost or stopped worker from the lists
     Forget(nodes::Forget),
+    /// List the masters, hand the lead over, or remove one
+    Masters(masters::Masters),
+    /// Copy the master's state folder while it runs
+    Backup(backup::Backup),
     /// Show the live queues, or what a queue file means
     Queues(queues::Queues),
     /// Show who has used how much of the cluster
@@ -96,6 +102,8 @@ pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitC
             Command::Drain(drain) => drain.run(&context()?).await,
             Command::Undrain(undrain) => undrain.run(&context()?).await,
             Command::Forget(forget) => forget.run(&context()?).await,
+            Command::Masters(masters) => masters.run(&context()?).await,
+            Command::Backup(backup) => backup.run(&context()?).await,
             Command::Queues(queues) => queues.run(&context()?, read_queues).await,
             Command::Usage(usage) => usage.run(&context()?).await,
             Command::Check(check) => check.run(&context()?).await,

@@ -9,6 +9,7 @@ use hearth_common::text::{count, printable};
 use hearth_common::time::Timestamp;
 use hearth_common::units::{Size, Span};
 use hearth_common::view::explanation::Explanation;
+use hearth_common::view::masters::Quorum;
 use hearth_common::view::{ApplicationView, ClusterView, ProgressView, TaskCounts, WhyView, WorkerView};
 
 use super::context::{AppArgument, Context, MasterFlag};
@@ -47,7 +48,7 @@ impl Status {
     }
 }
 
-fn describe_cluster(ClusterView { master, web, workers, applications }: &ClusterView) -> String {
+fn describe_cluster(ClusterView { master, web, masters, workers, applications }: &ClusterView) -> String {
     let web = web.as_ref().map(|web| format!(", web page at {web}")).unwrap_or_default();
     let worker_header =
         ["WORKER", "NODE", "RACK", "STATE", "CORES", "MEMORY", "DRIVERS", "RESOURCES", "ENFORCEMENT", "LABELS"];
@@ -70,8 +71,15 @@ fn describe_cluster(ClusterView { master, web, workers, applications }: &Cluster
             optional(priority(view)),
         ]
     };
+    let mut head = format!("master at {}{}", printable(master), printable(&web));
+    if masters.len() > 1 {
+        head += &format!("\n\n{}", super::masters::table(masters));
+    }
+    if let Some(warning) = Quorum::of(masters).warning() {
+        head += &format!("\nwarning: {}", printable(&warning));
+    }
     let sections = [
-        format!("master at {}{}", printable(master), printable(&web)),
+        head,
         if workers.is_empty() {
             format!("no workers: start one with `hearth worker {}`", printable(master))
         } else {

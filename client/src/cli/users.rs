@@ -67,6 +67,9 @@ impl Add {
         let user = self.user(known);
         check_account(&user)?;
         let CallerView { master, web, .. } = link.call(call::who_am_i()).await?;
+        let masters = link.call(call::masters()).await?;
+        let masters = masters.iter().map(|it| Ok(Address::parse(&it.address, MASTER_PORT)?.url()));
+        let masters = masters.collect::<anyhow::Result<_>>()?;
         let (private, token) = (PrivateKey::generate(), random_hex(TOKEN_BYTES));
         let printed = format!("printed a login of {}, with the role {}", user.name, user.role);
         let new = NewLogin { user, key: private.public(), token_hash: hash_token(&token) };
@@ -76,7 +79,7 @@ impl Add {
             output::notice(&format!("this login names {master}, which only the master's own machine can reach"));
         }
         let keys = Keys { private, credential, cluster: link.cluster.endpoint.cluster() };
-        output::print(&Login { masters: vec![master], web, token, keys }.to_text())
+        output::print(&Login { masters, web, token, keys }.to_text())
     }
 
     fn user(self, known: Option<UserView>) -> user::User {

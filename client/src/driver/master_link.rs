@@ -25,9 +25,9 @@ enum State {
         until: Timestamp,
     },
     Dialling,
-    /// Connected, and waiting for the master's first answer.
+    /// Connected, and waiting for the master's answer. It sends heartbeats while it spreads a large upload.
     Greeting {
-        since: Timestamp,
+        heard_at: Timestamp,
     },
     Attached {
         heard_at: Timestamp,
@@ -75,7 +75,7 @@ impl MasterLink {
 
     pub(super) fn handle_connected(&mut self, now: Timestamp) {
         self.was_connected = true;
-        self.state = State::Greeting { since: now };
+        self.state = State::Greeting { heard_at: now };
     }
 
     pub(super) fn handle_attached(&mut self, lease: Duration, now: Timestamp) {
@@ -85,7 +85,7 @@ impl MasterLink {
     }
 
     pub(super) fn handle_message(&mut self, now: Timestamp) {
-        if let State::Attached { heard_at, .. } = &mut self.state {
+        if let State::Greeting { heard_at } | State::Attached { heard_at, .. } = &mut self.state {
             *heard_at = now;
         }
     }
@@ -124,8 +124,7 @@ impl MasterLink {
     /// A silent connection is replaced while there is still time to save the lease.
     fn stale_at(&self) -> Option<Timestamp> {
         match self.state {
-            State::Greeting { since } => Some(since + self.lease / 2),
-            State::Attached { heard_at, .. } => Some(heard_at + self.lease / 2),
+            State::Greeting { heard_at } | State::Attached { heard_at, .. } => Some(heard_at + self.lease / 2),
             State::Pausing { .. } | State::Dialling => None,
         }
     }

@@ -10,8 +10,7 @@ use hearth_common::model::environment::Inheritance;
 use hearth_common::model::ids::AppId;
 use hearth_common::model::task::OutputStream;
 use hearth_common::protocol::{Refusal, RefusalKind};
-use hearth_common::transport::address::Address;
-use hearth_common::transport::{Endpoint, TransportError};
+use hearth_common::transport::{Endpoint, Masters, TransportError};
 use hearth_common::units::Span;
 use tokio::sync::Notify;
 
@@ -21,13 +20,13 @@ use crate::plan::Plan;
 #[derive(Clone)]
 pub(crate) struct Cluster {
     pub endpoint: Endpoint,
-    pub master: Address,
+    pub master: Masters,
     /// How long to go on redialling a master that is needed. A first connection fails at once.
     pub patience: Duration,
 }
 
 impl Cluster {
-    pub(super) fn unreachable(&self, cause: TransportError) -> RunError {
+    pub(crate) fn unreachable(&self, cause: TransportError) -> RunError {
         match cause {
             TransportError::Forbidden(words) => RefusalKind::Forbidden.because(words).into(),
             cause => RunError::Unreachable { master: self.master.clone(), cause },
@@ -97,9 +96,9 @@ impl Interrupt {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RunError {
     #[error("cannot reach the master at {master}: {cause}")]
-    Unreachable { master: Address, cause: TransportError },
+    Unreachable { master: Masters, cause: TransportError },
     #[error("lost the master at {master}, and could not reach it again for {}", Span(*waited))]
-    MasterLost { master: Address, waited: Duration },
+    MasterLost { master: Masters, waited: Duration },
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// Something on this machine, or a stored plan, cannot be used. One line with the cause and the fix.

@@ -17,7 +17,7 @@ use hearth_common::protocol::{
 };
 use hearth_common::text::OsText;
 use hearth_common::transport::address::Address;
-use hearth_common::transport::{Chunk, Connection, Endpoint, Outbox, TransportError};
+use hearth_common::transport::{Chunk, Connection, Endpoint, Masters, Outbox, TransportError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -186,13 +186,13 @@ pub(super) async fn drop_stages(Reach { endpoint, app, .. }: Reach, worker: Addr
     }
 }
 
-pub(super) async fn load_history(Reach { endpoint, app, lease, .. }: Reach, master: Address, mailbox: Mailbox) {
+pub(super) async fn load_history(Reach { endpoint, app, lease, .. }: Reach, master: Masters, mailbox: Mailbox) {
     let loading = async {
-        let mut requests = Requests::dial(&endpoint, &master).await.ok()?;
+        let mut requests = Requests::new(endpoint, master);
         let mut after = None;
         loop {
             let request = call::task_records(&app, after);
-            let Ok(Ok(Ok(page))) = timeout(lease, requests.call(&request)).await else {
+            let Ok(Ok(Ok(page))) = timeout(lease, requests.call(request)).await else {
                 return None;
             };
             after = page.last().map(|record| (record.stage, record.index));

@@ -20,7 +20,9 @@ impl MasterHello {
             Self::Client { attachments } if attachments.is_empty() => Need::Cluster(Privilege::Connect),
             Self::Client { .. } => Need::Cluster(Privilege::Submit),
             // The master dials the worker in the caller's name, so the worker's rules hold.
-            Self::Requests | Self::Relay { .. } => Need::Cluster(Privilege::Connect),
+            Self::Requests | Self::Relay { .. } | Self::Await => Need::Cluster(Privilege::Connect),
+            Self::ChangeMasters(_) | Self::Backup => Need::Cluster(Privilege::ManageMasters),
+            Self::Fellow => Need::Cluster(Privilege::ActAsMaster),
             Self::Download { app, .. } => Need::Application(Access::Drive, app),
         }
     }
@@ -30,8 +32,11 @@ impl ClusterRequest {
     pub fn need(&self) -> Privilege {
         match self {
             Self::WhoAmI => Privilege::Connect,
+            Self::Check(privilege) => *privilege,
+            Self::Identify(_) | Self::OfferQueues(_) => Privilege::ActAsMaster,
             Self::Vouch(_) => Privilege::Join,
             Self::Overview
+            | Self::Masters
             | Self::Workers
             | Self::Queues
             | Self::Applications { .. }

@@ -13,7 +13,7 @@ use crate::protocol::{Answer, Refusal, RefusalKind};
 use crate::view::ApplicationView;
 
 /// What can be done in the cluster as a whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Privilege {
     /// Nothing but being let in.
     Connect,
@@ -25,8 +25,12 @@ pub enum Privilege {
     /// Drain and forget nodes.
     Operate,
     ManageUsers,
+    /// Hand the lead over, remove a master, and take a backup.
+    ManageMasters,
     /// Register as a worker.
     Join,
+    /// Ask what only one master asks of another.
+    ActAsMaster,
 }
 
 /// What can be done to one application.
@@ -69,7 +73,9 @@ impl Policy {
     /// A refusal names who could allow it.
     pub fn permit(&self, principal: &Principal, action: Action) -> Result<(), Refusal> {
         let user = match (principal, action) {
-            (Principal::Master, Action::Cluster(Privilege::Connect | Privilege::Look)) => return Ok(()),
+            (Principal::Master, Action::Cluster(Privilege::Connect | Privilege::Look | Privilege::ActAsMaster)) => {
+                return Ok(());
+            }
             (Principal::Master, _) => return Err(forbidden("the master does nothing in its own name".to_owned())),
             // What an application needs for its own work outlasts its owner's login, so that revoking ends no work.
             (Principal::Application { .. }, Action::Cluster(Privilege::Connect | Privilege::Look)) => return Ok(()),
@@ -86,9 +92,9 @@ impl Policy {
                     "a task may not look into {app}: its owner {other} or an administrator may, from their own login"
                 )));
             }
-            (Principal::Application { .. }, Action::Cluster(Privilege::ManageUsers)) => {
+            (Principal::Application { .. }, Action::Cluster(Privilege::ManageUsers | Privilege::ManageMasters)) => {
                 return Err(forbidden(
-                    "a task may not manage users: an administrator may, from their own login".to_owned(),
+                    "a task may not manage users or masters: an administrator may, from their own login".to_owned(),
                 ));
             }
             (Principal::User(user) | Principal::Application { owner: user, .. }, _) => user,
@@ -118,6 +124,8 @@ impl Policy {
             Answer::Application(view) => std::slice::from_mut(&mut **view),
             // The others hold nothing private, or take `Access::Read`.
             Answer::Done
+            | Answer::Masters(_)
+            | Answer::Identified(_)
             | Answer::Workers(_)
             | Answer::Node(_)
             | Answer::Queues(_)
@@ -161,7 +169,8 @@ impl Policy {
             Action::Cluster(Privilege::Join) => user.role == Role::Worker,
             Action::Cluster(Privilege::Look) | Action::Application(Access::See, _) => user.role != Role::Worker,
             Action::Cluster(Privilege::ReadData | Privilege::Submit) => works,
-            Action::Cluster(Privilege::Operate | Privilege::ManageUsers) => user.is_admin(),
+            Action::Cluster(Privilege::Operate | Privilege::ManageUsers | Privilege::ManageMasters) => user.is_admin(),
+            Action::Cluster(Privilege::ActAsMaster) => false,
             Action::Application(Access::Read, of) => self.oversees(user, &of.owner.name, &of.queue),
             Action::Application(Access::Steer, of) => works && self.oversees(user, &of.owner.name, &of.queue),
             // Whoever drives runs commands with the owner's account and role, which a namesake may lack.
@@ -205,6 +214,10 @@ impl Policy {
                 format!("{name} may not drain or forget nodes: an administrator may")
             }
             Action::Cluster(Privilege::ManageUsers) => format!("{name} may not manage users: an administrator may"),
+            Action::Cluster(Privilege::ManageMasters) => {
+                format!("{name} may not manage the masters or take a backup: an administrator may")
+            }
+            Action::Cluster(Privilege::ActAsMaster) => format!("{name} is not a master"),
             Action::Application(Access::Read, of) => is_owners("look into", of, self.admins_of(&of.queue)),
             Action::Application(Access::Steer, of) => is_owners("kill or scale", of, self.admins_of(&of.queue)),
             Action::Application(Access::Drive, of) => is_owners("run or reach the work of", of, None),

@@ -36,6 +36,11 @@ impl Announcement {
         let is_running = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
         is_running.then(|| serde_json::from_reader(io::BufReader::new(file)).ok())?
     }
+
+    /// That of the master which started last, whether it still runs or not.
+    pub(super) fn last(home: &Home) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(path(home)).ok()?).ok()
+    }
 }
 
 fn path(home: &Home) -> PathBuf {

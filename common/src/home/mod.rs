@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod discovery;
+pub mod known_masters;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -9,12 +10,14 @@ use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
 use self::discovery::Announcement;
+use self::known_masters::KnownMasters;
 use crate::access::Principal;
 use crate::access::credential::{Authority, Keys};
 use crate::access::login::{Login, MAX_LOGIN_BYTES};
 use crate::access::secret::{Secret, SecretError, replace_private_file};
 use crate::model::user::Name;
 use crate::text::read_document;
+use crate::transport::address::{Address, MASTER_PORT};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Home(PathBuf);
@@ -84,12 +87,20 @@ impl Home {
         login.map(|(login, _)| Some(login)).map_err(|error| SecretError::Io(self.login_file(), error))
     }
 
-    /// The address of the master that runs from here, or else that of the login.
+    /// The address of the master that runs from here, or else those of the login, or else that of a master which ran
+    /// from here and has fellows.
     pub fn master(&self) -> Result<Option<String>, SecretError> {
-        match Announcement::current(self) {
-            Some(running) => Ok(Some(running.master)),
-            None => Ok(self.login()?.and_then(|login| login.masters.into_iter().next())),
+        if let Some(running) = Announcement::current(self) {
+            return Ok(Some(running.master));
         }
+        if let Some(login) = self.login()?.filter(|login| !login.masters.is_empty()) {
+            return Ok(Some(login.masters.join(",")));
+        }
+        let has_fellows = |master: &String| {
+            let Ok(own) = Address::parse(master, MASTER_PORT) else { return false };
+            KnownMasters::of(self).recall(std::slice::from_ref(&own)).iter().any(|known| *known != own)
+        };
+        Ok(Announcement::last(self).map(|last| last.master).filter(has_fellows))
     }
 
     /// Replaces any earlier login, and the token.

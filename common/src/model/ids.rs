@@ -105,6 +105,67 @@ number_id!(
     Epoch
 );
 
+/// One state folder of a master. It is drawn when the folder is made, so that none is ever reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schema(value_type = String)]
+pub struct MasterId(u64);
+
+#[derive(Debug, thiserror::Error)]
+#[error("not a master's id: `hearth masters` lists them")]
+pub struct InvalidMasterId;
+
+impl MasterId {
+    /// Eight digits, which are few enough to type.
+    pub fn random() -> Self {
+        Self(u32::from_le_bytes(random_bytes()).into())
+    }
+}
+
+impl From<u64> for MasterId {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl FromStr for MasterId {
+    type Err = InvalidMasterId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidMasterId> {
+        u64::from_str_radix(text, 16).map(Self).map_err(|_| InvalidMasterId)
+    }
+}
+
+impl TryFrom<String> for MasterId {
+    type Error = InvalidMasterId;
+
+    fn try_from(text: String) -> Result<Self, InvalidMasterId> {
+        text.parse()
+    }
+}
+
+impl From<MasterId> for String {
+    fn from(id: MasterId) -> Self {
+        id.to_string()
+    }
+}
+
+impl fmt::Display for MasterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:08x}", self.0)
+    }
+}
+
+/// Names one change that a client asks for, so that the master can tell a repeat from a second change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequestId(pub [u8; 16]);
+
+impl RequestId {
+    pub fn random() -> Self {
+        Self(random_bytes())
+    }
+}
+
 /// One run of one task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AttemptId {

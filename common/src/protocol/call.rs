@@ -9,15 +9,17 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    Answer, ApplicationRequest, ClusterRequest, LogId, LogSource, Member, NewLogin, Obstacle, Request, TaskFilter,
+    Answer, ApplicationRequest, Bearer, ClusterRequest, LogId, LogSource, Member, NewLogin, Obstacle, QueueOffer,
+    Request, TaskFilter,
 };
-use crate::access::Access;
 use crate::access::credential::Credential;
+use crate::access::{Access, Principal, Privilege};
 use crate::model::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::model::history::TaskRecord;
 use crate::model::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId};
 use crate::model::usage::UsageFilter;
 use crate::model::user::Name;
+use crate::view::masters::MasterView;
 use crate::view::usage::UsageReport;
 use crate::view::users::{CallerView, UserView};
 use crate::view::{ApplicationView, ClusterView, ProgressView, QueueView, TaskView, TimelineView, WhyView, WorkerView};
@@ -30,12 +32,6 @@ pub struct Call<R>(Request, PhantomData<R>);
 pub trait Reply: TryFrom<Answer> {}
 
 impl<R: TryFrom<Answer>> Reply for R {}
-
-impl<R> Call<R> {
-    pub fn request(&self) -> &Request {
-        &self.0
-    }
-}
 
 impl<R> From<Call<R>> for Request {
     fn from(call: Call<R>) -> Self {
@@ -53,6 +49,10 @@ fn of_application<R>(app: impl ToString, request: ApplicationRequest) -> Call<R>
 
 pub fn overview() -> Call<ClusterView> {
     of_cluster(ClusterRequest::Overview)
+}
+
+pub fn masters() -> Call<Vec<MasterView>> {
+    of_cluster(ClusterRequest::Masters)
 }
 
 /// Those that are not lost.
@@ -122,6 +122,21 @@ pub fn add_login(login: NewLogin) -> Call<Credential> {
 /// All the logins of that user.
 pub fn revoke(name: Name) -> Call<()> {
     of_cluster(ClusterRequest::Revoke(name))
+}
+
+/// Does nothing but be refused, unless the caller has that privilege.
+pub fn check_privilege(privilege: Privilege) -> Call<()> {
+    of_cluster(ClusterRequest::Check(privilege))
+}
+
+/// For a master's web server. A bearer who is unknown or revoked is not found, and one who may not look is forbidden.
+pub fn identify(bearer: Bearer) -> Call<Principal> {
+    of_cluster(ClusterRequest::Identify(bearer))
+}
+
+/// For a master. The cluster takes the queues of a file that is new to it.
+pub fn offer_queues(offer: QueueOffer) -> Call<()> {
+    of_cluster(ClusterRequest::OfferQueues(offer))
 }
 
 /// Does nothing but be refused, unless the caller has that access.

@@ -6,6 +6,7 @@
 pub mod call;
 mod client;
 mod executor;
+mod masters;
 mod peer;
 mod query;
 pub mod remote;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 pub use client::*;
 pub use executor::*;
+pub use masters::*;
 pub use peer::*;
 pub use query::*;
 use serde::{Deserialize, Serialize};
@@ -26,21 +28,35 @@ use crate::model::ids::{AppId, WorkerId};
 
 pub const VERSION: u32 = 2;
 
-/// The first frame on a connection to the master, which says what conversation follows.
+/// What answers a master's [`Standing`], and says which conversation follows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum MasterHello {
     /// [`WorkerToMaster`] and [`MasterToWorker`].
     Worker,
     /// First one byte stream for each attachment listed, which belong to the `RegisterApplication` that follows.
     /// Then [`ClientToMaster`] and [`MasterToClient`], about one application.
-    Client { attachments: Vec<Attachment> },
-    /// Any number of [`Request`]s, each answered in turn by a `Result<Answer, Refusal>`.
+    Client {
+        attachments: Vec<Attachment>,
+    },
+    /// Any number of [`Envelope`]s, each answered in turn by a `Result<Answer, Refusal>`.
     Requests,
     /// Answered by one byte stream. Another hello may follow, which saves a driver that starts three handshakes.
-    Download { app: AppId, attachment: Attachment },
+    Download {
+        app: AppId,
+        attachment: Attachment,
+    },
     /// Answered by a `Result<(), String>`. From then on the master relays the connection to that worker's port, which
     /// expects a [`WorkerRequest`].
-    Relay { worker: WorkerId },
+    Relay {
+        worker: WorkerId,
+    },
+    /// Answered by the master's [`Standing`] each time that changes, until it leads. Another hello may then follow.
+    Await,
+    ChangeMasters(MastersChange),
+    /// Answered by a `Result<Vec<String>, Refusal>` with the paths in a state folder, and then one byte stream for each.
+    Backup,
+    /// From another master. The conversation is the master crate's own.
+    Fellow,
 }
 
 /// Bulk data that the master keeps with an application, and never looks into.

@@ -7,20 +7,36 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{LogId, Member};
-use crate::access::Access;
 use crate::access::credential::{Credential, PublicKey};
+use crate::access::{Access, Principal, Privilege};
 use crate::model::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::model::history::{AttemptState, TaskRecord};
-use crate::model::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId};
+use crate::model::ids::{AppId, AttemptId, Epoch, ExecutorId, MasterId, RequestId, StageId};
 use crate::model::usage::UsageFilter;
-use crate::model::user::{Name, User};
+use crate::model::user::{Name, Serial, User};
 use crate::transport::address::Address;
+use crate::view::masters::MasterView;
 use crate::view::usage::UsageReport;
 use crate::view::users::{CallerView, UserView};
 use crate::view::{ApplicationView, ClusterView, ProgressView, QueueView, TaskView, TimelineView, WhyView, WorkerView};
 
 /// The most rows in one answer.
 pub const MAX_PAGE: u32 = 5_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Envelope {
+    /// A change that is sent again under the same id happens once, and is answered as it was.
+    pub id: Option<RequestId>,
+    pub request: Request,
+}
+
+impl Envelope {
+    /// One that is safe to send again.
+    pub fn new(request: impl Into<Request>) -> Self {
+        let request = request.into();
+        Self { id: request.is_change().then(RequestId::random), request }
+    }
+}
 
 /// Sorted by what it is about, so that the master looks an application up once.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,9 +46,64 @@ pub enum Request {
     Application(String, ApplicationRequest),
 }
 
+impl Request {
+    /// How long the master may keep it unanswered on purpose.
+    pub(super) fn longest_hold(&self) -> Duration {
+        if let Self::Application(_, ApplicationRequest::Watch { wait, .. }) = self { *wait } else { Duration::ZERO }
+    }
+
+    /// Whether it could do harm, or be refused, if it were served twice. A demand states a total, and is not.
+    pub fn is_change(&self) -> bool {
+        use ApplicationRequest as A;
+        use ClusterRequest as C;
+        match self {
+            Self::Cluster(request) => match request {
+                C::Register { .. }
+                | C::RegisterJobFile { .. }
+                | C::Drain { .. }
+                | C::Undrain { .. }
+                | C::Forget { .. }
+                | C::AddLogin(_)
+                | C::Revoke(_) => true,
+                C::Overview
+                | C::Masters
+                | C::Workers
+                | C::Queues
+                | C::Applications { .. }
+                | C::Node { .. }
+                | C::Usage(_)
+                | C::WhoAmI
+                | C::Vouch(_)
+                | C::Users
+                | C::Check(_)
+                | C::Identify(_)
+                | C::OfferQueues(_) => false,
+            },
+            Self::Application(_, request) => match request {
+                A::End(_) | A::KillExecutors { .. } | A::Scale(_) | A::Resume { .. } | A::DeclinePlanning(_) => true,
+                A::Check(_)
+                | A::Show
+                | A::Watch { .. }
+                | A::Why
+                | A::Progress
+                | A::Timeline
+                | A::Tasks { .. }
+                | A::TaskRecords { .. }
+                | A::LocateLog(_)
+                | A::Description
+                | A::Demand { .. }
+                | A::DriverDemand { .. }
+                | A::Link { .. }
+                | A::AwaitedBy(_) => false,
+            },
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ClusterRequest {
     Overview,
+    Masters,
     Workers,
     Queues,
     Applications { state: Option<ApplicationState>, offset: u32, limit: u32 },
@@ -48,6 +119,26 @@ pub enum ClusterRequest {
     Users,
     AddLogin(NewLogin),
     Revoke(Name),
+    Check(Privilege),
+    Identify(Bearer),
+    OfferQueues(QueueOffer),
+}
+
+/// What an HTTP caller shows, other than the secret's token.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Bearer {
+    /// A login's or an application's.
+    Token(String),
+    /// A cookie that the web server has checked.
+    Login(Serial),
+}
+
+/// What one master's queue file holds now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueOffer {
+    pub from: MasterId,
+    /// `None` from a master that has no queue file.
+    pub text: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +195,7 @@ pub struct TaskFilter {
 pub enum Answer {
     Done,
     Cluster(ClusterView),
+    Masters(Vec<MasterView>),
     Workers(Vec<Member>),
     Node(Vec<WorkerView>),
     Queues(Vec<QueueView>),
@@ -121,6 +213,7 @@ pub enum Answer {
     Caller(CallerView),
     Users(Vec<UserView>),
     Issued(Credential),
+    Identified(Principal),
 }
 
 impl TryFrom<Answer> for ApplicationView {

@@ -9,44 +9,84 @@ use tokio::time::timeout;
 use crate::model::ids::{AppId, ExecutorId, WorkerId};
 use crate::model::task::OutputStream;
 use crate::protocol::call::{Call, Reply};
-use crate::protocol::{Answer, Attachment, ExecutorHello, LogId, MasterHello, Refusal, RefusalKind, WorkerRequest};
+use crate::protocol::{
+    Answer, Attachment, Envelope, ExecutorHello, LogId, MasterHello, Refusal, RefusalKind, WorkerRequest,
+};
 use crate::transport::address::Address;
-use crate::transport::{Connection, Endpoint, Resumption, TransportError};
+use crate::transport::{Connection, Endpoint, Masters, Resumption, TransportError};
 
 /// More than the master's own dial may take.
 const RELAY_PATIENCE: Duration = Duration::from_secs(15);
 
-/// A connection to the master for [`Call`]s.
-pub struct Requests(Connection);
+/// A master that has not answered by then counts as gone.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+/// How often one request is sent again because its connection ended. A master that joins ends several in a row.
+const MAX_REPEATS: u32 = 8;
+
+/// Requests to whichever master leads, over one connection that is dialled when it is needed.
+pub struct Requests {
+    endpoint: Endpoint,
+    masters: Masters,
+    connection: Option<Connection>,
+}
 
 impl Requests {
-    pub async fn dial(endpoint: &Endpoint, master: &Address) -> Result<Self, TransportError> {
-        let mut connection = endpoint.dial_master(master).await?;
-        connection.writer.queue(&MasterHello::Requests)?;
-        Ok(Self(connection))
+    pub fn new(endpoint: Endpoint, masters: Masters) -> Self {
+        Self { endpoint, masters, connection: None }
     }
 
-    pub async fn call<R: Reply>(&mut self, call: &Call<R>) -> Result<Result<R, Refusal>, TransportError> {
-        let mismatch = |_| TransportError::Malformed("an answer to another request".to_owned());
-        let answer: Result<Answer, Refusal> = match self.0.call(call.request()).await {
-            Err(TransportError::Forbidden(words)) => Err(RefusalKind::Forbidden.because(words)),
-            answer => answer?,
+    pub async fn call<R: Reply>(&mut self, call: Call<R>) -> Result<Result<R, Refusal>, TransportError> {
+        self.send(&Envelope::new(call)).await
+    }
+
+    /// If the leader goes before it has answered, the next is asked.
+    pub async fn send<R: Reply>(&mut self, envelope: &Envelope) -> Result<Result<R, Refusal>, TransportError> {
+        let mut repeats = 0;
+        let answer: Result<Answer, Refusal> = loop {
+            let mut connection = self.take_connection().await?;
+            let held_for = envelope.request.longest_hold();
+            match timeout(ANSWER_TIMEOUT.saturating_add(held_for), connection.call(envelope)).await {
+                Ok(Ok(answer)) => {
+                    self.connection = Some(connection);
+                    break answer;
+                }
+                Ok(Err(TransportError::Forbidden(words))) => break Err(RefusalKind::Forbidden.because(words)),
+                Ok(Err(TransportError::Closed)) if repeats < MAX_REPEATS => repeats += 1,
+                Ok(Err(error)) => return Err(error),
+                Err(_elapsed) => return Err(TransportError::TimedOut),
+            }
         };
+        let mismatch = |_| TransportError::Malformed("an answer to another request".to_owned());
         match answer {
             Ok(answer) => R::try_from(answer).map(Ok).map_err(mismatch),
             Err(refusal) => Ok(Err(refusal)),
         }
+    }
+
+    /// Dials now, unless there is a connection.
+    pub async fn connect(&mut self) -> Result<(), TransportError> {
+        self.connection = Some(self.take_connection().await?);
+        Ok(())
+    }
+
+    async fn take_connection(&mut self) -> Result<Connection, TransportError> {
+        if let Some(connection) = self.connection.take() {
+            return Ok(connection);
+        }
+        let mut connection = self.endpoint.dial_master(&self.masters).await?;
+        connection.writer.queue(&MasterHello::Requests)?;
+        Ok(connection)
     }
 }
 
 /// A connection on which the attachment's byte stream follows.
 pub async fn download(
     endpoint: &Endpoint,
-    master: &Address,
+    masters: &Masters,
     app: AppId,
     attachment: Attachment,
 ) -> Result<Connection, TransportError> {
-    let mut connection = endpoint.dial_master(master).await?;
+    let mut connection = endpoint.dial_master(masters).await?;
     connection.writer.send(&MasterHello::Download { app, attachment }).await?;
     Ok(connection)
 }
@@ -54,10 +94,10 @@ pub async fn download(
 /// A connection to a worker's port by way of the master, for one who cannot dial it.
 pub async fn dial_through_master(
     endpoint: &Endpoint,
-    master: &Address,
+    masters: &Masters,
     worker: WorkerId,
 ) -> Result<Connection, TransportError> {
-    let mut connection = endpoint.dial_master(master).await?;
+    let mut connection = endpoint.dial_master(masters).await?;
     let relayed = timeout(RELAY_PATIENCE, connection.call(&MasterHello::Relay { worker })).await;
     let relayed: Result<(), String> = relayed.map_err(|_| TransportError::TimedOut)??;
     relayed.map(|()| connection).map_err(|cause| TransportError::Io(io::Error::other(cause)))

@@ -13,7 +13,7 @@ use crate::model::application::Program;
 use crate::model::executor::{ExitCause, KillReason, WorkerInfo};
 use crate::model::ids::{AppId, Epoch, ExecutorId};
 use crate::model::resources::Resources;
-use crate::transport::address::Address;
+use crate::transport::Masters;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum WorkerToMaster {
@@ -160,7 +160,7 @@ pub struct ExecutorLaunch {
 /// What a worker gives the detached driver that it starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DriverAssignment {
-    pub master: Address,
+    pub master: Masters,
     pub app: AppId,
     pub epoch: Epoch,
     /// The application's.

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 pub const MASTER_PORT: u16 = 7077;
 pub const WORKER_PORT: u16 = 7078;
-const SCHEME: &str = "hearth://";
+pub(super) const SCHEME: &str = "hearth://";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not an address: write hearth://host:port, host:port or host, with [brackets] around IPv6")]
 pub struct InvalidAddress(String);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Address {
     /// A name or an IP address, without brackets.
     pub host: Arc<str>,

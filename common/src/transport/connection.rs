@@ -4,10 +4,12 @@ use std::io::Read;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use super::abandon::Abandonable;
 use super::{TransportError, codec};
 
 const CHUNK_BYTES: usize = 128 << 10;
@@ -32,11 +34,23 @@ pub struct Connection {
 
 impl Connection {
     /// Frames over a stream that needs no handshake, such as a Unix socket in a private folder.
-    pub fn over(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
+    pub fn over(stream: impl AsyncRead + AsyncWrite + Send + Sync + 'static) -> Self {
         let (reader, writer) = tokio::io::split(stream);
         Self {
             reader: FrameReader { stream: Box::new(reader), buffer: BytesMut::new() },
             writer: FrameWriter { stream: Box::new(writer), buffer: Vec::new() },
+        }
+    }
+
+    /// Once `signal` has come, the connection counts as closed. It is polled only while something waits for the peer.
+    pub(super) fn abandon_at(self, signal: impl Future<Output = ()> + Send + 'static) -> Self {
+        let (Self { reader, writer }, signal) = (self, Some(signal.boxed().shared()));
+        Self {
+            reader: FrameReader {
+                stream: Box::new(Abandonable { stream: reader.stream, signal: signal.clone() }),
+                ..reader
+            },
+            writer: FrameWriter { stream: Box::new(Abandonable { stream: writer.stream, signal }), ..writer },
         }
     }
 
@@ -60,7 +74,7 @@ impl Connection {
 }
 
 pub struct FrameReader {
-    stream: Box<dyn AsyncRead + Send + Unpin>,
+    stream: Box<dyn AsyncRead + Send + Sync + Unpin>,
     buffer: BytesMut,
 }
 
@@ -123,7 +137,7 @@ impl FrameReader {
 }
 
 pub struct FrameWriter {
-    stream: Box<dyn AsyncWrite + Send + Unpin>,
+    stream: Box<dyn AsyncWrite + Send + Sync + Unpin>,
     buffer: Vec<u8>,
 }
 

@@ -11,13 +11,14 @@ use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use super::{Connection, TransportError, greeting, tls};
 use crate::access::Principal;
 use crate::access::credential::{Credential, Keys, PublicKey};
-use crate::protocol::{self, Redial, WorkerRequest};
+use crate::protocol::{self, Redial, Standing, WorkerRequest};
 use crate::transport::address::Address;
 
 /// From the first packet to the first message.
@@ -72,10 +73,15 @@ impl Endpoint {
         Self { credential: Credential::unsigned(self.cluster, principal).into(), ..self.clone() }
     }
 
-    /// Any user could listen on the port of a daemon that is down, so the peer must prove its role too.
-    pub async fn dial_master(&self, address: &Address) -> Result<Connection, TransportError> {
-        let (connection, peer) = self.dial(address).await?;
-        if peer == Principal::Master { Ok(connection) } else { Err(TransportError::WrongDaemon("master")) }
+    /// Whether it leads or not. Any user could listen on the port of a daemon that is down, so the peer must prove its
+    /// role too.
+    pub async fn dial_one_master(&self, address: &Address) -> Result<(Connection, Standing), TransportError> {
+        let (mut connection, peer) = self.dial(address).await?;
+        if peer != Principal::Master {
+            return Err(TransportError::WrongDaemon("master"));
+        }
+        let standing = within_handshake_timeout(connection.reader.receive()).await?;
+        Ok((connection, standing))
     }
 
     pub async fn dial_worker(&self, address: &Address) -> Result<Connection, TransportError> {
@@ -120,7 +126,12 @@ impl Endpoint {
 
     /// `socket` listens already, and does not block.
     pub fn listen_on(&self, socket: std::net::TcpListener) -> io::Result<Listener> {
-        Ok(Listener { address: socket.local_addr()?, socket: TcpListener::from_std(socket)?, endpoint: self.clone() })
+        Ok(Listener {
+            address: socket.local_addr()?,
+            socket: TcpListener::from_std(socket)?,
+            endpoint: self.clone(),
+            standing: None,
+        })
     }
 
     async fn bind(&self, host: &str, port: u16) -> io::Result<Listener> {
@@ -130,15 +141,20 @@ impl Endpoint {
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         let socket = socket.listen(ACCEPT_BACKLOG)?;
-        Ok(Listener { address: socket.local_addr()?, socket, endpoint: self.clone() })
+        Ok(Listener { address: socket.local_addr()?, socket, endpoint: self.clone(), standing: None })
     }
 
     async fn accept<H: DeserializeOwned>(
         self,
         stream: TcpStream,
+        standing: Option<watch::Receiver<Standing>>,
     ) -> Result<(H, Connection, Principal), TransportError> {
         configure(&stream)?;
         let (mut connection, principal) = self.greet(self.acceptor.accept(stream).await?.into()).await?;
+        if let Some(standing) = standing {
+            connection.writer.queue(&*standing.borrow())?;
+            connection.writer.flush().await?;
+        }
         Ok((connection.reader.receive().await?, connection, principal))
     }
 
@@ -171,6 +187,7 @@ pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     endpoint: Endpoint,
+    standing: Option<watch::Receiver<Standing>>,
 }
 
 impl AsRawFd for Listener {
@@ -182,6 +199,11 @@ impl AsRawFd for Listener {
 impl Listener {
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// For a master, which tells each peer its standing before that peer says what it wants.
+    pub fn announcing(self, standing: watch::Receiver<Standing>) -> Self {
+        Self { standing: Some(standing), ..self }
     }
 
     /// Calls `on_peer` with the first message of each peer that proves itself, and logs why any other was dropped.
@@ -212,7 +234,8 @@ impl Listener {
                         }
                         // Boxed, because tokio aligns its tasks, and glibc cannot fit an aligned block into the hole that
                         // the last one of its size has left. Each connection would leave such a hole among what lasts.
-                        let handshake = Box::pin(within_handshake_timeout(self.endpoint.clone().accept(stream)));
+                        let accepting = self.endpoint.clone().accept(stream, self.standing.clone());
+                        let handshake = Box::pin(within_handshake_timeout(accepting));
                         oldest_first.push_back((handshakes.spawn(async move { (handshake.await, peer) }), peer));
                     }
                     Err(error) => {

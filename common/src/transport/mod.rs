@@ -1,11 +1,14 @@
 //! Connections between Hearth's processes: mutual TLS 1.3, versions and credentials, then length-prefixed frames.
 
+mod abandon;
 pub mod address;
 pub mod backoff;
 pub mod codec;
 mod connection;
 mod endpoint;
 pub mod greeting;
+mod leader;
+mod masters;
 mod outbox;
 mod resumption;
 
@@ -17,10 +20,14 @@ use std::io;
 
 pub use connection::{Chunk, Connection, FrameReader, FrameWriter, REFUSAL_PATIENCE};
 pub use endpoint::{Endpoint, Listener, Peer};
+pub use masters::Masters;
 pub use outbox::Outbox;
 pub use resumption::Resumption;
 
 use crate::units::Size;
+use crate::view::masters::{MasterView, Quorum};
+
+const NO_LEADER: &str = "no master that answers is the leader: try again, and see `hearth masters`";
 
 #[derive(Debug, thiserror::Error)]
 pub enum TransportError {
@@ -40,6 +47,11 @@ pub enum TransportError {
     /// The peer's last word, which names who could allow it.
     #[error("{0}")]
     Forbidden(String),
+    /// Some masters answer, and none of them leads.
+    #[error("{}", Quorum::of(.0).warning().filter(|_| Quorum::of(.0).to_spare() < 0).unwrap_or(NO_LEADER.to_owned()))]
+    NoLeader(Vec<MasterView>),
+    #[error("the master there is of another cluster, or has lost its state folder: start it with --join")]
+    StrangeMaster,
     #[error("the peer does not speak Hearth's protocol")]
     Foreign,
     #[error("the peer speaks protocol version {theirs} and this program version {ours}: run one release on both")]

@@ -2,6 +2,7 @@ use bytes::BytesMut;
 use proptest::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 
 use super::*;
 use crate::access::Principal;
@@ -9,7 +10,7 @@ use crate::access::credential::{Authority, Keys, MAX_CREDENTIAL_BYTES, PrivateKe
 use crate::access::secret::Secret;
 use crate::model::user::{Role, User};
 use crate::protocol::session::Frame;
-use crate::protocol::*;
+use crate::protocol::{Standing, *};
 use crate::transport::address::Address;
 
 fn new_cluster() -> Authority {
@@ -33,6 +34,9 @@ fn login(cluster: &Authority, name: &str, role: Role) -> Keys {
 async fn echo_server(endpoint: &Endpoint) -> Address {
     let listener = endpoint.listen("127.0.0.1", 0).await.unwrap();
     let address = listener.address().into();
+    let standing =
+        Standing { id: 1.into(), cluster: 1.into(), term: None, leader: Some(1.into()), masters: Vec::new() };
+    let listener = listener.announcing(watch::channel(standing).1);
     tokio::spawn(listener.serve(|hello: String, connection, peer| {
         Outbox::spawn(connection.writer).send(&format!("{hello}, {}", peer.principal));
     }));
@@ -40,7 +44,7 @@ async fn echo_server(endpoint: &Endpoint) -> Address {
 }
 
 async fn echo(endpoint: &Endpoint, address: &Address) -> Result<String, TransportError> {
-    endpoint.dial_master(address).await?.call(&"hello").await
+    endpoint.dial_master(&address.clone().into()).await?.call(&"hello").await
 }
 
 fn pair() -> (Connection, Connection) {
@@ -71,7 +75,10 @@ async fn only_a_master_passes_for_the_master_and_only_a_worker_for_a_worker() {
     let [admin, worker] = [Role::Admin, Role::Worker].map(|role| Endpoint::new(&login(&cluster, "other", role)));
     for (server, passes) in [(master_of(&cluster), [true, false]), (worker, [false, true]), (admin, [false, false])] {
         let address = echo_server(&server).await;
-        assert_eq!([client.dial_master(&address).await.is_ok(), client.dial_worker(&address).await.is_ok()], passes);
+        assert_eq!(
+            [client.dial_master(&address.clone().into()).await.is_ok(), client.dial_worker(&address).await.is_ok()],
+            passes
+        );
     }
 }
 

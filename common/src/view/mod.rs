@@ -3,6 +3,7 @@
 
 pub mod explanation;
 pub mod log_choice;
+pub mod masters;
 pub mod usage;
 pub mod users;
 pub mod waiting;
@@ -20,14 +21,16 @@ use crate::model::quantity::Quantity;
 use crate::model::user::Name;
 use crate::text::count;
 use crate::time::Timestamp;
+use crate::view::masters::MasterView;
 use crate::view::waiting::{DriverWait, Waiting};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ClusterView {
-    /// `hearth://host:port`
+    /// The leader's `hearth://host:port`.
     pub master: String,
-    /// The address of the web page, if there is one.
+    /// The address of its web page, if there is one.
     pub web: Option<String>,
+    pub masters: Vec<MasterView>,
     pub workers: Vec<WorkerView>,
     /// The unfinished ones and the latest finished ones, oldest first.
     pub applications: Vec<ApplicationView>,

@@ -17,6 +17,7 @@ mod from_clients;
 mod from_workers;
 mod journal;
 mod reads;
+mod receipts;
 mod requests;
 mod rules;
 mod sessions;
@@ -34,22 +35,24 @@ use std::sync::Arc;
 
 use hearth_common::access::credential::Authority;
 use hearth_common::access::login::hash_token;
-use hearth_common::access::{Policy, Principal};
+use hearth_common::access::{Action, Policy, Principal, Privilege};
 use hearth_common::model::application::Outcome;
 use hearth_common::model::executor::{ExitCause, KillReason};
 use hearth_common::model::ids::AppId;
 use hearth_common::model::resources::Resources;
-use hearth_common::model::user::Serial;
-use hearth_common::protocol::MasterToWorker;
+use hearth_common::protocol::{Bearer, MasterToWorker, QueueOffer, Refusal, RefusalKind};
 use hearth_common::time::Timestamp;
 use hearth_common::transport::address::Address;
+use hearth_common::view::masters::MasterView;
 
 use self::admissions::Admissions;
 use self::applications::Applications;
 use self::context::Context;
 use self::drivers::Drivers;
 pub use self::effect::{Effect, PeerId, ReadId, Ticket};
+use self::journal::Urgency;
 use self::reads::Reads;
+use self::receipts::{ReceiptKey, Receipts};
 use self::rules::Rules;
 pub(crate) use self::rules::unstorable;
 use self::sessions::Role;
@@ -58,8 +61,12 @@ use self::timers::Timer;
 use self::users::Users;
 use self::workers::{Departure, Workers, recheck_interval};
 use crate::metrics::Metrics;
-use crate::records::{Batch, DailyUsage, Facts, Snapshot, Written};
+use crate::queue_file;
+use crate::records::{Batch, DailyUsage, Facts, QueuesRecord, Snapshot, Written};
 use crate::scheduler::{Decision, Grant, QueueConfig, Scheduler};
+
+pub(crate) const WRONG_TOKEN: &str =
+    "the token is wrong: use the file `token` that `hearth login` writes, or that in the master's HEARTH_HOME";
 
 /// What tells this run of the master from others.
 #[derive(Clone, Debug)]
@@ -71,13 +78,12 @@ pub struct Identity {
     pub authority: Authority,
 }
 
-/// What an HTTP caller shows, other than the secret's token.
-#[derive(Clone, Debug)]
-pub(crate) enum Bearer {
-    /// A login's or an application's.
-    Token(String),
-    /// A cookie that the web server has checked.
-    Login(Serial),
+/// Who awaits an answer.
+struct Asker {
+    /// It says how much the answer may show.
+    caller: Principal,
+    /// Of a change that has not been made yet.
+    receipt: Option<ReceiptKey>,
 }
 
 pub struct MasterDecider {
@@ -87,8 +93,11 @@ pub struct MasterDecider {
     drivers: Drivers,
     admissions: Admissions,
     reads: Reads,
-    /// Who awaits each answer, and so how much it may show.
-    callers: BTreeMap<Ticket, Principal>,
+    askers: BTreeMap<Ticket, Asker>,
+    receipts: Receipts,
+    queue_file: QueuesRecord,
+    /// Only to be shown.
+    masters: Vec<MasterView>,
     cx: Context,
 }
 
@@ -114,8 +123,21 @@ impl MasterDecider {
                 }
             }
         }
-        let (reads, callers) = Default::default();
-        let mut decider = Self { users, workers, applications, drivers, admissions, reads, callers, cx };
+        let (reads, askers, masters) = Default::default();
+        let (receipts, queue_file) = (Receipts::restore(stored.receipts), stored.queues);
+        let mut decider = Self {
+            users,
+            workers,
+            applications,
+            drivers,
+            admissions,
+            reads,
+            askers,
+            receipts,
+            queue_file,
+            masters,
+            cx,
+        };
         decider.review_workers(decider.workers.ids());
         decider
     }
@@ -167,7 +189,26 @@ impl MasterDecider {
         }
     }
 
-    pub(crate) fn handle_queues(&mut self, queues: QueueConfig) {
+    pub(crate) fn handle_masters(&mut self, masters: Vec<MasterView>) {
+        self.masters = masters;
+    }
+
+    fn take_queues(&mut self, offer: &QueueOffer) -> Result<(), Refusal> {
+        let record = self.queue_file.after(offer, self.masters.len() <= 1);
+        if record.text != self.queue_file.text {
+            log::info!("the queues are now as master {} has them", offer.from);
+            self.set_queues(
+                queue_file::parse(&record.text).map_err(|error| RefusalKind::Invalid.because(error))?.config,
+            );
+        }
+        if record != self.queue_file {
+            self.cx.journal.facts(Urgency::Binding).queues = Some(record.clone());
+            self.queue_file = record;
+        }
+        Ok(())
+    }
+
+    fn set_queues(&mut self, queues: QueueConfig) {
         self.cx.scheduler.set_queues(queues);
         self.users.set_queue_admins(self.cx.scheduler.queue_admins());
         self.announce_policy();
@@ -178,17 +219,23 @@ impl MasterDecider {
         self.users.policy()
     }
 
-    /// An application's token holds only while it is unfinished. Whether a login is revoked, the policy says.
-    pub(crate) fn identify(&self, bearer: &Bearer) -> Option<Principal> {
-        let token = match bearer {
-            Bearer::Login(serial) => return self.users.by_serial(*serial).cloned().map(Principal::User),
-            Bearer::Token(token) => token,
+    /// An application's token holds only while it is unfinished.
+    fn identify(&self, bearer: &Bearer) -> Result<Principal, Refusal> {
+        let principal = match bearer {
+            Bearer::Login(serial) => self.users.by_serial(*serial).cloned().map(Principal::User),
+            Bearer::Token(token) => match self.cx.identity.authority.application_of(token) {
+                Some(id) => {
+                    let app = self.applications.get(&id).filter(|app| !app.is_over());
+                    app.map(|app| Principal::Application { owner: app.spec().owner.clone(), app: id })
+                }
+                None => self.users.by_token(&hash_token(token)).cloned().map(Principal::User),
+            },
         };
-        let Some(app) = self.cx.identity.authority.application_of(token) else {
-            return self.users.by_token(&hash_token(token)).cloned().map(Principal::User);
-        };
-        let owner = self.applications.get(&app).filter(|app| !app.is_over())?.spec().owner.clone();
-        Some(Principal::Application { app, owner })
+        let principal = principal.ok_or_else(|| RefusalKind::NotFound.because(WRONG_TOKEN))?;
+        let permit = |privilege| self.users.policy().permit(&principal, Action::Cluster(privilege));
+        permit(Privilege::Connect).map_err(|revoked| RefusalKind::NotFound.because(revoked.message))?;
+        permit(Privilege::Look)?;
+        Ok(principal)
     }
 
     /// What became of the batch of the last [`Effect::Store`].
@@ -242,7 +289,7 @@ impl MasterDecider {
     pub fn poll_effect(&mut self) -> Option<Effect> {
         let mut effect = self.cx.journal.poll()?;
         if let Effect::Answer(ticket, answer) = &mut effect
-            && let (Some(caller), Ok(answer)) = (self.callers.remove(ticket), answer)
+            && let (Some(Asker { caller, .. }), Ok(answer)) = (self.askers.remove(ticket), answer)
         {
             self.users.policy().redact(&caller, answer);
         }

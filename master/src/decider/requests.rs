@@ -9,8 +9,8 @@ use hearth_common::access::{Action, Principal, Privilege};
 use hearth_common::model::application::{ApplicationDescription, ExecutorDemand, Outcome, Waiter, Workload};
 use hearth_common::model::ids::{AppId, WorkerId};
 use hearth_common::protocol::{
-    Answer, ApplicationRequest, Attachment, ClusterRequest, LogId, LogSource, MAX_PAGE, NewLogin, Obstacle, Refusal,
-    RefusalKind, Request,
+    Answer, ApplicationRequest, Attachment, ClusterRequest, Envelope, LogId, LogSource, MAX_PAGE, NewLogin, Obstacle,
+    Refusal, RefusalKind, Request, call,
 };
 use hearth_common::text::count;
 use hearth_common::time::Timestamp;
@@ -21,14 +21,17 @@ use super::admissions::Applicant;
 use super::applications::{Application, Detail, view};
 use super::effect::{Effect, ReadId, Ticket};
 use super::reads::Reader;
+use super::receipts::ReceiptKey;
 use super::rules::{no_application, submitter, with_own_waiter};
 use super::workers::Workers;
-use super::{MasterDecider, why};
-use crate::records::{Content, Found, Query};
+use super::{Asker, MasterDecider, why};
+use crate::records::{Content, Found, KeptAnswer, Query};
 
 /// How a request that was allowed goes on.
 enum Reply {
     Now(Answer),
+    /// It acknowledges nothing, and so does not wait for the store.
+    AtOnce(Answer),
     /// The store has the answer. With the application's id, if it is about one.
     FromStore(Query, Option<AppId>),
     /// It has been answered, or will be, by other means.
@@ -36,17 +39,19 @@ enum Reply {
 }
 
 impl MasterDecider {
-    pub fn handle_request(&mut self, ticket: Ticket, caller: Principal, request: Request, now: Timestamp) {
+    pub fn handle_request(
+        &mut self,
+        ticket: Ticket,
+        caller: Principal,
+        Envelope { id, request }: Envelope,
+        now: Timestamp,
+    ) {
         self.cx.clock.advance(now);
-        self.callers.insert(ticket, caller.clone());
-        let reply = self.rules().check_store(&request).and_then(|()| match request {
-            Request::Cluster(request) => self.serve_cluster(ticket, &caller, request),
-            Request::Application(name, request) => {
-                match name.parse().ok().filter(|id| self.applications.get(id).is_some()) {
-                    Some(id) => self.serve_application(ticket, &caller, &name, id, request),
-                    None => self.look_up(ticket, caller, name, request),
-                }
-            }
+        let receipt = id.filter(|_| request.is_change()).map(|id| ReceiptKey::new(&caller, id));
+        self.askers.insert(ticket, Asker { caller: caller.clone(), receipt });
+        let reply = self.rules().check_store(&request).and_then(|()| match self.answer_again(ticket, &caller) {
+            Some(reply) => reply,
+            None => self.serve(ticket, caller, request),
         });
         self.reply(ticket, reply);
     }
@@ -56,8 +61,11 @@ impl MasterDecider {
         let found = found.map_err(|cause| RefusalKind::Unavailable.because(cause));
         match self.reads.end(read) {
             Some(Reader::Request { ticket, caller, name, request }) => {
-                let id = found.and_then(|found| self.recall(&name, found));
-                let reply = id.and_then(|id| self.serve_application(ticket, &caller, &name, id, *request));
+                // The same change may have come twice, and been made while this read was under way.
+                let reply = self.answer_again(ticket, &caller).unwrap_or_else(|| {
+                    let id = self.recall(&name, found?)?;
+                    self.serve_application(ticket, &caller, &name, id, *request)
+                });
                 self.reply(ticket, reply);
             }
             Some(Reader::Answer { ticket, name }) => {
@@ -75,6 +83,34 @@ impl MasterDecider {
             None => {}
         }
         self.applications.evict(&self.cx);
+    }
+
+    fn serve(&mut self, ticket: Ticket, caller: Principal, request: Request) -> Result<Reply, Refusal> {
+        match request {
+            Request::Cluster(request) => self.serve_cluster(ticket, &caller, request),
+            Request::Application(name, request) => {
+                match name.parse().ok().filter(|id| self.applications.get(id).is_some()) {
+                    Some(id) => self.serve_application(ticket, &caller, &name, id, request),
+                    None => self.look_up(ticket, caller, name, request),
+                }
+            }
+        }
+    }
+
+    /// The reply to a change that has been made already.
+    fn answer_again(&mut self, ticket: Ticket, caller: &Principal) -> Option<Result<Reply, Refusal>> {
+        let receipt = &mut self.askers.get_mut(&ticket)?.receipt;
+        let kept = self.receipts.find(receipt.as_ref()?)?.clone();
+        *receipt = None;
+        Some(match kept {
+            KeptAnswer::Done => Ok(Reply::Now(Answer::Done)),
+            KeptAnswer::Resumed(epoch) => Ok(Reply::Now(Answer::Resumed(epoch))),
+            KeptAnswer::Issued(credential) => Ok(Reply::Now(Answer::Issued(credential))),
+            KeptAnswer::Application(id) => {
+                self.admissions.repeat(&id, Applicant::Request(ticket));
+                self.serve(ticket, caller.clone(), call::application(id).into())
+            }
+        })
     }
 
     fn look_up(
@@ -97,7 +133,13 @@ impl MasterDecider {
 
     fn reply(&mut self, ticket: Ticket, reply: Result<Reply, Refusal>) {
         match reply {
-            Ok(Reply::Now(answer)) => self.cx.answer(ticket, answer),
+            Ok(Reply::Now(answer)) => {
+                if let Some(key) = self.askers.get_mut(&ticket).and_then(|asker| asker.receipt.take()) {
+                    self.receipts.keep(key, &answer, &mut self.cx);
+                }
+                self.cx.answer(ticket, answer);
+            }
+            Ok(Reply::AtOnce(answer)) => self.cx.journal.emit_at_once(Effect::Answer(ticket, Ok(answer))),
             Ok(Reply::FromStore(query, app)) => {
                 let name = app.map(|app| app.to_string()).unwrap_or_default();
                 self.reads.begin(query, Reader::Answer { ticket, name }, &mut self.cx.journal);
@@ -110,11 +152,12 @@ impl MasterDecider {
     fn serve_cluster(&mut self, ticket: Ticket, caller: &Principal, request: ClusterRequest) -> Result<Reply, Refusal> {
         self.rules().check_cluster_request(caller, &request)?;
         Ok(match request {
-            ClusterRequest::Overview => {
-                // The overview acknowledges nothing, and is most wanted when the disk is slow.
-                self.cx.journal.emit_at_once(Effect::Answer(ticket, Ok(Answer::Cluster(self.overview()))));
-                Reply::Arranged
-            }
+            // These are most wanted when the disk is slow.
+            ClusterRequest::Overview => Reply::AtOnce(Answer::Cluster(self.overview())),
+            ClusterRequest::Masters => Reply::AtOnce(Answer::Masters(self.masters.clone())),
+            ClusterRequest::Check(_) => Reply::AtOnce(Answer::Done),
+            ClusterRequest::Identify(bearer) => Reply::AtOnce(Answer::Identified(self.identify(&bearer)?)),
+            ClusterRequest::OfferQueues(offer) => self.take_queues(&offer).map(|()| Reply::Now(Answer::Done))?,
             ClusterRequest::Workers => Reply::Now(Answer::Workers(self.workers.members())),
             ClusterRequest::Queues => Reply::Now(Answer::Queues(self.cx.scheduler.queues())),
             ClusterRequest::Applications { state, offset, limit } => {
@@ -189,11 +232,7 @@ impl MasterDecider {
         let (app, cx) = (self.applications.get_mut(&id).ok_or_else(missing)?, &mut self.cx);
         let from_store = |query| Ok(Reply::FromStore(query, Some(id.clone())));
         match request {
-            ApplicationRequest::Check(_) => {
-                // It acknowledges nothing, and each download waits for it.
-                cx.journal.emit_at_once(Effect::Answer(ticket, Ok(Answer::Done)));
-                Ok(Reply::Arranged)
-            }
+            ApplicationRequest::Check(_) => Ok(Reply::AtOnce(Answer::Done)),
             ApplicationRequest::Show => self.show(&id),
             ApplicationRequest::Watch { after, wait, renew } => {
                 app.watch(ticket, after, wait, renew, cx);
@@ -301,6 +340,7 @@ impl MasterDecider {
         ClusterView {
             master: self.cx.identity.address.url(),
             web: self.cx.identity.web.clone(),
+            masters: self.masters.clone(),
             workers: self.workers.views(None, &self.drivers, &self.cx),
             applications: self.applications.overview(self.cx.wall()),
         }

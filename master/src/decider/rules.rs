@@ -60,16 +60,19 @@ impl Rules<'_> {
         self.cx.scheduler.choose_queue(description.queue.as_deref(), submitter(caller)?)
     }
 
-    /// Every answer but the overview and a check waits for the store, so while that takes nothing a request would hang.
+    /// Most answers wait for the store, so while that takes nothing their requests would hang.
     pub(super) fn check_store(&self, request: &Request) -> Result<(), Refusal> {
-        match (self.cx.journal.health(), request) {
-            (StoreHealth::Sound | StoreHealth::OnReserve(_), _)
-            | (_, Request::Cluster(ClusterRequest::Overview) | Request::Application(_, ApplicationRequest::Check(_))) => {
-                Ok(())
-            }
-            (StoreHealth::Stalled(cause), _) => {
+        use ClusterRequest::{Check, Identify, Masters, Overview};
+        let is_answered_at_once = matches!(
+            request,
+            Request::Cluster(Overview | Masters | Check(_) | Identify(_))
+                | Request::Application(_, ApplicationRequest::Check(_))
+        );
+        match self.cx.journal.health() {
+            StoreHealth::Stalled(cause) if !is_answered_at_once => {
                 Err(RefusalKind::Unavailable.because(format!("the master takes no requests for now: {cause}")))
             }
+            StoreHealth::Sound | StoreHealth::OnReserve(_) | StoreHealth::Stalled(_) => Ok(()),
         }
     }
 
@@ -77,6 +80,10 @@ impl Rules<'_> {
         self.permit(caller, Action::Cluster(request.need()))?;
         match request {
             ClusterRequest::Overview
+            | ClusterRequest::Masters
+            | ClusterRequest::Check(_)
+            | ClusterRequest::Identify(_)
+            | ClusterRequest::OfferQueues(_)
             | ClusterRequest::WhoAmI
             | ClusterRequest::Users
             | ClusterRequest::Workers

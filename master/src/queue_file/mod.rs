@@ -29,8 +29,7 @@ pub struct QueueFile {
     pub config: QueueConfig,
     /// What the file says that Hearth does not apply, each on one line.
     pub warnings: Vec<String>,
-    /// It holds only white space, as when an editor has truncated it.
-    pub is_blank: bool,
+    pub text: String,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -57,7 +56,7 @@ pub fn parse(text: &str) -> Result<QueueFile, String> {
     let lines = Lines::new(text);
     outcome.map_err(|problem| format!("line {}: {}", lines.at(problem.at), printable(&problem.message)))?;
     let (config, warnings) = draft.finish(&lines);
-    Ok(QueueFile { config, warnings, is_blank: text.trim().is_empty() })
+    Ok(QueueFile { config, warnings, text: text.to_owned() })
 }
 
 /// The queues that the file at `path` would make on an idle cluster of that size, and the warnings about it.

@@ -20,7 +20,7 @@ use hearth_common::time::Timestamp;
 use hearth_common::view::TaskCounts;
 use serde::{Deserialize, Serialize};
 
-use super::{BlobHash, Metering};
+use super::{BlobHash, Metering, QueuesRecord, Receipt};
 
 /// The facts that changed in one batch. They are stored whole or not at all. In a map, `None` deletes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub struct Facts {
     /// By node, or by worker id.
     pub drains: BTreeMap<String, Option<DrainRecord>>,
     pub logins: BTreeMap<Serial, LoginRecord>,
+    pub queues: Option<QueuesRecord>,
+    pub receipts: BTreeMap<String, Option<Receipt>>,
     /// Applications that go with all that is known of them, before `applications` applies.
     pub removed: BTreeSet<AppId>,
     pub applications: BTreeMap<AppId, ApplicationFacts>,
@@ -52,6 +54,8 @@ impl Facts {
         self.workers.is_empty()
             && self.drains.is_empty()
             && self.logins.is_empty()
+            && self.queues.is_none()
+            && self.receipts.is_empty()
             && self.removed.is_empty()
             && self.applications.is_empty()
     }
@@ -79,6 +83,8 @@ impl Facts {
         self.workers.extend(later.workers);
         self.drains.extend(later.drains);
         self.logins.extend(later.logins);
+        self.queues = later.queues.or(self.queues.take());
+        self.receipts.extend(later.receipts);
         for app in later.removed {
             self.remove_application(app);
         }

@@ -6,11 +6,13 @@ use hearth_common::model::history::{AttemptRecord, Event, StageOutline, StagePro
 use hearth_common::model::ids::{AppId, AttemptId, Epoch, StageId};
 use hearth_common::model::usage::AttemptUsage;
 use hearth_common::view::{AllocationSample, NoticeView};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History(pub BTreeMap<AppId, ApplicationHistory>);
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ApplicationHistory {
     /// Replaces the stored stages, before `progress` applies.
     pub stages: Option<Vec<StageOutline>>,

@@ -8,29 +8,35 @@ mod blob;
 mod facts;
 mod history;
 mod query;
+mod queues;
+mod receipt;
 mod usage;
 
 use hearth_common::model::history::Event;
 use hearth_common::model::ids::{AppId, Epoch};
+use serde::{Deserialize, Serialize};
 
-pub use self::blob::{BlobHash, Content, Upload};
+pub use self::blob::{BlobFile, BlobHash, Content, Upload};
 pub use self::facts::*;
 pub use self::history::{ApplicationHistory, History};
 pub use self::query::{Found, Query, Snapshot, StoredApplication};
+pub use self::queues::QueuesRecord;
+pub use self::receipt::{KeptAnswer, Receipt};
 pub use self::usage::{DailyUsage, Metering};
 
 /// How many finished applications the master keeps in memory, and how many ended executors of each.
 pub(crate) const RECENT_APPLICATIONS: usize = 128;
 pub(crate) const RECENT_EXECUTORS: usize = 100;
 
-/// One step in the ordered series of writes.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// One step in the ordered series of writes. Several masters keep it in their log as JSON.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
     pub facts: Facts,
     pub history: History,
     pub blobs: Vec<Content>,
     /// Whether the facts may be stored alone, in the reserve, if the database has no room. Never for a batch that
     /// admits an application: the reserve is for those that already run.
+    #[serde(skip)]
     pub may_use_reserve: bool,
 }
 

@@ -10,7 +10,9 @@ use hearth_common::model::user::Name;
 use hearth_common::protocol::{Answer, TaskFilter};
 use hearth_common::time::Timestamp;
 
-use super::{ApplicationSpec, ApplicationStatus, DailyUsage, DrainRecord, ExecutorRecord, LoginRecord};
+use super::{
+    ApplicationSpec, ApplicationStatus, DailyUsage, DrainRecord, ExecutorRecord, LoginRecord, QueuesRecord, Receipt,
+};
 
 /// What a master starts from.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +20,8 @@ pub struct Snapshot {
     pub workers: Vec<WorkerInfo>,
     pub drains: BTreeMap<String, DrainRecord>,
     pub logins: Vec<LoginRecord>,
+    pub queues: QueuesRecord,
+    pub receipts: Vec<(String, Receipt)>,
     /// Those that are unfinished or still have executors, and the latest others, in order of arrival.
     pub applications: Vec<StoredApplication>,
     /// Oldest first. A live executor counts until its latest report of CPU time.

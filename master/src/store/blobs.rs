@@ -2,20 +2,23 @@
 //! no sync of its own. A large one streams into a file of a random name, so an upload never touches a stored blob.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, Cursor, Read};
+use std::fs::{self, DirEntry, File};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use bytes::Bytes;
 use hearth_common::home::create_private_dir;
 use hearth_common::model::ids::{AppId, random_hex};
 use hearth_common::protocol::{Attachment, MAX_ATTACHMENT_BYTES};
 use hearth_common::transport::{FrameReader, TransportError};
-use tempfile::NamedTempFile;
+use rusqlite::Row;
+use tempfile::{NamedTempFile, TempPath};
 use tokio::io::AsyncWriteExt;
 
 use super::columns::{padding, signed, unsigned};
 use super::database::Database;
-use crate::records::{BlobHash, Content};
+use crate::records::{BlobFile, BlobHash, Content};
 
 const MAX_INLINE_BYTES: usize = 64 << 10;
 
@@ -24,6 +27,13 @@ pub(crate) enum UploadError {
     /// With the cause in words.
     Unstorable(String),
     Connection(TransportError),
+}
+
+/// It is deleted with this value.
+pub(super) struct ReceivedFile {
+    pub path: TempPath,
+    bytes: u64,
+    hash: BlobHash,
 }
 
 /// What a commit leaves to do in the folder.
@@ -50,14 +60,30 @@ impl BlobFolder {
                 None => return Ok(Content::Inline(head.into())),
             }
         }
-        let unstorable = |error| UploadError::Unstorable(format!("cannot write to {}: {error}", self.0.display()));
-        let created = create_private_dir(&self.0).and_then(|()| NamedTempFile::new_in(&self.0));
-        let (file, path) = created.map_err(unstorable)?.into_parts();
+        let file = self.receive_file(head.into(), reader, MAX_ATTACHMENT_BYTES).await?;
+        self.keep(file, random_hex(16)).await.map(Content::File)
+    }
+
+    /// Receives another master's file, under the name that it has there.
+    pub(crate) async fn receive_copy(&self, name: String, reader: &mut FrameReader) -> Result<(), UploadError> {
+        let file = self.receive_file(Bytes::new(), reader, MAX_ATTACHMENT_BYTES).await?;
+        self.keep(file, name).await.map(drop)
+    }
+
+    /// `head`, and then the rest of a byte stream.
+    pub(super) async fn receive_file(
+        &self,
+        head: Bytes,
+        reader: &mut FrameReader,
+        limit: u64,
+    ) -> Result<ReceivedFile, UploadError> {
+        let unstorable = |error| self.unstorable(&error);
+        let (file, path) = self.temporary_file().map_err(unstorable)?.into_parts();
         let mut file = tokio::fs::File::from_std(file);
-        let (mut next, mut bytes, mut hasher) = (Some(head.into()), 0, blake3::Hasher::new());
+        let (mut next, mut bytes, mut hasher) = (Some(head), 0, blake3::Hasher::new());
         while let Some(chunk) = next {
-            bytes += bytes::Bytes::len(&chunk) as u64;
-            if bytes > MAX_ATTACHMENT_BYTES {
+            bytes += chunk.len() as u64;
+            if bytes > limit {
                 return Err(UploadError::TooLarge);
             }
             hasher.update(&chunk);
@@ -66,32 +92,43 @@ impl BlobFolder {
         }
         file.flush().await.map_err(unstorable)?;
         file.sync_all().await.map_err(unstorable)?;
+        Ok(ReceivedFile { path, bytes, hash: hasher.finalize().into() })
+    }
 
-        let name = random_hex(16);
+    async fn keep(
+        &self,
+        ReceivedFile { path, bytes, hash }: ReceivedFile,
+        name: String,
+    ) -> Result<BlobFile, UploadError> {
         let (folder, destination) = (self.0.clone(), self.0.join(&name));
         let keeping = tokio::task::spawn_blocking(move || {
             path.persist(destination)?;
             folder.ancestors().take(2).try_for_each(sync_folder)
         });
-        keeping.await.map_err(io::Error::from).flatten().map_err(unstorable)?;
-        Ok(Content::File { name, bytes, hash: hasher.finalize().into() })
+        keeping.await.map_err(io::Error::from).flatten().map_err(|error| self.unstorable(&error))?;
+        Ok(BlobFile { name, bytes, hash })
     }
 
-    pub(crate) fn open(&self, content: Content) -> io::Result<Box<dyn Read + Send>> {
-        let (name, bytes) = match content {
-            Content::Inline(bytes) => return Ok(Box::new(Cursor::new(bytes))),
-            Content::File { name, bytes, .. } => (name, bytes),
-        };
+    /// One that a crash leaves behind is swept like any file that no blob names.
+    pub(super) fn temporary_file(&self) -> io::Result<NamedTempFile> {
+        create_private_dir(&self.0).and_then(|()| NamedTempFile::new_in(&self.0))
+    }
+
+    fn unstorable(&self, error: &io::Error) -> UploadError {
+        UploadError::Unstorable(format!("cannot write to {}: {error}", self.0.display()))
+    }
+
+    pub(crate) fn open(&self, BlobFile { name, bytes, .. }: &BlobFile) -> io::Result<File> {
         let file = File::open(self.0.join(name))?;
-        if file.metadata()?.len() != bytes {
+        if file.metadata()?.len() != *bytes {
             return Err(io::Error::other("its file in the state folder has been cut or changed"));
         }
-        Ok(Box::new(file))
+        Ok(file)
     }
 
     pub(crate) fn discard(&self, content: &Content) {
-        if let Content::File { name, .. } = content {
-            self.remove(name);
+        if let Content::File(file) = content {
+            self.remove(&file.name);
         }
     }
 
@@ -113,12 +150,14 @@ impl BlobFolder {
         fs::remove_file(&path).unwrap_or_else(|error| log::warn!("cannot delete {}: {error}", path.display()));
     }
 
-    /// Deletes what a crash left behind. No upload may be under way.
-    pub(super) fn sweep(&self, database: &Database) -> rusqlite::Result<()> {
+    /// Deletes the files that no blob names, and that are at least `age` old. A younger one may be on its way in.
+    pub(super) fn sweep(&self, database: &Database, age: Duration) -> rusqlite::Result<()> {
         let Ok(entries) = fs::read_dir(&self.0) else { return Ok(()) };
-        let known = database.all("SELECT file FROM blobs WHERE file NOT NULL", [], |row| row.get(0))?;
-        let known: BTreeSet<String> = known.into_iter().collect();
-        let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        let known = BTreeSet::from_iter(database.blob_files()?.into_iter().map(|file| file.name));
+        let is_old = |entry: &DirEntry| {
+            entry.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().unwrap_or_default() >= age)
+        };
+        let names = entries.flatten().filter(is_old).filter_map(|entry| entry.file_name().into_string().ok());
         names.filter(|name| !known.contains(name)).for_each(|name| self.remove(&name));
         Ok(())
     }
@@ -130,12 +169,24 @@ impl Database {
             "SELECT file, file_bytes, hash, content FROM attachments JOIN blobs USING (hash)
              WHERE app = ?1 AND kind = ?2",
             (self.number_of(app)?, kind_name(kind)),
-            |row| match row.get(0)? {
-                Some(name) => Ok(Content::File { name, bytes: unsigned(row, 1)?, hash: BlobHash(row.get(2)?) }),
+            |row| match row.get::<_, Option<String>>(0)? {
+                Some(_) => blob_file(row).map(Content::File),
                 None => Ok(Content::Inline(row.get::<_, Vec<u8>>(3)?.into())),
             },
         )
     }
+
+    pub(crate) fn blob_file(&self, BlobHash(hash): &BlobHash) -> rusqlite::Result<Option<BlobFile>> {
+        self.first("SELECT file, file_bytes, hash FROM blobs WHERE hash = ?1 AND file NOT NULL", [hash], blob_file)
+    }
+
+    pub(super) fn blob_files(&self) -> rusqlite::Result<Vec<BlobFile>> {
+        self.all("SELECT file, file_bytes, hash FROM blobs WHERE file NOT NULL", [], blob_file)
+    }
+}
+
+fn blob_file(row: &Row<'_>) -> rusqlite::Result<BlobFile> {
+    Ok(BlobFile { name: row.get(0)?, bytes: unsigned(row, 1)?, hash: BlobHash(row.get(2)?) })
 }
 
 /// `None` deletes the attachment, and its blob unless another attachment names that.
@@ -167,7 +218,7 @@ pub(super) fn put_blob(database: &Database, content: &Content) -> rusqlite::Resu
     let BlobHash(hash) = content.hash();
     let (file, file_bytes, inline) = match content {
         Content::Inline(bytes) => (None, None, Some(&bytes[..])),
-        Content::File { name, bytes, .. } => (Some(name.clone()), Some(signed(*bytes)), None),
+        Content::File(BlobFile { name, bytes, .. }) => (Some(name.clone()), Some(signed(*bytes)), None),
     };
     let stored = database.first("SELECT file FROM blobs WHERE hash = ?1", [&hash], |row| row.get(0))?;
     let kind =

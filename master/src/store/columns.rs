@@ -6,7 +6,7 @@ use rusqlite::{Error, Row, ToSql};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(super) struct Json<T>(pub T);
+pub(crate) struct Json<T>(pub T);
 
 impl<T: Serialize> ToSql for Json<T> {
     fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
@@ -20,7 +20,7 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
     }
 }
 
-pub(super) fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+pub(crate) fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
     row.get(column).map(|Json(value)| value)
 }
 
@@ -31,7 +31,7 @@ pub(super) fn parsed<T: std::str::FromStr>(row: &Row<'_>, column: usize) -> rusq
 }
 
 /// SQLite's integers are signed, so the largest values wrap. [`unsigned`] undoes that.
-pub(super) fn signed(value: u64) -> i64 {
+pub(crate) fn signed(value: u64) -> i64 {
     value.cast_signed()
 }
 

@@ -1,9 +1,11 @@
 //! One connection to the store. All its calls block.
 
 use std::path::Path;
+use std::time::Duration;
 
 use hearth_common::model::ids::AppId;
 use hearth_common::protocol::Answer;
+use rusqlite::backup::Backup;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Result, Row};
 
 use super::blobs::{FileChore, put_blob};
@@ -48,12 +50,18 @@ impl Database {
     /// Stores all of it or nothing, and returns how many commits there have been.
     pub fn apply(&self, batch: &Batch) -> Result<u64> {
         let number = self.commits()? + 1;
-        self.commit(number, &Facts::default(), batch)?;
+        self.commit(number, &Facts::default(), batch, None)?;
         Ok(number)
     }
 
-    /// Stores `earlier` and the batch, as batch `number` of the series.
-    pub(super) fn commit(&self, number: u64, earlier: &Facts, batch: &Batch) -> Result<Vec<FileChore>> {
+    /// Stores `earlier` and the batch, as batch `number` of the series. `applied` is its place in the masters' log.
+    pub(super) fn commit(
+        &self,
+        number: u64,
+        earlier: &Facts,
+        batch: &Batch,
+        applied: Option<&str>,
+    ) -> Result<Vec<FileChore>> {
         let transaction = self.0.unchecked_transaction()?;
         let mut chores = put_facts(self, earlier)?;
         chores.extend(put_facts(self, &batch.facts)?);
@@ -61,9 +69,27 @@ impl Database {
             chores.extend(put_blob(self, content)?);
         }
         put_history(self, &batch.history)?;
+        if let Some(applied) = applied {
+            self.execute("REPLACE INTO singletons VALUES ('applied', ?1)", [applied])?;
+        }
         self.execute("UPDATE series SET commits = ?1", [signed(number)])?;
         transaction.commit()?;
         Ok(chores)
+    }
+
+    /// How far it has followed the log of several masters. A single master's has followed none.
+    pub(crate) fn applied(&self) -> Result<Option<String>> {
+        self.first("SELECT record FROM singletons WHERE id = 'applied'", [], |row| row.get(0))
+    }
+
+    pub(super) fn forget_applied(&self) -> Result<()> {
+        self.execute("DELETE FROM singletons WHERE id = 'applied'", [])
+    }
+
+    /// Takes over all that `source` holds, in one transaction.
+    pub(super) fn overwrite_from(&mut self, source: &Self) -> Result<()> {
+        const ALL_PAGES: i32 = i32::MAX;
+        Backup::new(&source.0, &mut self.0)?.run_to_completion(ALL_PAGES, Duration::from_millis(10), None)
     }
 
     pub(super) fn commits(&self) -> Result<u64> {

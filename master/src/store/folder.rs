@@ -17,15 +17,16 @@ use tempfile::NamedTempFile;
 
 use super::blobs::{BlobFolder, sync_folder};
 use super::database::{Database, VERSION};
+use super::image::Image;
 use super::migration;
 use super::reserve::Reserve;
 use crate::records::{Batch, Found, Query, Snapshot, Written};
 
-const DATABASE: &str = "master.db";
+pub(crate) const DATABASE: &str = "master.db";
 const LOG: &str = "master.db-wal";
 const COMMIT_COUNT: &str = "commits";
 const LOCK: &str = "lock";
-const ATTACHMENTS: &str = "attachments";
+pub(crate) const ATTACHMENTS: &str = "attachments";
 const RESERVE: &str = "reserve";
 const RESERVE_BYTES: u64 = 16 << 20;
 const EMBEDDED_RESERVE_BYTES: u64 = 4 << 20;
@@ -34,6 +35,8 @@ const DATABASE_RETRY_DELAY: Duration = Duration::from_millis(500);
 /// What the write-ahead log shrinks to after a burst.
 const IDLE_LOG_BYTES: u32 = 8 << 20;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// Among several masters, a blob's file comes before the entry that names it. This is long enough for any upload.
+const STRAY_BLOB_AGE: Duration = Duration::from_secs(3_600);
 
 /// When commits start to survive a power failure. They always survive the end of the process.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +57,8 @@ pub(crate) struct StateFolder {
     refusal: Option<(Instant, String)>,
     durability: Durability,
     sync_from: Option<Instant>,
+    /// Its commits repeat the masters' log, which is synced already. So they are neither synced nor counted.
+    follows_log: bool,
     _lock: File,
 }
 
@@ -83,7 +88,12 @@ impl StateFolder {
             Durability::Always => None,
             Durability::After(delay) => Some(Instant::now() + delay),
         };
-        let synchronous = if sync_from.is_some() { "OFF" } else { "FULL" };
+        let follows_log = database.applied().map_err(|error| explain(&path, &error))?.is_some();
+        let synchronous = match (sync_from, follows_log) {
+            (Some(_), _) => "OFF",
+            (None, true) => "NORMAL",
+            (None, false) => "FULL",
+        };
         let settings = format!("PRAGMA synchronous = {synchronous}; PRAGMA journal_size_limit = {IDLE_LOG_BYTES}");
         database.0.execute_batch(&settings).with_context(unusable)?;
 
@@ -96,10 +106,26 @@ impl StateFolder {
             refusal: None,
             durability,
             sync_from,
+            follows_log,
             _lock: lock,
         };
-        folder.blobs().sweep(&folder.database).with_context(unusable)?;
+        if !follows_log {
+            folder.blobs().sweep(&folder.database, Duration::ZERO).with_context(unusable)?;
+        }
         Ok((folder, snapshot))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn applied(&self) -> rusqlite::Result<Option<String>> {
+        self.database.applied()
+    }
+
+    /// Sees the facts in the reserve too.
+    pub(crate) fn snapshot(&self) -> rusqlite::Result<Snapshot> {
+        self.database.read_with(self.reserve.facts(), Database::snapshot)
     }
 
     pub(crate) fn blobs(&self) -> BlobFolder {
@@ -134,10 +160,16 @@ impl StateFolder {
 
     /// Commits what the reserve holds, and the batch. The error is the cause in words.
     pub(super) fn commit(&mut self, batch: &Batch) -> Result<(), String> {
+        self.commit_at(batch, None)
+    }
+
+    /// The same for an entry of the masters' log, with its place there.
+    pub(super) fn commit_at(&mut self, batch: &Batch, applied: Option<&str>) -> Result<(), String> {
         self.last_number += 1;
         let number = self.last_number;
-        let committed =
-            self.sync_when_due().and_then(|()| Ok(self.database.commit(number, self.reserve.facts(), batch)?));
+        let committed = self
+            .sync_when_due()
+            .and_then(|()| Ok(self.database.commit(number, self.reserve.facts(), batch, applied)?));
         let chores = match committed {
             Ok(chores) => chores,
             Err(error) => {
@@ -147,11 +179,52 @@ impl StateFolder {
             }
         };
         self.refusal = None;
-        // Not synced: it may fall behind the database, which is harmless, but it cannot get ahead.
-        _ = self.commit_count.write_all_at(format!("{number:020}\n").as_bytes(), 0);
+        if !self.follows_log {
+            // Not synced: it may fall behind the database, which is harmless, but it cannot get ahead.
+            _ = self.commit_count.write_all_at(format!("{number:020}\n").as_bytes(), 0);
+        }
         self.reserve.clear();
         chores.iter().for_each(|chore| self.blobs().carry_out(chore));
         Ok(())
+    }
+
+    /// From now on the store follows the log of several masters, from `applied` on.
+    pub(crate) fn begin_following(&mut self, applied: &str) -> anyhow::Result<()> {
+        self.commit_count.set_len(0)?;
+        self.commit_count.sync_all()?;
+        self.follows_log = true;
+        self.synced(|folder| folder.commit_at(&Batch::default(), Some(applied)).map_err(anyhow::Error::msg))
+    }
+
+    /// It is a single master's again.
+    pub(crate) fn stop_following(&mut self) -> anyhow::Result<()> {
+        self.database.0.execute_batch("PRAGMA synchronous = FULL")?;
+        self.database.forget_applied()?;
+        self.follows_log = false;
+        Ok(())
+    }
+
+    /// Makes all commits so far durable, so that the masters' log can do without them.
+    pub(crate) fn sync(&mut self) -> anyhow::Result<()> {
+        self.synced(|folder| folder.commit(&Batch::default()).map_err(anyhow::Error::msg))
+    }
+
+    /// Takes over the leader's store. The files of its blobs must be here already.
+    pub(crate) fn install(&mut self, image: &Image) -> anyhow::Result<()> {
+        self.synced(|folder| Ok(folder.database.overwrite_from(&image.database)?))?;
+        self.last_number = self.database.commits()?;
+        Ok(())
+    }
+
+    /// Deletes the files of uploads that no application came of. Call it when all of the log is applied.
+    pub(crate) fn sweep_stray_blobs(&self) -> rusqlite::Result<()> {
+        self.blobs().sweep(&self.database, STRAY_BLOB_AGE)
+    }
+
+    fn synced(&mut self, write: impl FnOnce(&mut Self) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        self.database.0.execute_batch("PRAGMA synchronous = FULL")?;
+        write(self)?;
+        Ok(self.database.0.execute_batch("PRAGMA synchronous = NORMAL")?)
     }
 
     /// Whether the reserve holds facts that the database lacks.

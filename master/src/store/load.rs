@@ -23,6 +23,8 @@ impl Database {
         let workers = self.all("SELECT record FROM workers", [], |row| json(row, 0))?;
         let drains = self.all("SELECT id, record FROM drains", [], |row| Ok((row.get(0)?, json(row, 1)?)))?;
         let logins = self.all("SELECT record FROM logins", [], |row| json(row, 0))?;
+        let queues = self.first("SELECT record FROM singletons WHERE id = 'queues'", [], |row| json(row, 0))?;
+        let receipts = self.all("SELECT id, record FROM receipts", [], |row| Ok((row.get(0)?, json(row, 1)?)))?;
         let applications = self.all(
             "SELECT number, spec, status FROM applications LEFT JOIN specs ON app = number
              WHERE finished IS NULL
@@ -37,6 +39,8 @@ impl Database {
             workers,
             drains: drains.into_iter().collect(),
             logins,
+            queues: queues.unwrap_or_default(),
+            receipts,
             applications,
             recent_usage: self.recent_usage()?,
         })

@@ -20,8 +20,8 @@ use super::columns::{json, unsigned};
 use super::database::{Database, SCHEMA};
 use super::history::task_counts;
 use crate::records::{
-    ApplicationSpec, ApplicationStatus, BlobHash, Content, DemandRecord, DriverRecord, ExecutorRequest, LifeRecord,
-    ProgressRecord, Tally,
+    ApplicationSpec, ApplicationStatus, BlobFile, BlobHash, Content, DemandRecord, DriverRecord, ExecutorRequest,
+    LifeRecord, ProgressRecord, Tally,
 };
 
 /// An application as version 1 kept it: the spec and the status in one.
@@ -192,7 +192,7 @@ fn hash_attachment(database: &Database, files: &BlobFolder, row: i64) -> Result<
             Some(name) => {
                 // A file that cannot be read must not stop the master. Its download fails, as it did before.
                 let hash = files.hash(&name).unwrap_or_else(|_| BlobHash(name.clone()));
-                Content::File { name, bytes: unsigned(row, 3)?, hash }
+                Content::File(BlobFile { name, bytes: unsigned(row, 3)?, hash })
             }
             None => Content::Inline(row.get::<_, Vec<u8>>(4)?.into()),
         };

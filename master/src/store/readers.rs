@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Semaphore;
 
 use super::database::Database;
+use super::image::Image;
 
 const MAX_CONNECTIONS: usize = 4;
 
@@ -22,6 +23,10 @@ struct Pool {
 impl Readers {
     pub(crate) fn new(path: PathBuf) -> Self {
         Self(Arc::new(Pool { path, turns: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default() }))
+    }
+
+    pub(crate) fn image(&self) -> rusqlite::Result<Image> {
+        Image::of(&self.0.path)
     }
 
     /// The error is the cause in words.

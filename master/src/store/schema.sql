@@ -13,6 +13,11 @@ INSERT INTO series SELECT 0 WHERE NOT EXISTS (SELECT 1 FROM series);
 CREATE TABLE IF NOT EXISTS workers (id TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS drains (id TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE logins (id TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE receipts (id TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
+
+-- `queues` is the queue file in force. `applied` is how far this store has followed the log of several masters, and a
+-- single master has none.
+CREATE TABLE singletons (id TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE IF NOT EXISTS applications (
     number INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -21,6 +21,12 @@ pub(super) fn put_facts(database: &Database, facts: &Facts) -> Result<Vec<FileCh
     for (serial, login) in &facts.logins {
         put_record(database, "logins", &serial.0.to_string(), Some(login))?;
     }
+    for (key, receipt) in &facts.receipts {
+        put_record(database, "receipts", key, receipt.as_ref())?;
+    }
+    if let Some(queues) = &facts.queues {
+        put_record(database, "singletons", "queues", Some(queues))?;
+    }
     for id in &facts.removed {
         database.execute("INSERT INTO garbage SELECT number FROM applications WHERE id = ?1", [id.as_str()])?;
         database.execute("DELETE FROM applications WHERE id = ?1", [id.as_str()])?;

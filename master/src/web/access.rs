@@ -1,5 +1,8 @@
 //! Who is asking: a program with a token, or a browser that has logged in with one.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
 use actix_web::body::MessageBody;
 use actix_web::cookie::{Cookie, SameSite, time};
 use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
@@ -8,14 +11,16 @@ use actix_web::middleware::Next;
 use actix_web::web::{Data, Query};
 use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse};
 use futures_util::future::{Ready, ready};
+use hearth_common::access::Principal;
 use hearth_common::access::secret::Secret;
-use hearth_common::access::{Principal, Privilege};
+use hearth_common::model::ids::RequestId;
 use hearth_common::model::user::{Name, Serial};
+use hearth_common::protocol::{Bearer, RefusalKind, call};
 use serde::Deserialize;
 
 use super::context::{Caller, WebContext};
 use super::error::{HttpError, HttpResult};
-use crate::decider::Bearer;
+use crate::decider::WRONG_TOKEN;
 
 const LOGIN_DAYS: i64 = 30;
 const COOKIE: &str = "hearth 2027 cookie";
@@ -23,6 +28,8 @@ const COOKIE: &str = "hearth 2027 cookie";
 const HOLDER_OF_SECRET: &str = "secret";
 /// With the secret's token, the name to act under. Its holder may take any, as on the wire.
 const USER_HEADER: &str = "hearth-user";
+const IDEMPOTENCY_HEADER: &str = "idempotency-key";
+const MAX_KEY_BYTES: usize = 64;
 pub(super) const NO_TOKEN: &str =
     "send `Authorization: Bearer` with the contents of $HEARTH_HOME/token, or open the link that `hearth ui` prints";
 
@@ -35,36 +42,66 @@ pub(super) struct Gate {
     /// Differs between clusters, so that two on one host do not log each other out.
     cookie_name: String,
     https: bool,
+    /// The logins that the leader has vouched for. While there is none, they still read this master's own metrics.
+    vouched: Mutex<HashMap<Bearer, Principal>>,
 }
 
 impl Gate {
     pub(super) fn new(secret: Secret, https: bool) -> Self {
         let tag = blake3::Hash::from(blake3::derive_key("hearth 2026 cookie name", secret.token().as_bytes()));
-        Self { cookie_name: format!("hearth_{}", &tag.to_hex()[..8]), own_name: Name::of_caller(), secret, https }
+        Self {
+            cookie_name: format!("hearth_{}", &tag.to_hex()[..8]),
+            own_name: Name::of_caller(),
+            secret,
+            https,
+            vouched: Mutex::default(),
+        }
     }
 
-    async fn admit(&self, request: &HttpRequest, context: &WebContext) -> HttpResult<Principal> {
+    async fn admit(&self, request: &HttpRequest, context: &Arc<WebContext>) -> HttpResult<Principal> {
         let principal = match (token_of(request), self.cookie_of(request)) {
             (Some(token), _) => self.identify_token(token, text_header(request, USER_HEADER), context).await?,
             (None, Some(HOLDER_OF_SECRET)) => Principal::holder_of_secret(self.own_name.clone()),
             (None, Some(serial)) => {
-                identify(Bearer::Login(Serial(serial.parse().map_err(|_| wrong_token())?)), context).await?
+                self.identify(Bearer::Login(Serial(serial.parse().map_err(|_| wrong_token())?)), context).await?
             }
             (None, None) if request.headers().contains_key(header::AUTHORIZATION) => return Err(wrong_token()),
             (None, None) => return Err(unauthorized(NO_TOKEN)),
         };
         check_origin(request)?;
-        context.handle.permit(&principal, Privilege::Look)?;
+
         Ok(principal)
     }
 
-    async fn identify_token(&self, token: &str, name: Option<&str>, context: &WebContext) -> HttpResult<Principal> {
+    async fn identify_token(
+        &self,
+        token: &str,
+        name: Option<&str>,
+        context: &Arc<WebContext>,
+    ) -> HttpResult<Principal> {
         if !self.secret.is_token(token) {
-            return identify(Bearer::Token(token.to_owned()), context).await;
+            return self.identify(Bearer::Token(token.to_owned()), context).await;
         }
         let name = name.map(str::parse).transpose();
         let name = name.map_err(|error| HttpError::invalid(format!("the header Hearth-User is {error}")))?;
         Ok(Principal::holder_of_secret(name.unwrap_or_else(|| self.own_name.clone())))
+    }
+
+    /// A login that is revoked is as good as none.
+    async fn identify(&self, bearer: Bearer, context: &Arc<WebContext>) -> HttpResult<Principal> {
+        let identified = Caller::new(context.clone(), Principal::Master).call(call::identify(bearer.clone())).await;
+        let mut vouched = self.vouched.lock().expect("a panic ends the process");
+        match identified {
+            Ok(principal @ Principal::User(_)) => Ok(vouched.entry(bearer).or_insert(principal).clone()),
+            Ok(principal) => Ok(principal),
+            Err(refusal) if refusal.kind == RefusalKind::Unavailable => {
+                vouched.get(&bearer).cloned().ok_or(refusal.into())
+            }
+            Err(refusal) => {
+                vouched.remove(&bearer);
+                Err(if refusal.kind == RefusalKind::NotFound { unauthorized(&refusal.message) } else { refusal.into() })
+            }
+        }
     }
 
     /// Whom it names. Reads the header itself, since the framework drops all cookies if another server's is malformed.
@@ -77,11 +114,15 @@ impl Gate {
     }
 }
 
-/// A login that is revoked is as good as none.
-async fn identify(bearer: Bearer, context: &WebContext) -> HttpResult<Principal> {
-    let principal = context.handle.identify(bearer).await?.ok_or_else(wrong_token)?;
-    context.handle.permit(&principal, Privilege::Connect).map_err(|refusal| unauthorized(&refusal.message))?;
-    Ok(principal)
+/// The same key names another change on another path.
+fn request_id(request: &HttpRequest) -> HttpResult<Option<RequestId>> {
+    let Some(key) = request.headers().get(IDEMPOTENCY_HEADER) else { return Ok(None) };
+    let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
+    let key = key.ok_or_else(|| {
+        HttpError::invalid(format!("Idempotency-Key takes 1 to {MAX_KEY_BYTES} printable characters"))
+    })?;
+    let hash = blake3::hash(format!("{} {key}", request.uri()).as_bytes());
+    Ok(hash.as_bytes().first_chunk().copied().map(RequestId))
 }
 
 fn token_of(request: &HttpRequest) -> Option<&str> {
@@ -108,9 +149,7 @@ fn unauthorized(message: &str) -> HttpError {
 }
 
 fn wrong_token() -> HttpError {
-    unauthorized(
-        "the token is wrong: use the file `token` that `hearth login` writes, or that in the master's HEARTH_HOME",
-    )
+    unauthorized(WRONG_TOKEN)
 }
 
 fn text_header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
@@ -124,9 +163,10 @@ pub(super) async fn guard(
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
 ) -> actix_web::Result<ServiceResponse<impl MessageBody>> {
-    Ok(match gate.admit(request.request(), &context).await {
-        Ok(principal) => {
-            request.extensions_mut().insert(Caller::new(context.into_inner(), principal));
+    let admitted = gate.admit(request.request(), &context).await;
+    Ok(match admitted.and_then(|principal| Ok((principal, request_id(request.request())?))) {
+        Ok((principal, id)) => {
+            request.extensions_mut().insert(Caller::new(context.into_inner(), principal).repeatable_as(id));
             next.call(request).await?.map_into_left_body()
         }
         Err(error) => request.error_response(error).map_into_right_body(),

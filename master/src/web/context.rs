@@ -5,8 +5,9 @@ use std::sync::Arc;
 use hearth_common::access::secret::Secret;
 use hearth_common::access::{Principal, Privilege};
 use hearth_common::model::application::ApplicationDescription;
-use hearth_common::protocol::call::{Call, Reply};
-use hearth_common::protocol::{JobFile, Refusal, RefusalKind};
+use hearth_common::model::ids::RequestId;
+use hearth_common::protocol::call::{self, Call, Reply};
+use hearth_common::protocol::{Envelope, JobFile, Refusal, RefusalKind, Standing};
 use hearth_common::transport::Endpoint;
 use hearth_common::transport::address::Address;
 
@@ -33,26 +34,40 @@ pub(crate) struct WebContext {
 pub(super) struct Caller {
     context: Arc<WebContext>,
     principal: Principal,
+    /// From the header `Idempotency-Key`.
+    request_id: Option<RequestId>,
 }
 
 impl Caller {
     pub(super) fn new(context: Arc<WebContext>, principal: Principal) -> Self {
-        Self { context, principal }
+        Self { context, principal, request_id: None }
+    }
+
+    /// A handler makes at most one change, which then has this id.
+    pub(super) fn repeatable_as(self, request_id: Option<RequestId>) -> Self {
+        Self { request_id, ..self }
     }
 
     pub(super) async fn call<R: Reply>(&self, call: Call<R>) -> Result<R, Refusal> {
-        let answer = self.context.handle.ask(&self.principal, call).await?;
+        let mut envelope = Envelope::new(call);
+        envelope.id = envelope.id.map(|random| self.request_id.unwrap_or(random));
+        let answer = self.context.handle.ask(&self.principal, envelope).await?;
         R::try_from(answer).map_err(|_| RefusalKind::Unavailable.because("the master answered another request"))
     }
 
-    pub(super) async fn metrics(&self) -> Result<Metrics, Refusal> {
-        self.context.handle.permit(&self.principal, Privilege::Look)?;
-        self.context.handle.metrics().await
+    /// This master's own. Only the leader counts anything.
+    pub(super) async fn metrics(&self) -> (Standing, Option<Metrics>) {
+        let handle = &self.context.handle;
+        let standing = handle.standing().borrow().clone();
+        match handle.lead() {
+            Some(lead) => (standing, lead.metrics().await),
+            None => (standing, None),
+        }
     }
 
     /// Checking a job takes a process, so it is not for those who could not submit it.
-    pub(super) fn job_checker(&self) -> Result<JobChecker, Refusal> {
-        self.context.handle.permit(&self.principal, Privilege::Submit).map(|()| self.context.check_job)
+    pub(super) async fn job_checker(&self) -> Result<JobChecker, Refusal> {
+        self.call(call::check_privilege(Privilege::Submit)).await.map(|()| self.context.check_job)
     }
 
     /// For dialling workers, which then apply their own rules to the caller.

@@ -8,7 +8,8 @@ use hearth_common::model::application::ApplicationState;
 use hearth_common::model::executor::{ExecutorState, WorkerState};
 use hearth_common::model::history::{AttemptState, Locality};
 use hearth_common::model::quantity::Quantity;
-use hearth_common::protocol::call;
+use hearth_common::protocol::{Standing, call};
+use hearth_common::view::masters::{MasterRole, MasterView, Quorum};
 use hearth_common::view::{Amount, QueueView, WorkerView};
 use prometheus::proto::{self, Bucket, Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{TEXT_FORMAT, TextEncoder};
@@ -19,13 +20,31 @@ use super::error::HttpResult;
 use crate::metrics::{Histogram, Metrics};
 
 pub(super) async fn serve(caller: Caller) -> HttpResult<HttpResponse> {
-    let (workers, queues) = (caller.call(call::overview()).await?.workers, caller.call(call::queues()).await?);
-    let metrics = caller.metrics().await?;
-    let mut out = Exposition::default();
-    write_workers(&mut out, &workers);
-    write_queues(&mut out, &queues);
-    write_counts(&mut out, &metrics);
+    let (mut out, (standing, counts)) = (Exposition::default(), caller.metrics().await);
+    write_standing(&mut out, &standing);
+    // Only the leader gives the cluster's figures, so that a sum over all masters counts each once.
+    if let Some(counts) = counts {
+        let cluster = caller.call(call::overview()).await?;
+        write_masters(&mut out, &cluster.masters);
+        write_workers(&mut out, &cluster.workers);
+        write_queues(&mut out, &caller.call(call::queues()).await?);
+        write_counts(&mut out, &counts);
+    }
     Ok(HttpResponse::Ok().content_type(format!("{TEXT_FORMAT}; charset=utf-8")).body(out.to_text()))
+}
+
+fn write_standing(out: &mut Exposition, standing: &Standing) {
+    out.single("master_is_leader", "Whether this master leads.", standing.leads().into());
+    out.single("master_has_leader", "Whether this master leads, or hears a leader.", standing.leader.is_some().into());
+    let term = standing.term.map_or(0, |term| term.number);
+    out.single("master_term", "The term that this master is in. Each election raises it.", term);
+}
+
+fn write_masters(out: &mut Exposition, masters: &[MasterView]) {
+    let in_role = |role: &MasterRole| (*role, masters.iter().filter(|master| master.role == *role).count() as u64);
+    out.family("masters", "Masters, by role.", "role", MasterRole::VARIANTS.iter().map(in_role));
+    let to_spare = Quorum::of(masters).to_spare().max(0) as u64;
+    out.single("masters_to_spare", "How many more masters can be lost with a majority left.", to_spare);
 }
 
 fn write_workers(out: &mut Exposition, workers: &[WorkerView]) {

@@ -27,8 +27,10 @@ pub(super) struct UsageHistory(Mutex<VecDeque<(Timestamp, Usage)>>);
 impl UsageHistory {
     /// Runs until the master stops.
     pub(super) async fn sample(self: Arc<Self>, caller: Caller) {
-        while let Ok(usage) = measure(&caller).await {
-            self.record(Timestamp::wall(), usage);
+        loop {
+            if let Ok(usage) = measure(&caller).await {
+                self.record(Timestamp::wall(), usage);
+            }
             tokio::time::sleep(INTERVAL).await;
         }
     }

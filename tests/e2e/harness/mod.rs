@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub(crate) use cluster::Cluster;
-pub(crate) use network::{Proxy, free_port};
+pub(crate) use network::{Proxy, dials_from, free_port};
 pub(crate) use process::{Process, Run, Signal, is_alive, send_signal, session_of};
 pub(crate) use sandbox::Sandbox;
 

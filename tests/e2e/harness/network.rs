@@ -1,5 +1,6 @@
 //! Free ports, and a forwarder whose link a test can cut.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::linux::net::SocketAddrExt;
@@ -22,6 +23,18 @@ pub(crate) fn free_port() -> u16 {
             return port;
         }
     }
+}
+
+/// Whether any of these processes has the TCP connection that starts at this port.
+pub(crate) fn dials_from(pids: impl IntoIterator<Item = u32>, port: u16) -> bool {
+    let table = fs::read_to_string("/proc/net/tcp").unwrap();
+    let rows = table.lines().map(|row| Vec::from_iter(row.split_ascii_whitespace()));
+    let own = rows.filter(|row| row[1].ends_with(&format!(":{port:04X}")));
+    let sockets: Vec<_> = own.map(|row| format!("socket:[{}]", row[9])).collect();
+    let descriptors = pids.into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
+    descriptors
+        .flat_map(|entry| fs::read_link(entry.path()))
+        .any(|target| sockets.iter().any(|socket| target == *socket))
 }
 
 /// Forwards a port to `target`. Dropping it closes the port and every connection.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hearth_common::access::credential::{Authority, Keys, PrivateKey};
 use hearth_common::access::login::Login;
-use hearth_common::access::{Access, Ownership};
+use hearth_common::access::{Access, Ownership, Privilege};
 use hearth_common::files::split::Piece;
 use hearth_common::home::Home;
 use hearth_common::model::application::{ApplicationDescription, Outcome, Workload};
@@ -14,9 +14,9 @@ use hearth_common::model::task::{BlockId, BlockKind, OutputStream};
 use hearth_common::model::usage::{Day, UsageFilter};
 use hearth_common::model::user::{Name, User};
 use hearth_common::protocol::remote::dial_through_master;
-use hearth_common::protocol::*;
+use hearth_common::protocol::{Bearer, Envelope, MastersChange, QueueOffer, *};
 use hearth_common::transport::address::Address;
-use hearth_common::transport::{Connection, Endpoint, TransportError};
+use hearth_common::transport::{Connection, Endpoint, Masters, TransportError};
 use serde_json::{Value, json};
 
 use super::{Member, start_shared_worker};
@@ -85,8 +85,8 @@ impl Scene {
         allowed.join(" ")
     }
 
-    fn master(&self) -> Address {
-        Address::parse(&self.cluster.address, 0).unwrap()
+    fn master(&self) -> Masters {
+        self.cluster.address.parse().unwrap()
     }
 
     async fn greet(&self, keys: &Keys, hello: &MasterHello) -> Connection {
@@ -122,6 +122,10 @@ async fn requests_at_the_masters_port() {
         (ClusterRequest::Vouch(scene.running.clone()), "worker"),
         (ClusterRequest::Overview, LOOKERS),
         (ClusterRequest::Workers, LOOKERS),
+        (ClusterRequest::Masters, LOOKERS),
+        (ClusterRequest::Check(Privilege::Submit), SUBMITTERS),
+        (ClusterRequest::Identify(Bearer::Token(String::new())), ""),
+        (ClusterRequest::OfferQueues(QueueOffer { from: 0.into(), text: None }), ""),
         (ClusterRequest::Queues, LOOKERS),
         (ClusterRequest::Applications { state: None, offset: 0, limit: 1 }, LOOKERS),
         (ClusterRequest::Node { target: target() }, LOOKERS),
@@ -167,7 +171,11 @@ async fn requests_at_the_masters_port() {
     let of_cluster = of_cluster.map(|(request, who)| (Request::Cluster(request), who));
     for (request, expected) in of_cluster.into_iter().chain(of_application).chain([kill]) {
         let allowed = scene.who(async |login| {
-            match scene.greet(&login.keys, &MasterHello::Requests).await.call::<Result<Answer, Refusal>>(&request).await
+            match scene
+                .greet(&login.keys, &MasterHello::Requests)
+                .await
+                .call::<Result<Answer, Refusal>>(&Envelope::new(request.clone()))
+                .await
             {
                 Err(TransportError::Forbidden(_)) => false,
                 answer => !answer.unwrap().is_err_and(|refusal| refusal.kind == RefusalKind::Forbidden),
@@ -183,6 +191,12 @@ async fn conversations_at_the_masters_port() {
     for attachment in [Attachment::Plan, Attachment::Files, Attachment::Environment, Attachment::JobFile] {
         let hello = MasterHello::Download { app: scene.running.clone(), attachment };
         assert_eq!(scene.who(async |login| is_answered(scene.greet(&login.keys, &hello).await).await).await, DRIVERS);
+    }
+
+    let removal = MasterHello::ChangeMasters(MastersChange::Remove(0.into()));
+    for (hello, expected) in [(removal, ADMINS), (MasterHello::Backup, ADMINS), (MasterHello::Fellow, "")] {
+        let allowed = scene.who(async |login| is_answered(scene.greet(&login.keys, &hello).await).await);
+        assert_eq!(allowed.await, expected, "{hello:?}");
     }
 
     let nameless = Box::new(ApplicationDescription::new("", Workload::AttachedJob));
@@ -208,7 +222,7 @@ async fn conversations_at_the_masters_port() {
     let members: Result<Answer, Refusal> = scene
         .greet(&scene.callers[0].1.keys, &MasterHello::Requests)
         .await
-        .call(&Request::from(call::workers()))
+        .call(&Envelope::new(call::workers()))
         .await
         .unwrap();
     let mut worker =
@@ -276,6 +290,7 @@ async fn requests_over_http() {
     let routes = [
         ("GET /api/v1/whoami", LOOKERS),
         ("GET /api/v1/cluster", LOOKERS),
+        ("GET /api/v1/masters", LOOKERS),
         ("GET /api/v1/workers", LOOKERS),
         ("GET /api/v1/queues", LOOKERS),
         ("GET /api/v1/usage", LOOKERS),

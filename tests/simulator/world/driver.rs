@@ -10,7 +10,7 @@ use hearth_common::model::history::TaskRecord;
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId, StageId};
 use hearth_common::model::task::{BlockId, BlockKind, Payload};
 use hearth_common::protocol::session::Frame;
-use hearth_common::protocol::{Answer, Attachment, ClientToMaster, ExecutorToDriver, RefusalKind, call};
+use hearth_common::protocol::{Answer, Attachment, ClientToMaster, Envelope, ExecutorToDriver, RefusalKind, call};
 use hearth_common::time::Timestamp;
 use hearth_master::records::Content;
 use hearth_worker::decider::{Presence, ProcessId};
@@ -317,7 +317,7 @@ impl World {
     fn request_page(&mut self, pid: Pid, socket: Socket, after: Option<(StageId, u32)>) {
         let request = call::task_records(self.identity(pid).0, after);
         self.kernel.send(socket, move |world| {
-            world.ask(request, move |world, answer| {
+            world.ask(Envelope::new(request), move |world, answer| {
                 let page = match answer {
                     Ok(Answer::TaskRecords(page)) => page,
                     Err(refusal) if refusal.kind == RefusalKind::Unavailable => {

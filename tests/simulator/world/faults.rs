@@ -18,8 +18,9 @@ const MAX_FAULTS: u32 = 16;
 /// Each takes how long it lasts.
 type Fault = (&'static str, fn(&mut World, Duration));
 
-const FAULTS: [Fault; 19] = [
+const FAULTS: [Fault; 20] = [
     ("the master crashes", World::crash_master),
+    ("the leader is deposed", |world, duration| world.next_election = Some(duration)),
     ("the master's disk fills", |world, duration| world.store.full_until = world.kernel.now + duration),
     ("the master's store takes nothing", |world, duration| world.store.broken_until = world.kernel.now + duration),
     ("a worker crashes", |world, _| world.with_any_worker(World::end_worker)),

@@ -1,14 +1,16 @@
 //! The master: its decider, and its connections.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use hearth_common::access::credential::Authority;
 use hearth_common::access::secret::Secret;
-use hearth_common::model::ids::{Epoch, WorkerId};
-use hearth_common::protocol::{Answer, MasterToClient, MasterToWorker, Redial, Refusal, Request};
+use hearth_common::model::ids::{Epoch, RequestId, WorkerId};
+use hearth_common::protocol::{Answer, Envelope, MasterToClient, MasterToWorker, Redial, Refusal, Request};
 use hearth_common::transport::address::Address;
 use hearth_master::decider::{Effect, Identity, MasterDecider, PeerId, Settings, Ticket};
 use hearth_master::queue_file;
+use hearth_master::records::Batch;
 use hearth_master::scheduler::{Scheduler, SchedulerOptions};
 
 use super::{TIME_LIMIT, World};
@@ -17,6 +19,16 @@ use crate::names::{CAPPED_QUEUE, CAPPED_QUEUE_CORES, host_at, owner, peer_id};
 
 type OnAnswer = Box<dyn FnOnce(&mut World, Result<Answer, Refusal>)>;
 
+/// What the masters' log says to a leader that is being deposed. Otherwise it says that the batch is committed.
+#[derive(Clone, Copy, Debug)]
+enum LastAnswer {
+    NotTheLeader,
+    /// The next leader finds out.
+    Unknown {
+        is_committed: bool,
+    },
+}
+
 pub(super) struct MasterProcess {
     pub pid: Pid,
     decider: MasterDecider,
@@ -24,7 +36,7 @@ pub(super) struct MasterProcess {
     peers: BTreeMap<PeerId, Pid>,
     /// The job and the epoch of each that is a driver.
     drivers: BTreeMap<PeerId, (usize, Epoch)>,
-    askers: BTreeMap<Ticket, OnAnswer>,
+    askers: BTreeMap<Ticket, (Envelope, OnAnswer)>,
 }
 
 impl World {
@@ -77,12 +89,44 @@ impl World {
     /// Call it in the master. `on_answer` runs there too.
     pub(super) fn ask(
         &mut self,
-        request: impl Into<Request>,
+        envelope: Envelope,
         on_answer: impl FnOnce(&mut World, Result<Answer, Refusal>) + 'static,
     ) {
         let (ticket, master) = (Ticket(self.kernel.unique()), self.master.as_mut().unwrap());
-        master.askers.insert(ticket, Box::new(on_answer));
-        master.decider.handle_request(ticket, owner(), request.into(), self.kernel.now);
+        master.askers.insert(ticket, (envelope.clone(), Box::new(on_answer)));
+        master.decider.handle_request(ticket, owner(), envelope, self.kernel.now);
+    }
+
+    /// With an id that the seed decides.
+    pub(super) fn envelope(&mut self, request: impl Into<Request>) -> Envelope {
+        Envelope { id: Some(RequestId(self.kernel.rng.u128(..).to_le_bytes())), request: request.into() }
+    }
+
+    /// Drops the decider with all that it holds back. After `election` another starts from the log, and is asked
+    /// again whatever the last had not answered.
+    fn depose_master(&mut self, batch: Box<Batch>, election: Duration) {
+        use LastAnswer::{NotTheLeader, Unknown};
+        let answers = [NotTheLeader, Unknown { is_committed: false }, Unknown { is_committed: true }];
+        let (answer, deposed) = (self.kernel.rng.choice(answers).unwrap(), self.master.take().unwrap());
+        self.trace(format_args!("the log answers {answer:?}"));
+        if self.kernel.rng.bool() {
+            self.kernel.kill(deposed.pid);
+        } else {
+            // Its peers hear nothing until a standby tells them of the next leader.
+            self.kernel.stop_listening(deposed.pid);
+            self.kernel.freeze(deposed.pid, 2 * election + Duration::from_secs(1));
+        }
+        self.kernel.after(election, self.user, move |world| {
+            world.kernel.kill(deposed.pid);
+            if let Unknown { is_committed: true } = answer {
+                world.store.write(batch, world.kernel.now);
+            }
+            world.start_master();
+            let successor = world.master.as_ref().unwrap().pid;
+            for (envelope, on_answer) in deposed.askers.into_values() {
+                world.kernel.soon(successor, |world| world.ask(envelope, on_answer));
+            }
+        });
     }
 
     pub(super) fn step_master(&mut self, pid: Pid) {
@@ -125,10 +169,14 @@ impl World {
                 self.kernel.soon(pid, move |world| world.disconnect_from_master(peer));
             }
             Effect::Answer(ticket, answer) => {
-                let on_answer = master.askers.remove(&ticket).expect("one answer each");
+                let (_, on_answer) = master.askers.remove(&ticket).expect("one answer each");
                 self.kernel.soon(pid, |world| on_answer(world, answer));
             }
             Effect::Redial(worker, address) => self.redial(pid, worker, &address),
+            Effect::Store(batch) if self.next_election.is_some() => self.kernel.soon(pid, |world| {
+                let election = world.next_election.take().unwrap_or_default();
+                world.depose_master(batch, election);
+            }),
             // In two steps, so that a crash can fall between the commit and the master's hearing of it.
             Effect::Store(batch) => self.kernel.soon(pid, move |world| {
                 let written = world.store.write(batch, world.kernel.now);

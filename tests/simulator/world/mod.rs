@@ -41,6 +41,8 @@ pub(crate) struct World {
     cores: Vec<u32>,
     store: Store,
     master: Option<MasterProcess>,
+    /// How long it takes. While it is set, the leader is deposed with its next write.
+    next_election: Option<Duration>,
     workers: BTreeMap<Pid, WorkerProcess>,
     executors: BTreeMap<Pid, ExecutorProcess>,
     drivers: BTreeMap<Pid, DriverProcess>,
@@ -66,6 +68,7 @@ impl World {
             cores: (0..nodes).map(|_| kernel.rng.u32(2..=3)).collect(),
             store: Store::new(),
             master: None,
+            next_election: None,
             workers: BTreeMap::new(),
             executors: BTreeMap::new(),
             drivers: BTreeMap::new(),

@@ -8,9 +8,9 @@ use hearth_common::model::application::{
     ApplicationDescription, ExecutorDemand, Outcome, Profile, Program, ServiceCommand, Sizing, Workload,
 };
 use hearth_common::model::executor::ExitCause;
-use hearth_common::model::ids::AppId;
+use hearth_common::model::ids::{AppId, RequestId};
 use hearth_common::model::resources::Resources;
-use hearth_common::protocol::{Request, call};
+use hearth_common::protocol::{Envelope, call};
 
 use super::store::Application;
 use super::{STORM, World};
@@ -36,7 +36,8 @@ impl Service {
         Self { name: format!("service-{number}"), queue, executors: rng.u32(1..=2), is_endless: rng.bool() }
     }
 
-    fn registration(&self) -> Request {
+    /// It keeps its id until it has been refused, so however often it is sent, it gets in once.
+    fn registration(&self, number: usize, refusals: usize) -> Envelope {
         let description = ApplicationDescription {
             queue: self.queue.clone(),
 
@@ -44,7 +45,8 @@ impl Service {
         };
         let program = Program::Service(ServiceCommand { arguments: vec!["serve".into()], ..Default::default() });
         let profile = Profile::new(Sizing::Fixed(Resources::new(1, 0)), program);
-        call::register(description, vec![ExecutorDemand::new(profile, self.executors.into())]).into()
+        let request = call::register(description, vec![ExecutorDemand::new(profile, self.executors.into())]).into();
+        Envelope { id: Some(RequestId(((number as u128) << 64 | refusals as u128).to_le_bytes())), request }
     }
 }
 
@@ -52,8 +54,8 @@ impl World {
     pub(super) fn plan_services(&mut self) {
         for number in 0..self.kernel.rng.usize(..=2) {
             let service = Service::random(number, &mut self.kernel.rng);
-            let (delay, registration) = (self.kernel.some_time(STORM), service.registration());
-            self.kernel.after(delay, self.user, |world| world.request(registration));
+            let (delay, registration) = (self.kernel.some_time(STORM), service.registration(number, 0));
+            self.kernel.after(delay, self.user, |world| world.send(registration));
             self.services.push(service);
         }
     }
@@ -72,10 +74,10 @@ impl World {
 
     /// Once the storm is over, the user registers again what never got in, and kills what has proved itself.
     pub(super) fn look_at_services(&mut self) {
-        let mut requests = Vec::new();
-        for service in self.services.iter().filter(|_| self.elapsed() > STORM) {
+        let (mut registrations, mut kills) = (Vec::new(), Vec::new());
+        for (number, service) in self.services.iter().enumerate().filter(|_| self.elapsed() > STORM) {
             if self.store.named(&service.name).all(Application::was_refused) {
-                requests.push(service.registration());
+                registrations.push(service.registration(number, self.store.named(&service.name).count()));
             }
             for app in self.store.named(&service.name).filter(|app| app.outcome().is_none()) {
                 let executors = self.store.executors_of(&app.spec.id);
@@ -85,11 +87,12 @@ impl World {
                 let has_rival = self.store.applications.values().filter(|app| app.outcome().is_none()).count() > 1;
                 let is_in_the_way = running > 0 && has_rival && self.elapsed() > DEADLOCK_PATIENCE;
                 if service.is_endless && (running == service.executors || is_in_the_way) {
-                    requests.push(call::end(&app.spec.id, Outcome::Killed).into());
+                    kills.push(call::end(&app.spec.id, Outcome::Killed));
                 }
             }
         }
-        requests.into_iter().for_each(|request| self.request(request));
+        registrations.into_iter().for_each(|registration| self.send(registration));
+        kills.into_iter().for_each(|kill| self.request(kill));
     }
 
     /// The first service that has yet to get in, or to end. One that has ended must have ended rightly.
@@ -99,6 +102,7 @@ impl World {
             if admitted.is_empty() {
                 return Some(format!("{} is not in the store", service.name));
             }
+            assert_eq!(admitted.len(), 1, "{} was admitted twice", service.name);
             for app in admitted {
                 let id = &app.spec.id;
                 let done = self.store.executors_of(id).filter(|it| matches!(it.end, Some((_, ExitCause::Done))));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hearth_client::driver::{Role, opening_demand};
 use hearth_common::model::application::Outcome;
 use hearth_common::model::ids::AppId;
-use hearth_common::protocol::{Answer, Request, call};
+use hearth_common::protocol::{Answer, Envelope, Request, call};
 
 use super::store::Application;
 use super::{STORM, World};
@@ -30,9 +30,13 @@ impl World {
 
     /// Asks the master, if that is up, and does not wait for the answer.
     pub(super) fn request(&mut self, request: impl Into<Request>) {
-        let request = request.into();
+        let envelope = self.envelope(request);
+        self.send(envelope);
+    }
+
+    pub(super) fn send(&mut self, envelope: Envelope) {
         if let Some(master) = &self.master {
-            self.kernel.soon(master.pid, |world| world.ask(request, |_, _| {}));
+            self.kernel.soon(master.pid, |world| world.ask(envelope, |_, _| {}));
         }
     }
 
@@ -95,7 +99,8 @@ impl World {
         let demand = if is_attached { Vec::new() } else { opening_demand((*plan).clone(), Vec::new()) };
         self.jobs[job].was_resumed = true;
         self.kernel.soon(master, move |world| {
-            world.ask(call::resume(&app, description, demand), move |world, answer| {
+            let envelope = world.envelope(call::resume(&app, description, demand));
+            world.ask(envelope, move |world, answer| {
                 if let (true, Ok(Answer::Resumed(epoch))) = (is_attached, answer) {
                     let client = world.kernel.spawn(Host::Laptop);
                     world.start_driver(client, job, Role::TakeOver { app, epoch, plan, is_detached: false });

@@ -170,7 +170,13 @@ impl Worker {
         };
         context.spawn(dialling.into_actor(self).map(|dialled, worker, context| match dialled {
             Ok(Connection { reader, writer }) => {
-                let messages = stream::unfold(reader, async |mut reader| Some((reader.receive().await, reader)));
+                // It ends with its first error. actix would read on, and each repeat would double the pause.
+                let messages = stream::unfold(Some(reader), async |reader| {
+                    let mut reader = reader?;
+                    let message = reader.receive().await;
+                    let rest = message.is_ok().then_some(reader);
+                    Some((message, rest))
+                });
                 worker.link = Some((Outbox::spawn(writer), context.add_stream(messages)));
                 worker.decide(context, WorkerDecider::handle_connected);
             }
@@ -292,7 +298,13 @@ impl StreamHandler<Result<MasterToWorker, TransportError>> for Worker {
             Err(error) => return self.lose_link(&error, context),
         };
         if let MasterToWorker::RegisteredWorker { .. } = message {
-            log::info!("registered with the master at {} as {}", self.shared.master, self.shared.worker.id);
+            let (masters, id) = (&self.shared.master, &self.shared.worker.id);
+            match masters.leader() {
+                Some((leader, term)) => {
+                    log::info!("registered as {id} with master {leader}, which leads in term {term}")
+                }
+                None => log::info!("registered with the master at {masters} as {id}"),
+            }
             self.link_problem = None;
             self.status.send_replace(Status::Registered);
         }

@@ -9,8 +9,7 @@ use actix::{Actor, Addr};
 use anyhow::{Context, anyhow};
 use hearth_common::home::Home;
 use hearth_common::protocol::RefusalKind;
-use hearth_common::transport::Listener;
-use hearth_common::transport::address::Address;
+use hearth_common::transport::{Listener, Masters};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
@@ -42,7 +41,7 @@ pub struct RunningWorker {
     status: watch::Receiver<Status>,
     /// Closes once the worker has cleared up after itself.
     cleared_up: watch::Receiver<()>,
-    master: Address,
+    master: Masters,
     home: Home,
     /// What a restart runs.
     program: io::Result<PathBuf>,

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use hearth_common::home::Home;
 use hearth_common::model::executor::WorkerInfo;
-use hearth_common::transport::Endpoint;
-use hearth_common::transport::address::Address;
+use hearth_common::transport::{Endpoint, Masters};
 
 use crate::daemon::restart::Fixtures;
 use crate::storage::data::DataFolders;
@@ -15,7 +14,7 @@ use crate::system::memory::Enforcer;
 
 pub(crate) struct Shared {
     pub worker: WorkerInfo,
-    pub master: Address,
+    pub master: Masters,
     pub endpoint: Endpoint,
     pub home: Home,
     pub work: WorkFolder,

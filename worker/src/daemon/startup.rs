@@ -13,7 +13,7 @@ use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::ids::{WorkerId, random_hex};
 use hearth_common::time::Timestamp;
 use hearth_common::transport::address::Address;
-use hearth_common::transport::{Endpoint, Listener};
+use hearth_common::transport::{Endpoint, Listener, Masters};
 
 use crate::daemon::offer::Offer;
 use crate::daemon::restart::{Estate, Fixtures, Identity, Predecessor};
@@ -30,7 +30,7 @@ use crate::system::memory::{Delegation, Enforcer};
 use crate::system::process::replace;
 
 /// Returns once the worker listens. It dials the master until it is stopped.
-pub async fn start(master: Address, options: WorkerOptions, home: &Home) -> anyhow::Result<RunningWorker> {
+pub async fn start(master: Masters, options: WorkerOptions, home: &Home) -> anyhow::Result<RunningWorker> {
     if options.shared_account {
         standing::check_shared_account(home)?;
     }
@@ -38,7 +38,7 @@ pub async fn start(master: Address, options: WorkerOptions, home: &Home) -> anyh
 }
 
 /// Like [`start`], for a worker that runs in the submitter's own process.
-pub async fn start_embedded(master: Address, options: WorkerOptions, home: &Home) -> anyhow::Result<RunningWorker> {
+pub async fn start_embedded(master: Masters, options: WorkerOptions, home: &Home) -> anyhow::Result<RunningWorker> {
     let keys = standing::keys_of(&home.initialize()?);
     Setup { is_embedded: true, ..Setup::new(master, options, home, &keys)? }.start().await
 }
@@ -46,7 +46,7 @@ pub async fn start_embedded(master: Address, options: WorkerOptions, home: &Home
 /// Like [`start`], for the program that has replaced a worker's. Set the signal handlers first.
 pub fn take_over(
     Predecessor(estate): Predecessor,
-    master: Address,
+    master: Masters,
     options: WorkerOptions,
     home: &Home,
 ) -> anyhow::Result<RunningWorker> {
@@ -57,7 +57,7 @@ pub fn take_over(
 /// Finds out whether [`take_over`] would succeed, and changes nothing. Returns the answer for the predecessor.
 pub fn try_take_over(
     Predecessor(estate): Predecessor,
-    master: Address,
+    master: Masters,
     options: WorkerOptions,
     home: &Home,
 ) -> anyhow::Result<String> {
@@ -79,7 +79,7 @@ struct Setup {
 }
 
 impl Setup {
-    fn new(master: Address, options: WorkerOptions, home: &Home, keys: &Keys) -> anyhow::Result<Self> {
+    fn new(master: Masters, options: WorkerOptions, home: &Home, keys: &Keys) -> anyhow::Result<Self> {
         Ok(Self {
             identity: Identity::new(master, &options, home, keys)?,
             offer: Offer::new(&options)?,
@@ -91,7 +91,7 @@ impl Setup {
         })
     }
 
-    fn after(estate: &Estate, master: Address, options: WorkerOptions, home: &Home) -> anyhow::Result<Self> {
+    fn after(estate: &Estate, master: Masters, options: WorkerOptions, home: &Home) -> anyhow::Result<Self> {
         if options.shared_account {
             standing::check_shared_account(home)?;
         }

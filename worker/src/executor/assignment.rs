@@ -8,7 +8,7 @@ use std::time::Duration;
 use hearth_common::access::credential::Keys;
 use hearth_common::model::ids::{AppId, AttemptId, Epoch, ExecutorId, WorkerId};
 use hearth_common::model::resources::Resources;
-use hearth_common::transport::address::Address;
+use hearth_common::transport::Masters;
 use serde::{Deserialize, Serialize};
 
 use crate::storage::data::DataFolders;
@@ -27,7 +27,7 @@ pub(crate) struct Assignment {
     pub worker: WorkerId,
     pub node: String,
     /// It relays to the workers that this one cannot reach.
-    pub master: Address,
+    pub master: Masters,
     pub lease: Duration,
     pub kill_grace: Duration,
     /// The most that is kept of one stream of one task.

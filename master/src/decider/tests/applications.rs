@@ -149,7 +149,7 @@ fn a_preempted_executor_is_warned_and_killed_after_the_grace_even_across_a_resta
     let mut rig = Rig::new();
     let min = Limits([(hearth_common::model::resources::ResourceKind::Cores, Limit::Amount(1))].into());
     let urgent = QueueRules { min, preempt_after: PreemptAfter::both(Some(SECOND)), ..QueueRules::default() };
-    rig.decider.handle_queues(QueueConfig::new([("urgent".to_owned(), urgent)]));
+    rig.decider.set_queues(QueueConfig::new([("urgent".to_owned(), urgent)]));
     let a = rig.add_worker("a", 2);
     let (victim, _) = rig.submit(service(), 2);
     rig.submit(ApplicationDescription { queue: Some("urgent".to_owned()), ..service() }, 1);

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use hearth_common::model::history::{AttemptRecord, AttemptState, Event, StageProgress};
+use hearth_common::model::ids::RequestId;
 use hearth_common::model::resources::ResourceKind;
+use hearth_common::protocol::Envelope;
 use hearth_common::time::Timestamp;
 use strum::VariantArray;
 
@@ -261,7 +263,8 @@ impl Peers {
             21..32 => {
                 let (ticket, request) = (Ticket(self.rig.number()), self.request());
                 self.tickets.push(ticket);
-                self.rig.decider.handle_request(ticket, self.rig.caller.clone(), request, now);
+                let envelope = Envelope { id: Some(RequestId([self.number() as u8; 16])), request };
+                self.rig.decider.handle_request(ticket, self.rig.caller.clone(), envelope, now);
             }
             32 => self.rig.decider.handle_disconnect(peer, self.rig.now),
             33 => self.rig.decider.handle_disconnect(client, self.rig.now),
@@ -307,7 +310,7 @@ impl Peers {
                     ..Default::default()
                 };
                 let queues = self.random.bool().then(|| ("urgent".to_owned(), urgent));
-                self.rig.decider.handle_queues(QueueConfig::new(queues));
+                self.rig.decider.set_queues(QueueConfig::new(queues));
             }
             _ => {
                 let duration = self.pick([30 * MILLISECOND, 2 * SECOND, 11 * SECOND]);

@@ -10,6 +10,7 @@ mod drivers;
 mod offers;
 mod properties;
 mod queued;
+mod repeats;
 mod rig;
 mod services;
 mod storing;

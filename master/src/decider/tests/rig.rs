@@ -10,6 +10,7 @@ pub(super) use hearth_common::model::application::*;
 pub(super) use hearth_common::model::executor::*;
 pub(super) use hearth_common::model::ids::*;
 use hearth_common::model::resources::Resources;
+use hearth_common::protocol::Envelope;
 use hearth_common::protocol::call::{Call, Reply};
 pub(super) use hearth_common::protocol::*;
 use hearth_common::time::Timestamp;
@@ -116,7 +117,9 @@ impl Rig {
         let cause = "the disk is full".to_owned();
         match self.disk {
             Disk::Working | Disk::Slow => {
-                self.commits = self.database.apply(&batch).unwrap() as u32;
+                // Through JSON, as several masters keep it. One that did not read back would stop them all.
+                let logged: Batch = serde_json::from_str(&serde_json::to_string(&batch).unwrap()).unwrap();
+                self.commits = self.database.apply(&logged).unwrap() as u32;
                 Written::Whole(batch)
             }
             Disk::Full if batch.may_use_reserve => {
@@ -255,8 +258,12 @@ impl Rig {
     }
 
     pub(super) fn request(&mut self, request: impl Into<Request>) -> Ticket {
+        self.send(Envelope { id: None, request: request.into() })
+    }
+
+    pub(super) fn send(&mut self, envelope: Envelope) -> Ticket {
         let ticket = Ticket(self.number());
-        self.decider.handle_request(ticket, self.caller.clone(), request.into(), self.now);
+        self.decider.handle_request(ticket, self.caller.clone(), envelope, self.now);
         self.settle();
         ticket
     }

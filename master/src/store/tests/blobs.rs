@@ -5,7 +5,7 @@ use hearth_common::protocol::Attachment;
 use tempfile::TempDir;
 
 use super::folder::open;
-use crate::records::{Batch, Content};
+use crate::records::{Batch, BlobFile, Content};
 use crate::store::samples::{Sample, application, batch, batch_with};
 
 #[test]
@@ -17,12 +17,13 @@ fn equal_uploads_share_one_file_which_goes_with_the_last_of_them() {
     let count = || fs::read_dir(&files).unwrap().count();
     for name in ["a", "b"] {
         fs::write(files.join(name), "same").unwrap();
-        let content = Content::File { name: name.to_owned(), bytes: 4, hash: folder.blobs().hash(name).unwrap() };
+        let content =
+            Content::File(BlobFile { name: name.to_owned(), bytes: 4, hash: folder.blobs().hash(name).unwrap() });
         folder.commit(&batch_with(&application(name), Attachment::Files, content)).unwrap();
     }
     for (name, left) in [("a", 1), ("b", 0)] {
         let content = folder.database.attachment(&name.parse().unwrap(), Attachment::Files).unwrap();
-        assert!(folder.blobs().open(content.unwrap()).is_ok() && count() == 1);
+        assert!(folder.blobs().open(content.unwrap().file().unwrap()).is_ok() && count() == 1);
         let mut removal = Batch::default();
         removal.facts.remove_application(name.parse().unwrap());
         folder.commit(&removal).unwrap();

@@ -6,7 +6,7 @@ use hearth_common::model::ids::AppId;
 use hearth_common::protocol::Attachment;
 use hearth_common::units::{Size, Span};
 
-use crate::records::{Batch, BlobHash, Content};
+use crate::records::{Batch, BlobFile, BlobHash, Content};
 use crate::store::blobs::FileChore;
 use crate::store::samples::{START, application, attempt, batch, batch_with};
 use crate::store::{Database, Retention};
@@ -51,7 +51,7 @@ fn a_huge_application_goes_in_steps_and_leaves_nothing() {
     let pages = || database.0.pragma_query_value(None, "page_count", |row| row.get::<_, u32>(0)).unwrap();
     let before = (database.bytes().unwrap(), pages());
     let mut saved = batch(&huge, (0..11_000).map(|index| Event::Attempt(attempt(index, 0, AttemptState::Finished))));
-    let file = Content::File { name: "tar".to_owned(), bytes: 1 << 30, hash: BlobHash("hash".to_owned()) };
+    let file = Content::File(BlobFile { name: "tar".to_owned(), bytes: 1 << 30, hash: BlobHash("hash".to_owned()) });
     saved.append(batch_with(&huge, Attachment::Files, file));
     database.apply(&saved).unwrap();
     assert!(database.bytes().unwrap() > 1 << 30);

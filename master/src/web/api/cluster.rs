@@ -1,9 +1,10 @@
-//! Workers and queues.
+//! Masters, workers and queues.
 
 use actix_web::HttpResponse;
 use actix_web::web::{Json, Path, Query};
 use hearth_common::protocol::call;
 use hearth_common::units::Span;
+use hearth_common::view::masters::MasterView;
 use hearth_common::view::users::CallerView;
 use hearth_common::view::{ClusterView, QueueView, WorkerView};
 use serde::Deserialize;
@@ -16,6 +17,12 @@ use crate::web::error::HttpResult;
 #[utoipa::path(get, path = "/api/v1/cluster", tag = "cluster", responses((status = OK, body = ClusterView)))]
 pub(super) async fn read_cluster(caller: Caller) -> HttpResult<Json<ClusterView>> {
     Ok(Json(caller.call(call::overview()).await?))
+}
+
+/// The masters, each with its role and the address of its API.
+#[utoipa::path(get, path = "/api/v1/masters", tag = "cluster", responses((status = OK, body = Vec<MasterView>)))]
+pub(super) async fn list_masters(caller: Caller) -> HttpResult<Json<Vec<MasterView>>> {
+    Ok(Json(caller.call(call::masters()).await?))
 }
 
 /// The workers.

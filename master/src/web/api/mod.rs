@@ -19,6 +19,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     config
         .service(resource("/openapi.json").get(async || Json(document())))
         .service(resource("/cluster").get(cluster::read_cluster))
+        .service(resource("/masters").get(cluster::list_masters))
         .service(resource("/workers").get(cluster::list_workers))
         .service(resource("/whoami").get(cluster::read_caller))
         .service(resource("/queues").get(cluster::list_queues))
@@ -49,6 +50,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     info(title = "Hearth", description = "The HTTP API of a Hearth master."),
     paths(
         cluster::read_cluster,
+        cluster::list_masters,
         cluster::list_workers,
         cluster::list_queues,
         cluster::read_caller,

@@ -215,7 +215,7 @@ pub(super) async fn submit(_: TokenHolder, caller: Caller, submission: Json<Subm
 }
 
 async fn submit_job(caller: Caller, file: JobFile) -> Result<ApplicationView> {
-    let (check_job, json) = (caller.job_checker().map_err(HttpError::from)?, serde_json::to_vec(&file)?);
+    let (check_job, json) = (caller.job_checker().await.map_err(HttpError::from)?, serde_json::to_vec(&file)?);
     let description = web::block(move || check_job(&file)).await?.map_err(HttpError::from)?;
     Ok(caller.call(call::register_job_file(description, json.into())).await.map_err(HttpError::from)?)
 }

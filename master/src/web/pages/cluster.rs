@@ -13,6 +13,7 @@ use hearth_common::model::resources::Resources;
 use hearth_common::protocol::call;
 use hearth_common::text::count;
 use hearth_common::time::Timestamp;
+use hearth_common::view::masters::Quorum;
 use hearth_common::view::{ApplicationView, ClusterView, WorkerView};
 
 use super::application_list::ApplicationTable;
@@ -33,6 +34,7 @@ const SHOWN_ENDED: usize = 5;
 #[template(path = "cluster.html")]
 struct ClusterPage<'a> {
     cluster: &'a ClusterView,
+    quorum_warning: Option<String>,
     usage: Usage,
     charted_since: Timestamp,
     cores_chart: Chart,
@@ -72,6 +74,7 @@ pub(super) async fn page(caller: Caller, history: Data<UsageHistory>) -> HttpRes
 
     Ok(render(&ClusterPage {
         cluster: &cluster,
+        quorum_warning: Quorum::of(&cluster.masters).warning(),
         usage,
         charted_since,
         cores_chart: chart(|resources| resources.cores.into()),

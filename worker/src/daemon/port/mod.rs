@@ -148,7 +148,7 @@ impl Port {
         if self.locator.owner_of(app).await.is_some() {
             return Ok(Ok(()));
         }
-        Requests::dial(&self.shared.endpoint, &self.shared.master).await?.call(&call::vouch(app.clone())).await
+        Requests::new(self.shared.endpoint.clone(), self.shared.master.clone()).call(call::vouch(app.clone())).await
     }
 
     /// What has no owner on record is gone, or is of a release that knew no users. That is for administrators.

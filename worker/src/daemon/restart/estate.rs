@@ -9,6 +9,7 @@ use std::{env, iter};
 use anyhow::{Context, ensure};
 use hearth_common::model::ids::WorkerId;
 use hearth_common::protocol;
+use hearth_common::transport::Masters;
 use hearth_common::transport::address::Address;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
@@ -89,7 +90,7 @@ impl Predecessor {
         Self::read(io::stdin())
     }
 
-    pub fn master(&self) -> &Address {
+    pub fn master(&self) -> &Masters {
         self.0.fixtures.identity.master()
     }
 

@@ -6,14 +6,15 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{bail, ensure};
 use hearth_common::access::credential::{Keys, PublicKey};
 use hearth_common::home::Home;
-use hearth_common::transport::address::{Address, host_name};
+use hearth_common::transport::Masters;
+use hearth_common::transport::address::host_name;
 use serde::{Deserialize, Serialize};
 
 use crate::options::WorkerOptions;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Identity {
-    master: Address,
+    master: Masters,
     node: String,
     host: String,
     port: u16,
@@ -23,7 +24,7 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn new(master: Address, options: &WorkerOptions, home: &Home, keys: &Keys) -> anyhow::Result<Self> {
+    pub(crate) fn new(master: Masters, options: &WorkerOptions, home: &Home, keys: &Keys) -> anyhow::Result<Self> {
         Ok(Self {
             master,
             node: options.node.clone().unwrap_or_else(host_name),
@@ -35,7 +36,7 @@ impl Identity {
         })
     }
 
-    pub(crate) fn master(&self) -> &Address {
+    pub(crate) fn master(&self) -> &Masters {
         &self.master
     }
 
@@ -55,7 +56,10 @@ impl Identity {
             }
             Ok(())
         }
-        compare("master", &self.master, &new.master)?;
+        let known = self.master.addresses();
+        if !new.master.addresses().iter().any(|master| known.contains(master)) {
+            bail!("its master would change from {} to {}: {FIX}", self.master, new.master);
+        }
         compare("node", &self.node, &new.node)?;
         compare("host", &self.host, &new.host)?;
         compare("port", self.port, new.port)?;

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use hearth_common::model::ids::WorkerId;
 use hearth_common::model::task::Holder;
 use hearth_common::protocol::remote::dial_through_master;
-use hearth_common::transport::address::Address;
-use hearth_common::transport::{Connection, Endpoint, TransportError};
+use hearth_common::transport::{Connection, Endpoint, Masters, TransportError};
 
 /// How long one route is dialled alone. A broken link often answers nothing, and a dial waits much longer for that.
 const HEAD_START: Duration = Duration::from_secs(2);
@@ -25,7 +24,7 @@ impl Routes {
     pub(super) async fn dial(
         &self,
         endpoint: &Endpoint,
-        master: &Address,
+        master: &Masters,
         holder: &Holder,
     ) -> Result<Connection, TransportError> {
         let direct = async {
