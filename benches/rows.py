@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 import statistics
 import subprocess
 import tempfile
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from benches import many_jobs, words
+from benches import many_jobs, masters, words
 from benches.cluster import fresh_hearth, resident_mib, seconds
 from benches.peer_figures import PeerFigures
 
@@ -268,6 +269,28 @@ def executor_cost(bench: Bench) -> Iterator[Row]:
     yield Row(work, pattern.format(mib, descriptors), old, "0.5 MiB; 20", mib <= 0.5 and round(descriptors) <= 20)
 
 
+def failover(bench: Bench) -> Iterator[Row]:
+    cases = [("`kill -9` of the leader", signal.SIGKILL, 3), ("a freeze of the leader", signal.SIGSTOP, 6)]
+    for event, how, limit in [*cases, ("a planned hand-over", None, 1)]:
+        times = sorted(masters.failover(bench.binary, how) for _ in range(11))
+        result = f"{times[5]:.2f} s, {times[-1]:.2f} s in the slowest of 11 runs"
+        yield Row(f"from {event} to the next task's result", result, "", f"{limit} s", times[-1] <= limit)
+
+
+def three_masters(bench: Bench) -> Iterator[Row]:
+    with masters.fresh_trio(bench.binary) as trio, fresh_hearth(bench.binary) as single:
+        single.start(workers=2)
+        three, one = medians(201, lambda: trio.hearth.seconds(*masters.TASK), lambda: single.seconds(*masters.TASK))
+        result = f"{three * 1000:.1f} ms: {three / one:.2f} x one master"
+        yield Row("one task with three masters", result, f"one {one * 1000:.1f} ms", "1.5 x", three <= 1.5 * one)
+
+        term, job = trio.term(), ("submit", "--array", "1-100000", "--", "/bin/true")
+        three, one = trio.hearth.seconds(*job), single.seconds(*job)
+        elections = trio.term() - term
+    result = f"{elections} elections; {three / one:.2f} x the time with one master"
+    yield Row("100,000 `/bin/true` tasks with three masters", result, f"one {one:.1f} s", "no election", not elections)
+
+
 ROWS = [
     true_tasks,
     cold_start,
@@ -282,4 +305,6 @@ ROWS = [
     detached_jobs,
     waiting_jobs,
     executor_cost,
+    failover,
+    three_masters,
 ]
