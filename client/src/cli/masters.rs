@@ -25,6 +25,7 @@ pub struct Masters {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Change {
     /// Let another master lead, as before work on the leader's machine
     HandOver {

@@ -23,6 +23,7 @@ use crate::link::Link;
 const TOKEN_BYTES: usize = 32;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum User {
     /// Print a new login, which its user gives to `hearth login`
     Add(Add),

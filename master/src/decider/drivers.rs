@@ -76,7 +76,7 @@ impl Drivers {
     /// how long that may last.
     pub(super) fn start(&mut self, app: &mut Application, workers: &Workers, cx: &mut Context) {
         self.crowded_out.remove(app.id());
-        let Some(worker) = self.choose_worker(app, workers, cx) else {
+        let Some(worker) = self.choose_worker(app, None, workers, cx) else {
             if qualified(app, workers).next().is_none() {
                 self.unplaced.insert(app.id().clone());
             } else {
@@ -96,9 +96,15 @@ impl Drivers {
 
     /// A queued job has its first grant. Returns false if its driver can run nowhere: the job must then give the grant
     /// back, and gets no other until a worker qualifies.
-    pub(super) fn start_with_grant(&mut self, app: &mut Application, workers: &Workers, cx: &mut Context) -> bool {
+    pub(super) fn start_with_grant(
+        &mut self,
+        app: &mut Application,
+        granted: &WorkerId,
+        workers: &Workers,
+        cx: &mut Context,
+    ) -> bool {
         self.retire(app, cx);
-        let Some(worker) = self.choose_worker(app, workers, cx) else {
+        let Some(worker) = self.choose_worker(app, Some(granted), workers, cx) else {
             set_paused(app, true, cx);
             // The timer also brings the pass in which others get the room.
             cx.timers.set(Timer::StartDriver(app.id().clone()), cx.now());
@@ -109,10 +115,17 @@ impl Drivers {
         true
     }
 
-    /// The worker with the fewest drivers, and if possible away from excluded nodes and from the last driver's. An
-    /// excluded node will do where no other qualifies: it may be the only one that sees the job's files.
+    /// The worker of the first grant, whose executor the driver then reaches without the network, or else that with the
+    /// fewest drivers. If possible it is away from excluded nodes and from the last driver's. An excluded node will do where
+    /// no other qualifies: it may be the only one that sees the job's files.
     /// Each driver takes open files of its worker and of the master.
-    fn choose_worker<'a>(&self, app: &Application, workers: &'a Workers, cx: &Context) -> Option<&'a Worker> {
+    fn choose_worker<'a>(
+        &self,
+        app: &Application,
+        granted: Option<&WorkerId>,
+        workers: &'a Workers,
+        cx: &Context,
+    ) -> Option<&'a Worker> {
         let are_planners_busy = || self.planning.len() >= PLANNERS_PER_WORKER * workers.iter().count();
         let running: usize = self.by_worker.values().map(BTreeSet::len).sum();
         if running >= cx.settings.max_drivers || (app.workload().is_job_file() && are_planners_busy()) {
@@ -122,7 +135,9 @@ impl Drivers {
         let load = |worker: &Worker| self.count_on(worker.id());
         let with_room = qualified(app, workers).filter(|worker| load(worker) < processes_within(worker.open_files()));
         let is_excluded = |worker: &Worker| app.spec().description.constraints.excludes(worker.info());
-        with_room.min_by_key(|worker| (is_excluded(worker), Some(worker.id()) == previous, load(worker)))
+        with_room.min_by_key(|worker| {
+            (is_excluded(worker), Some(worker.id()) == previous, Some(worker.id()) != granted, load(worker))
+        })
     }
 
     /// A worker has opened, and may qualify.

@@ -389,7 +389,7 @@ impl MasterDecider {
 
     fn launch_executor(&mut self, grant: Grant) {
         if let Some(app) = self.applications.get_mut(&grant.app).filter(|app| app.is_queued())
-            && !self.drivers.start_with_grant(app, &self.workers, &mut self.cx)
+            && !self.drivers.start_with_grant(app, &grant.worker, &self.workers, &mut self.cx)
         {
             return self.cx.scheduler.release(&grant.app, grant.executor);
         }

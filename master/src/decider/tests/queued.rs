@@ -75,7 +75,20 @@ fn a_job_is_killed_and_resumed_with_no_process() {
     rig.pass(60 * SECOND);
     assert_eq!(rig.orders(a), NOTHING);
     let b = rig.add_worker("b", 4);
-    assert_eq!([rig.orders(a), rig.orders(b)], [["+driver 1"], ["+0"]]);
+    assert_eq!(rig.orders(a), NOTHING);
+    assert_eq!(rig.orders(b), ["+driver 1", "+0"]);
+}
+
+#[test]
+fn a_first_driver_joins_its_executor_though_another_worker_has_fewer() {
+    let mut rig = Rig::new();
+    let (a, _) = busy_worker(&mut rig);
+    let b = rig.add_worker("b", 2);
+    for _ in 0..2 {
+        rig.submit(detached_tasks(), 1);
+        assert_eq!(rig.orders(b), ["+driver 0", "+0"]);
+    }
+    assert_eq!(rig.orders(a), NOTHING);
 }
 
 #[test]
