@@ -223,3 +223,37 @@ def test_asynchronously_over_https(https_cluster: Daemons) -> None:
             return await client.submit(pow, 2, 10)
 
     assert asyncio.run(asyncio.wait_for(compute(), PATIENCE_SECONDS)) == 1024
+
+
+def test_what_needs_a_nanny_works(cluster: Daemons, tmp_path: Path) -> None:
+    (tmp_path / "shipped").mkdir()
+    (tmp_path / "shipped" / "answer.py").write_text("VALUE = 42")
+    with connected(cluster, n_workers=1, env={"OMP_NUM_THREADS": "3"}) as (dask, client):
+        wait_for_size(cluster, dask, 1)
+        client.register_plugin(distributed.Environ({"GREETING": "hello"}))
+        client.register_plugin(
+            distributed.UploadDirectory(str(tmp_path / "shipped"), update_path=True, restart_workers=True)
+        )
+        assert client.gather(client.map(os.getenv, ["GREETING", "OMP_NUM_THREADS"])) == ["hello", "3"]
+        assert client.submit(lambda: __import__("answer").VALUE).result() == 42
+
+        before = client.submit(os.getpid, pure=False).result()
+        assert list(client.restart_workers(["exec-0"]).values()) == ["OK"]
+        assert client.submit(os.getpid, pure=False).result() != before
+        assert [executor["id"] for executor in cluster.client.status(dask.app_id)["executors"]] == [0]
+
+
+def test_sizes_can_be_given_in_cores_and_memory(master: Daemons) -> None:
+    def wait_for_target(workers: int) -> None:
+        eventually(f"it wants {workers}", lambda: master.client.status(dask.app_id)["target_executors"] == workers)
+
+    with HearthCluster(master.client, cores=2, memory="1g") as dask:
+        dask.scale(cores=5)
+        wait_for_target(3)
+        dask.scale(memory="4g")
+        wait_for_target(4)
+        adaptive = dask.adapt(minimum_memory="1g", maximum_cores=3, interval="100ms")
+        assert (adaptive.minimum, adaptive.maximum) == (1, 1)
+        wait_for_target(1)
+    with HearthCluster(master.client) as dask, pytest.raises(ValueError, match="give HearthCluster the `memory`"):
+        dask.scale(memory="4g")

@@ -11,45 +11,65 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
-from urllib.parse import quote, urlencode, urlsplit
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote, urlencode
 
+from hearth._masters import DEFAULT_PORT, Address, Masters
 from hearth.errors import HearthError, Refused, Unavailable
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 
-DEFAULT_PORT = 8080
 RETRY_SECONDS = 0.5
 TIMEOUT_SECONDS = 60.0
+# Where there is another master to ask, one that is silent for this long is taken to be frozen.
+FAILOVER_SECONDS = 15.0
 TOKEN_ADVICE = "`hearth login` writes the file `token`, and the master has one in its HEARTH_HOME"
 
 
+class Request(NamedTuple):
+    method: str
+    target: str
+    body: str | None
+    headers: dict[str, str]
+
+
+class NoLeader(Unavailable):
+    """A master answered, but could not serve the call, as while the masters elect a leader."""
+
+
 class Api:
-    """Holds no connection, so threads can share it."""
+    """Each call goes to one master after another, until one answers. Threads can share it."""
 
     def __init__(self, url: str | None, token: str | None, ca_file: StrPath | None) -> None:
-        url = url or _running_master() or _master_of_login()
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise HearthError(f"{url} is not the address of a master's page: write http://HOST:{DEFAULT_PORT}")
-        self.host = parts.hostname
-        self.port = parts.port or DEFAULT_PORT
-        self.url = f"{parts.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
-        self._tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else None
+        self.masters = Masters(url or _running_master() or _master_of_login())
+        is_secure = any(address.scheme == "https" for address in self.masters.in_order())
+        self._tls = ssl.create_default_context(cafile=ca_file) if is_secure else None
         token = (_read_token() if token is None else token).strip()
         if not (token.isascii() and token.isprintable()):
             raise HearthError(f"that is not a token: {TOKEN_ADVICE}")
         self._identity = {"Authorization": f"Bearer {token}"} | _login_name()
 
+    @property
+    def address(self) -> Address:
+        """Of the master that last answered."""
+        return self.masters.in_order()[0]
+
     def call(
-        self, method: str, *path: str, body: object = None, timeout: float = TIMEOUT_SECONDS, **query: object
+        self,
+        method: str,
+        *path: str,
+        body: object = None,
+        key: str | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+        **query: object,
     ) -> Any:
-        answer = self.exchange(method, path, query, body, timeout)
+        """A POST with a `key` takes effect once, however often it is made."""
+        answer = self.exchange(method, path, query, body, key, timeout)
         try:
             return json.loads(answer)
         except ValueError:
-            raise HearthError(f"{self.url} is not a Hearth master") from None
+            raise HearthError(f"{self.address} is not a Hearth master") from None
 
     def exchange(
         self,
@@ -57,48 +77,70 @@ class Api:
         path: tuple[str, ...],
         query: Mapping[str, object],
         body: object = None,
+        key: str | None = None,
         timeout: float = TIMEOUT_SECONDS,
     ) -> bytes:
-        target = _target(path, query)
-        headers = self._identity | {"Content-Type": "application/json"}
-        try:
-            with closing(self._connect(timeout)) as connection:
-                connection.request(method, target, None if body is None else json.dumps(body), headers)
-                response = connection.getresponse()
-                answer = response.read()
-        except ssl.SSLCertVerificationError as error:
-            raise HearthError(f"cannot trust {self.url} ({error.verify_message}): pass its ca_file") from None
-        except (OSError, http.client.HTTPException) as error:
-            raise Unavailable(f"cannot reach the Hearth master at {self.url}: {error!r}") from None
-        if response.status >= 300:
-            raise self._error(response.status, answer)
-        return answer
+        headers = self._identity | {"Content-Type": "application/json"} | ({"Idempotency-Key": key} if key else {})
+        request = Request(method, _target(path, query), None if body is None else json.dumps(body), headers)
+        addresses, failures = self.masters.in_order(), []
+        for address in addresses:
+            try:
+                answer = self._ask(address, request, min(timeout, FAILOVER_SECONDS) if len(addresses) > 1 else timeout)
+            except Unavailable as failure:
+                self.masters.put_last(address)
+                failures.append(failure)
+            else:
+                self._learn_masters(address)
+                return answer
+        raise max(failures, key=lambda failure: isinstance(failure, NoLeader))
 
     def open(self, method: str, *path: str, timeout: float, **query: object) -> http.client.HTTPConnection:
         """Sends a request whose answer is not wanted. The caller closes the connection."""
-        connection = self._connect(timeout)
+        address = self.address
+        connection = self._connect(address, timeout)
         try:
             connection.request(method, _target(path, query), None, self._identity)
         except (OSError, http.client.HTTPException) as error:
             connection.close()
-            raise Unavailable(f"cannot reach the Hearth master at {self.url}: {error!r}") from None
+            raise Unavailable(f"cannot reach the Hearth master at {address}: {error!r}") from None
         return connection
 
-    def _connect(self, timeout: float) -> http.client.HTTPConnection:
-        if self._tls:
-            return http.client.HTTPSConnection(self.host, self.port, timeout=timeout, context=self._tls)
-        return http.client.HTTPConnection(self.host, self.port, timeout=timeout)
+    def _learn_masters(self, address: Address) -> None:
+        if self.masters.is_stale:
+            with suppress(HearthError, ValueError, LookupError, TypeError):
+                request = Request("GET", _target(("masters",), {}), None, self._identity)
+                self.masters.learn(it["url"] for it in json.loads(self._ask(address, request, FAILOVER_SECONDS)))
 
-    def _error(self, status: int, answer: bytes) -> HearthError:
+    def _ask(self, address: Address, request: Request, timeout: float) -> bytes:
         try:
-            error = json.loads(answer)["error"]
-            code, message = error["code"], error["message"]
-        except (ValueError, LookupError, TypeError):
-            code, message = "unknown", f"{self.url} answered with status {status}, and not as a Hearth master does"
-        if status == 401:
-            message = f"the master at {self.url} refused the token, which is wrong or revoked: {TOKEN_ADVICE}"
-        # A proxy in front of the master answers 502 or 504 while the master restarts.
-        return Unavailable(message) if status in (502, 503, 504) else Refused(code, message)
+            with closing(self._connect(address, timeout)) as connection:
+                connection.request(*request)
+                response = connection.getresponse()
+                answer = response.read()
+        except ssl.SSLCertVerificationError as error:
+            raise HearthError(f"cannot trust {address} ({error.verify_message}): pass its ca_file") from None
+        except (OSError, http.client.HTTPException) as error:
+            raise Unavailable(f"cannot reach the Hearth master at {address}: {error!r}") from None
+        if response.status >= 300:
+            raise _error(address, response.status, answer)
+        return answer
+
+    def _connect(self, address: Address, timeout: float) -> http.client.HTTPConnection:
+        if address.scheme == "https":
+            return http.client.HTTPSConnection(address.host, address.port, timeout=timeout, context=self._tls)
+        return http.client.HTTPConnection(address.host, address.port, timeout=timeout)
+
+
+def _error(address: Address, status: int, answer: bytes) -> HearthError:
+    try:
+        error = json.loads(answer)["error"]
+        code, message = error["code"], error["message"]
+    except (ValueError, LookupError, TypeError):
+        code, message = "unknown", f"{address} answered with status {status}, and not as a Hearth master does"
+    if status == 401:
+        message = f"the master at {address} refused the token, which is wrong or revoked: {TOKEN_ADVICE}"
+    # A proxy in front of the master answers 502 or 504 while the master restarts.
+    return NoLeader(message) if status in (502, 503, 504) else Refused(code, message)
 
 
 def _target(path: tuple[str, ...], query: Mapping[str, object]) -> str:

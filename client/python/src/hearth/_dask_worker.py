@@ -49,10 +49,10 @@ class WorkerShape:
             options["--host"] = "[{host}]"
         if self.resources:
             options["--resources"] = ",".join(f"{name}={amount}" for name, amount in self.resources.items())
-        command = [self.python, "-m", "distributed.cli.dask_worker", scheduler_address, "--no-nanny", "--no-dashboard"]
+        command = [self.python, "-m", "distributed.cli.dask_worker", scheduler_address, "--no-dashboard"]
         command += [part for option in options.items() for part in option]
-        # Dask's nanny would set these. Its threads are the parallelism, so libraries must not add their own.
-        env = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "6640"}
+        # Tasks may start processes of their own, which Python forbids under a daemon process.
+        env = {"DASK_DISTRIBUTED__WORKER__DAEMON": "False"}
         return {
             "command": [*command, *self.arguments],
             "cores": self.cores,

@@ -49,7 +49,8 @@ class Service:
         self._releases_due: set[int] = set()
         self._demand_is_due = False
         body = {**description, "kind": "service", "detached": False, "profiles": [{**profile, "total": 0}]}
-        self.id: str = client._api.call("POST", "applications", body=body)["id"]
+        self.id: str = client._call("POST", "applications", body=body)["id"]
+        client._announce_waiting(self.id)
         self._has_executors = has_executors
         Hold(client._api, self.id, max_pause, self._closed)
         for loop in (self._follow_events, self._send_demands):

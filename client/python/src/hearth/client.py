@@ -4,12 +4,13 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import cast, overload
+from typing import Any, cast, overload
 
-from hearth._api import Api, StrPath, persist
+from hearth._api import RETRY_SECONDS, Api, NoLeader, StrPath, T, persist
 from hearth.errors import ApplicationFailed, HearthError
 from hearth.views import Application, Cluster, Task, Waiting, is_over
 
@@ -19,7 +20,8 @@ POLL_SECONDS = 10.0
 class Client:
     """A master's HTTP API. Where a method takes `app`, that is an id, or a name for the latest of that name.
 
-    `url` is the address of the master's page, by default that of the master or the login in `HEARTH_HOME`.
+    `url` is the address of a master's page, or several with commas. By default it is that of the master or the login
+    in `HEARTH_HOME`.
     `token` is by default the contents of `$HEARTH_HOME/token`. `ca_file` holds PEM certificates to trust for HTTPS.
     `patience` is how many seconds a wait lasts through the absence of the master.
     """
@@ -37,7 +39,7 @@ class Client:
 
     @property
     def url(self) -> str:
-        return self._api.url
+        return str(self._api.address)
 
     def submit(self, job: str | os.PathLike[str], *, folder: StrPath | None = None) -> str:
         """Starts a detached job and returns its id. A string is a job file's text, and a `Path` is the file.
@@ -50,7 +52,7 @@ class Client:
         elif "\n" not in job and (job.endswith(".toml") or os.path.isfile(job)):
             raise ValueError(f"a string is a job's text: to submit the file, pass Path({job!r})")
         body = {"kind": "tasks", "job": job, "folder": None if folder is None else os.path.abspath(folder)}
-        return str(self._api.call("POST", "applications", body=body)["id"])
+        return str(self._call("POST", "applications", body=body)["id"])
 
     def submit_command(
         self,
@@ -75,6 +77,7 @@ class Client:
         """Returns the application once it has finished. Raises `ApplicationFailed`, or `TimeoutError`."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         application = self.status(app)
+        self._announce_waiting(application["id"])
 
         def poll() -> Application:
             remaining = deadline - time.monotonic()
@@ -111,17 +114,17 @@ class Client:
     def status(self, app: str | None = None) -> Cluster | Application:
         """The cluster, or one application."""
         path = ("cluster",) if app is None else ("applications", app)
-        return cast(Cluster | Application, self._api.call("GET", *path))
+        return cast(Cluster | Application, self._call("GET", *path))
 
     def why(self, app: str) -> list[Waiting]:
         """Why it lacks executors that it wants."""
-        return cast(list[Waiting], self._api.call("GET", "applications", app, "why")["waiting"])
+        return cast(list[Waiting], self._call("GET", "applications", app, "why")["waiting"])
 
     def tasks(self, app: str, *, state: str | None = None) -> Iterator[Task]:
         """Every attempt, or those in one state."""
         after = None
         while True:
-            page = self._api.call("GET", "applications", app, "tasks", state=state, after=after)
+            page = self._call("GET", "applications", app, "tasks", state=state, after=after)
             yield from page["tasks"]
             if (after := page["next"]) is None:
                 return
@@ -137,12 +140,32 @@ class Client:
     ) -> bytes:
         """What the application printed, or one of its executors, tasks (`INDEX` or `STEP:INDEX`) or items."""
         query = {"executor": executor, "task": task, "item": item, "stream": "stderr" if stderr else None}
-        return self._api.exchange("GET", ("applications", app, "logs"), query)
+        return self._through_election(lambda: self._api.exchange("GET", ("applications", app, "logs"), query))
 
     def kill(self, app: str, *, executor: int | None = None) -> Application:
         """Kills the application, or just one executor, which is replaced."""
         path = () if executor is None else ("executors", str(executor))
-        return cast(Application, self._api.call("POST", "applications", app, *path, "kill"))
+        return cast(Application, self._call("POST", "applications", app, *path, "kill"))
+
+    def _announce_waiting(self, app: str) -> None:
+        """A task that waits for an application holds an executor, which that one may need."""
+        if (executor := os.environ.get("HEARTH_EXECUTOR_ID", "")).isdecimal():
+            self._call("PUT", "applications", app, "waiter", body={"executor": int(executor)})
+
+    def _call(self, method: str, *path: str, **arguments: Any) -> Any:
+        key = str(uuid.uuid4()) if method == "POST" else None
+        return self._through_election(lambda: self._api.call(method, *path, key=key, **arguments))
+
+    def _through_election(self, call: Callable[[], T]) -> T:
+        """Where no master can be reached at all, or the only one is at a limit, the caller hears that at once."""
+        deadline = time.monotonic() + self.patience
+        while True:
+            try:
+                return call()
+            except NoLeader:
+                if not self._api.masters.may_be_several or time.monotonic() > deadline:
+                    raise
+                time.sleep(RETRY_SECONDS)
 
 
 def _strings(values: Iterable[StrPath]) -> list[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import logging
+import math
 import sys
 import time
 from collections.abc import Collection, Coroutine, Generator, Mapping, Sequence
@@ -111,16 +112,40 @@ class HearthCluster(Cluster):
         """The id under which `hearth status` shows it, also once it has closed."""
         return (self._service or self._running()[1]).id
 
-    def scale(self, n: int) -> Any:
-        """Asks for `n` workers, and returns at once. Those that go hand their data to those that stay."""
+    def scale(self, n: int = 0, memory: int | str | None = None, cores: int | None = None) -> Any:
+        """Asks for `n` workers, or for as many as have this much memory and cores, and returns at once.
+
+        Those that go hand their data to those that stay.
+        """
         self._running()
-        self._target = _checked_count(n)
+        self._target = _checked_count(max([n, *map(math.ceil, self._in_workers(cores, memory))]))
         self._loop_runner.loop.add_callback(self._resize)
         return NoOpAwaitable() if self.asynchronous else None
 
-    def adapt(self, Adaptive: type[Adaptive] = _Adaptive, **kwargs: Any) -> Adaptive:
-        """Follows the load, between `minimum` and `maximum` workers. The arguments are `distributed.Adaptive`'s."""
-        return super().adapt(Adaptive, **kwargs)
+    def adapt(
+        self,
+        Adaptive: type[Adaptive] = _Adaptive,
+        minimum: float = 0,
+        maximum: float = math.inf,
+        minimum_cores: int | None = None,
+        maximum_cores: int | None = None,
+        minimum_memory: int | str | None = None,
+        maximum_memory: int | str | None = None,
+        **kwargs: Any,
+    ) -> Adaptive:
+        """Follows the load, within all of these bounds. The other arguments are `distributed.Adaptive`'s."""
+        minimum = max([minimum, *map(math.ceil, self._in_workers(minimum_cores, minimum_memory))])
+        maximum = min([maximum, *map(math.floor, self._in_workers(maximum_cores, maximum_memory))])
+        return super().adapt(Adaptive, minimum=minimum, maximum=maximum, **kwargs)
+
+    def _in_workers(self, cores: int | None, memory: int | str | None) -> list[float]:
+        """Each amount that is given, as a number of workers."""
+        counts = [] if cores is None else [cores / self._shape.cores]
+        if memory is None:
+            return counts
+        if not self._shape.memory:
+            raise ValueError("to scale by memory, give HearthCluster the `memory` of each worker")
+        return [*counts, parse_size(memory) / self._shape.memory]
 
     async def scale_down(self, workers: Collection[str]) -> None:
         """Gives back these members of `plan`, except for any whose data has nowhere to go."""
@@ -171,7 +196,7 @@ class HearthCluster(Cluster):
     async def _start_scheduler(self) -> None:
         options = dict(self._scheduler_options)
         if not options["host"] and not options.get("interface"):
-            options["host"] = unparse_host_port(get_ip(self._client._api.host, self._client._api.port))
+            options["host"] = unparse_host_port(get_ip(self._client._api.address.host, self._client._api.address.port))
         # Dask's default is every interface, and it takes no IPv6 address here.
         host = options["host"] if options["host"] and ":" not in options["host"] else "127.0.0.1"
         options.setdefault("dashboard_address", f"{host}:0")

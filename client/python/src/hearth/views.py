@@ -5,6 +5,7 @@ from typing import TypedDict
 
 class Executor(TypedDict):
     id: int
+    profile: int
     node: str
     rack: str | None
     host: str
