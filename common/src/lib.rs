@@ -8,6 +8,7 @@ pub mod home;
 pub mod model;
 pub mod protocol;
 pub mod settings;
+pub mod spark;
 pub mod text;
 pub mod time;
 pub mod transport;

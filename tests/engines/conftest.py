@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from daemons import Daemons, running_master
+from spark_driver import Installation
 
 QUEUES = """
 [queues.engines]
@@ -29,6 +30,15 @@ def cluster(master: Daemons) -> Daemons:
     master.start_worker("a", "--cores", "1", "--host", "127.0.0.2", "--rack", "left")
     master.start_worker("b", "--cores", "1", "--host", "127.0.0.3", "--rack", "right")
     return master
+
+
+@pytest.fixture(scope="session")
+def job_jar(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """Job.java, for both versions of Spark."""
+    folder, jars = tmp_path_factory.mktemp("jar"), f"{Installation.of('3.5').home}/jars/*"
+    subprocess.run(["javac", "-proc:none", "-cp", jars, "-d", folder, Path(__file__).with_name("Job.java")], check=True)
+    subprocess.run(["jar", "--create", "--file", "job.jar", "Job.class"], cwd=folder, check=True)
+    return folder / "job.jar"
 
 
 @pytest.fixture

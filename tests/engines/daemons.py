@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,11 @@ def eventually(what: str, condition: Callable[[], T | None]) -> T:
     return result
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
 def is_running(pid: int | None) -> bool:
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
@@ -37,7 +43,7 @@ class Daemons:
     def __init__(self, home: Path, master_flags: tuple[str, ...], ca_file: Path | None) -> None:
         self.home = home
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("HEARTH_", "SPARK_"))}
-        self.env = inherited | {"HEARTH_HOME": str(home)}
+        self.env = inherited | {"HEARTH_HOME": str(home), "HEARTH_SPARK_JAR": os.environ["HEARTH_SPARK_JAR"]}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._master_flags = master_flags
         self._ca_file = ca_file
@@ -52,8 +58,15 @@ class Daemons:
         self._ports = ("--port", master_port, "--webui-port", web_port)
         self.client = Client(announcement["web"], token=(self.home / "token").read_text(), ca_file=self._ca_file)
 
-    def start_worker(self, node: str, *flags: str, env: dict[str, str] | None = None) -> None:
-        self._start(node, "worker", "--port", "0", "--node", node, "--memory", "4g", *flags, env=env)
+    def start_standbys(self) -> None:
+        """Two more masters. The client stays one that was given the first alone."""
+        for name in ("second", "third"):
+            flags = ("--port", "0", "--webui-port", "0", "--state-dir", str(self.home / name))
+            self._start(name, "master", *flags, "--join", f"127.0.0.1:{self._ports[1]}", *self._master_flags)
+        eventually("both follow", lambda: self.run("masters").count("follower") == 2)
+
+    def start_worker(self, node: str, *flags: str, env: dict[str, str] | None = None, memory: str = "4g") -> None:
+        self._start(node, "worker", "--port", "0", "--node", node, "--memory", memory, *flags, env=env)
 
     def kill(self, name: str) -> None:
         process = self.processes.pop(name)

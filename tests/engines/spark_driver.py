@@ -25,6 +25,12 @@ SMALL_AND_LOCAL = {
 }
 
 
+def as_options(settings: dict[str, str]) -> list[str]:
+    """For spark-submit, on top of those that keep the tests small."""
+    everything = SMALL_AND_LOCAL | {"spark.driver.memory": "512m"} | settings
+    return [part for name, value in everything.items() for part in ("--conf", f"{name}={value}")]
+
+
 @dataclass(frozen=True)
 class Installation:
     venv: Path

@@ -13,10 +13,14 @@ from typing import Any
 
 from pyspark import SparkConf, SparkContext, TaskContext
 from pyspark.sql import SparkSession
+from pyspark.sql.pandas.functions import pandas_udf
 
 
 class Program:
     spark: SparkSession
+
+    def __init__(self) -> None:
+        self.shuffles: dict[str, Any] = {}
 
     @property
     def context(self) -> Any:
@@ -102,6 +106,26 @@ class Program:
 
         pairs = self.context.parallelize(range(1, maps + 1), maps).flatMap(spread)
         return list(pairs.partitionBy(reducers, lambda key: key).mapPartitions(dawdle).partitionBy(1).collect())
+
+    def shuffle_again(self, folder: str) -> Any:
+        """Each call reads one and the same shuffle. Each attempt of its maps adds a line to the file `maps`."""
+
+        def spread(number: int) -> tuple[int, int]:
+            with Path(folder, "maps").open("a") as attempts:
+                print(number, file=attempts)
+            return number % 2, number
+
+        if folder not in self.shuffles:
+            self.shuffles[folder] = self.context.parallelize(range(4), 4).map(spread).groupByKey(2)
+        return sorted(self.shuffles[folder].mapValues(sum).collect())
+
+    def pandas_sum(self, tasks: int) -> Any:
+        double = pandas_udf(lambda numbers: numbers * 2, "long")  # type: ignore[call-overload]
+        return self.spark.range(0, 100_000, 1, tasks).select(double("id").alias("n")).groupBy().sum().collect()[0][0]
+
+    def variable_of_jvm(self, name: str) -> Any:
+        """PySpark sets some again for its own processes."""
+        return self.spark.range(1).selectExpr(f"reflect('java.lang.System', 'getenv', '{name}')").collect()[0][0]
 
     def failed_tasks(self) -> int:
         """Over the whole session, whether or not they count towards `spark.task.maxFailures`."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import distributed
 import pytest
-from daemons import Daemons, eventually, running_master
+from daemons import PATIENCE_SECONDS, Daemons, eventually, running_master
 from spark_driver import Driver, Installation, SparkError
 
 from hearth import Client
@@ -116,3 +116,22 @@ def test_dask_misses_the_master_only_once_it_has_no_worker(cluster: Daemons) -> 
         cluster.kill("a")
         cluster.kill("b")
         eventually("it closes", lambda: dask.status == distributed.Status.closed)
+
+
+def test_spark_dask_and_the_client_follow_the_leader_past_a_frozen_master(master: Daemons, driver: Driver) -> None:
+    master.start_standbys()
+    master.start_worker("a", "--cores", "3")
+    app = driver.start(master, {"spark.dynamicAllocation.maxExecutors": "1"})
+    with HearthCluster(master.client) as dask, distributed.Client(dask) as client:
+        master.processes["master"].send_signal(signal.SIGSTOP)
+        # Each of these needs an executor that only the next leader can grant.
+        driver.begin("variable", "HEARTH_NODE")
+        dask.scale(1)
+        master.client.wait(master.client.submit_command(["true"], name="once"), timeout=PATIENCE_SECONDS)
+        assert (driver.result(), client.submit(pow, 2, 3).result(PATIENCE_SECONDS)) == ("a", 8)
+
+        # It now reads the submission that it was sent first.
+        master.processes["master"].send_signal(signal.SIGCONT)
+        eventually("it follows", lambda: master.run("masters").count("follower") == 2)
+        states = [(it["name"], it["state"]) for it in master.client.status()["applications"] if it["id"] != app]
+        assert (states, master.client.status(app)["state"]) == ([("dask", "running"), ("once", "finished")], "running")

@@ -2,19 +2,24 @@
 
 import json
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from urllib.request import urlopen
 
+import psutil  # type: ignore[import-untyped]
 import pytest
-from daemons import Daemons, eventually, is_running
+from daemons import Daemons, eventually, free_port, is_running
 from spark_driver import Driver, Installation, SparkError
 
 # The plugin stands on Spark's private interfaces, so whatever touches one runs on both versions.
 on_both_versions = pytest.mark.parametrize("driver", ["4", "3.5"], indirect=True)
 
+# Well under the minute after which Spark would drop an idle executor by itself.
+NEWCOMER_SECONDS = 30
 NO_RETRIES = {"spark.task.maxFailures": "1"}
+ONE_EXECUTOR = {"spark.executor.instances": "1"}
+# Dynamic allocation needs no setting, only haste.
 DYNAMIC = {
-    "spark.dynamicAllocation.enabled": "true",
     "spark.dynamicAllocation.executorIdleTimeout": "1s",
     "spark.dynamicAllocation.shuffleTracking.timeout": "1s",
 }
@@ -45,6 +50,13 @@ def driver(
         driver.call("stop")
 
 
+def seconds_waited(daemons: Daemons, app: str) -> float:
+    status = daemons.client.status(app)
+    return (
+        datetime.fromisoformat(status["started"] or "") - datetime.fromisoformat(status["submitted"])
+    ).total_seconds()
+
+
 class GatedJob:
     """A job with a shuffle, whose tasks keep their executors busy until `finish`."""
 
@@ -69,7 +81,7 @@ def test_a_join_runs_under_sparks_own_settings(cluster: Daemons, driver: Driver)
     secret = "correct horse battery staple"
     settings = {
         "spark.app.name": "a <b> join",
-        "spark.hearth.queue": "engines",
+        "spark.yarn.queue": "engines",
         "spark.executor.instances": "2",
         "spark.cores.max": "1",
         "spark.executor.memoryOverhead": "600",
@@ -143,7 +155,19 @@ def test_a_job_survives_preemption_by_a_command(tmp_path: Path, cluster: Daemons
     assert [executor["kill_reason"] for executor in cluster.executors(app, "killed")] == ["preempted"]
 
 
-@pytest.mark.parametrize("settings", [{}, {"spark.executor.instances": "1", "spark.executor.cores": "2"}])
+def test_an_idle_session_with_default_settings_makes_way(master: Daemons, driver: Driver) -> None:
+    master.start_worker("a", "--cores", "1")
+    app = driver.start(master, {})
+    assert driver.call("variable", "HEARTH_EXECUTOR_ID") == "0"
+    assert master.run("submit", "--", "echo", "mine") == "mine\n"
+    assert seconds_waited(master, "echo") < NEWCOMER_SECONDS
+    assert master.client.status(app)["executors"][0]["kill_reason"] == "released"
+    assert driver.call("variable", "HEARTH_EXECUTOR_ID") == "1"
+
+
+@pytest.mark.parametrize(
+    "settings", [{"spark.dynamicAllocation.enabled": "false"}, ONE_EXECUTOR | {"spark.executor.cores": "2"}]
+)
 def test_an_idle_session_makes_way_and_gets_its_cores_again(
     settings: dict[str, str], master: Daemons, driver: Driver
 ) -> None:
@@ -151,6 +175,7 @@ def test_an_idle_session_makes_way_and_gets_its_cores_again(
     app = driver.start(master, settings)
     assert driver.call("variable", "HEARTH_EXECUTOR_ID") == "0"
     assert master.run("submit", "--", "echo", "mine") == "mine\n"
+    assert seconds_waited(master, "echo") < NEWCOMER_SECONDS
     assert master.client.status(app)["executors"][0]["kill_reason"] == "released"
 
     eventually("it has both cores again", lambda: [executor["cores"] for executor in master.executors(app)] == [2])
@@ -263,7 +288,7 @@ def test_a_wrong_token_or_queue_fails_at_once(tmp_path: Path, master: Daemons, d
 def test_a_missing_spark_home_is_named(tmp_path: Path, master: Daemons, driver: Driver) -> None:
     master.start_worker("unset", "--cores", "1")
     master.start_worker("wrong", "--cores", "1", env={"SPARK_HOME": str(tmp_path / "empty")})
-    driver.start(master, {"spark.home": str(tmp_path / "laptop")})
+    driver.start(master, ONE_EXECUTOR | {"spark.home": str(tmp_path / "laptop")})
     for cause in (
         f"cannot start Spark on unset: SPARK_HOME is not set, and the driver's {tmp_path}/laptop is not there",
         f"cannot start Spark on wrong: SPARK_HOME is {tmp_path}/empty, which holds no Spark",
@@ -278,24 +303,93 @@ def test_a_worker_prefers_its_own_spark_home(tmp_path: Path, master: Daemons, dr
     assert driver.call("variable", "SPARK_HOME") == str(tmp_path / "spark")
 
 
-def test_named_resources_are_reserved(tmp_path: Path, cluster: Daemons, driver: Driver) -> None:
-    cluster.start_worker("c", "--cores", "1", "--resource", "gpu=[7]")
-    script = tmp_path / "discover.sh"
-    script.write_text("""#!/bin/sh\nprintf '{"name": "gpu", "addresses": ["%s"]}' "$HEARTH_RESOURCE_GPU"\n""")
-    script.chmod(0o755)
-    settings = {
-        "spark.executor.resource.gpu.amount": "1",
-        "spark.executor.resource.gpu.discoveryScript": str(script),
-        "spark.task.resource.gpu.amount": "1",
-        "spark.hearth.assign": "pack",
-    }
-    app = driver.start(cluster, settings)
-    assert driver.call("gpus") == ["7"]
+@on_both_versions
+def test_a_gpu_has_its_index_among_the_visible_ones_as_its_address(cluster: Daemons, driver: Driver) -> None:
+    cluster.start_worker("c", "--cores", "1", "--resource", "gpu=[4]")
+    app = driver.start(cluster, {"spark.executor.resource.gpu.amount": "1", "spark.task.resource.gpu.amount": "1"})
+    assert (driver.call("gpus"), driver.call("variable", "CUDA_VISIBLE_DEVICES")) == (["0"], "4")
     assert [executor["node"] for executor in cluster.executors(app)] == ["c"]
 
 
+def test_a_pandas_udf_runs_with_default_settings_on_a_large_worker(master: Daemons, driver: Driver) -> None:
+    master.start_worker("a", "--cores", "16", memory="16g")
+    # Any heap but the tests' small one, and no more executors than a small machine can start.
+    app = driver.start(master, {"spark.executor.memory": "1g", "spark.dynamicAllocation.maxExecutors": "2"})
+    assert driver.call("pandas_sum", 16) == 2 * sum(range(100_000))
+    assert master.executors(app, "failed") == []
+
+
+def test_each_python_of_an_executor_has_an_overhead(master: Daemons, driver: Driver) -> None:
+    master.start_worker("a", "--cores", "4")
+    app = driver.start(master, ONE_EXECUTOR | {"spark.executor.cores": "4"})
+    assert eventually("it has an executor", lambda: master.executors(app))[0]["memory"] == (512 + 4 * 384) << 20
+
+
+def test_a_worker_on_ipv6_whose_spark_env_differs_from_the_application(
+    tmp_path: Path, master: Daemons, driver: Driver
+) -> None:
+    (tmp_path / "spark-env.sh").write_text("OMP_NUM_THREADS=7\nSITE=north\n")
+    master.start_worker("a", "--cores", "1", "--host", "::1", env={"SPARK_CONF_DIR": str(tmp_path)})
+    driver.start(master, {"spark.executorEnv.OMP_NUM_THREADS": "3"})
+    assert [driver.call("variable_of_jvm", name) for name in ("OMP_NUM_THREADS", "SITE")] == ["3", "north"]
+
+
+def test_the_cause_of_an_executor_that_throws_is_the_exception(cluster: Daemons, driver: Driver) -> None:
+    app = driver.start(cluster, ONE_EXECUTOR | {"spark.executorEnv._JAVA_OPTIONS": "-Xmx200m"})
+    cause = eventually("an executor fails", lambda: cluster.executors(app, "failed"))[0]["cause"] or ""
+    assert "Exception" in cause.splitlines()[0]
+    assert "System memory" in cause
+    assert "\tat " not in cause
+
+
+def test_a_drain_waits_until_shuffle_data_has_moved(tmp_path: Path, cluster: Daemons, driver: Driver) -> None:
+    app = driver.start(cluster, {"spark.dynamicAllocation.maxExecutors": "1"})
+    sums = driver.call("shuffle_again", str(tmp_path))
+    eventually("Spark wants no executor", lambda: cluster.client.status(app)["target_executors"] == 0)
+    cluster.run("drain", "--wait", cluster.executors(app)[0]["node"])
+    assert driver.call("shuffle_again", str(tmp_path)) == sums == [[0, 2], [1, 4]]
+    assert (len((tmp_path / "maps").read_text().split()), driver.call("failed_tasks")) == (4, 0)
+
+
+@pytest.mark.parametrize(("version", "driver"), [("4", "4"), ("3.5", "3.5")], indirect=["driver"])
+def test_shuffle_data_outlives_its_executors_and_goes_with_the_application(
+    version: str, tmp_path: Path, master: Daemons, driver: Driver
+) -> None:
+    def services() -> list[psutil.Process]:
+        children = psutil.Process(master.processes["a"].pid).children()
+        return [child for child in children if child.name() == "java"]
+
+    port = str(free_port())
+    flags = ("--cores", "1", "--spark-shuffle-service", "--spark-shuffle-port", port)
+    master.start_worker("a", *flags, env=Installation.of(version).env)
+    app = driver.start(master, DYNAMIC | {"spark.shuffle.service.enabled": "true", "spark.shuffle.service.port": port})
+    sums = driver.call("shuffle_again", str(tmp_path))
+    eventually("no executor is left", lambda: not master.executors(app))
+
+    (first,) = services()
+    assert [str(it.laddr.ip).endswith("127.0.0.1") for it in first.net_connections() if it.status == "LISTEN"] == [True]
+    if version == "4":
+        first.kill()
+    else:
+        master.run("restart-worker", str(master.processes["a"].pid))
+    (second,) = eventually("another service runs", lambda: None if first in services() else services())
+    assert driver.call("shuffle_again", str(tmp_path)) == sums == [[0, 2], [1, 4]]
+    assert (len((tmp_path / "maps").read_text().split()), driver.call("failed_tasks")) == (4, 0)
+
+    assert list(master.home.rglob("shuffle_*.data"))
+    driver.call("stop")
+    eventually("the files are gone", lambda: not list(master.home.rglob("shuffle_*.data")))
+    master.kill("a")
+    eventually("the service ends with its worker", lambda: not is_running(second.pid))
+
+
+def test_a_shuffle_service_that_no_worker_has_fails_at_once(cluster: Daemons, driver: Driver) -> None:
+    with pytest.raises(SparkError, match="no worker has a shuffle service on port 7337"):
+        driver.start(cluster, {"spark.shuffle.service.enabled": "true"})
+
+
 def test_an_executor_too_large_for_any_worker_is_reported(cluster: Daemons, driver: Driver) -> None:
-    driver.start(cluster, {"spark.executor.memory": "10g"})
+    driver.start(cluster, ONE_EXECUTOR | {"spark.executor.memory": "10g"})
     eventually("the driver warns", lambda: "needs 11g, the largest worker has 4g" in driver.log())
 
 

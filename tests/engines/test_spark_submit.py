@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from daemons import PATIENCE_SECONDS, Daemons
-from spark_driver import SMALL_AND_LOCAL, Installation
+from spark_driver import Installation, as_options
 
 
 @pytest.fixture
@@ -26,14 +26,14 @@ def submit(cluster: Daemons, spark: Installation, *arguments: str | Path) -> str
         "--jars",
         os.environ["HEARTH_SPARK_JAR"],
     ]
-    command += [part for name, value in SMALL_AND_LOCAL.items() for part in ("--conf", f"{name}={value}")]
+    command += as_options({})
     output = subprocess.check_output(
         [*command, *arguments], env=cluster.env | spark.env, cwd=cluster.home, text=True, timeout=PATIENCE_SECONDS
     )
     (application,) = cluster.client.status()["applications"]
     assert application["state"] == "finished"
-    # With no sizes set, an executor takes all of a worker's cores, as under Spark standalone.
-    assert [executor["cores"] for executor in cluster.client.status(application["id"])["executors"]] == [2]
+    # With no sizes set, executors of one core come as tasks wait for them.
+    assert {executor["cores"] for executor in cluster.client.status(application["id"])["executors"]} == {1}
     return output
 
 

@@ -50,6 +50,11 @@ settings! {
         /// Without root: run every user's work under this one account, where each can read the others'. It takes a
         /// worker's login in place of the secret
         pub shared_account: bool = switch(),
+        /// Run Spark's external shuffle service, so that Spark's shuffle data outlives its executors. It takes
+        /// SPARK_HOME, Java and the Spark plugin
+        pub spark_shuffle_service: bool = switch(),
+        /// The port of that service, which applications name in spark.shuffle.service.port
+        pub spark_shuffle_port: u16 = number("PORT", 1..=u16::MAX).or(7337),
         /// How long a process has between TERM and KILL
         pub kill_grace: Span = parsed("DURATION").or(Span::seconds(5)),
         /// How long running work may go on after the worker gets TERM

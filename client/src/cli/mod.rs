@@ -16,6 +16,7 @@ mod output;
 mod progress;
 mod queues;
 mod signals;
+mod spark_submit;
 mod status;
 mod steering;
 mod submit;
@@ -39,6 +40,8 @@ use self::exit::Exit;
 pub enum Command {
     /// Run a command, many copies of one, a job file or a service
     Submit(submit::Submit),
+    /// Run a Spark program: spark-submit, with the master, the plugin, queues and cluster mode
+    SparkSubmit(spark_submit::SparkSubmit),
     /// Show the cluster, or one application
     Status(status::Status),
     /// Say why an application waits, and what would let it run
@@ -90,6 +93,7 @@ pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitC
     let running = async {
         match command {
             Command::Submit(submit) => submit.run(&context()?).await,
+            Command::SparkSubmit(submit) => submit.run(&context()?).await,
             Command::Status(status) => status.run(&context()?).await,
             Command::Why(why) => why.run(&context()?).await,
             Command::Tasks(tasks) => tasks.run(&context()?).await,

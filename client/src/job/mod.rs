@@ -32,6 +32,6 @@ pub(crate) use mistake::JobError;
 pub(crate) use origin::Origin;
 pub(crate) use planner::{Resolved, resolve};
 pub(crate) use settings::Retention;
-pub(crate) use shipping::pack;
+pub(crate) use shipping::{Shipment, pack};
 pub use step::Step;
 pub(crate) use values::{Requirement, node, requirement};

@@ -18,16 +18,25 @@ pub(crate) struct Shipment(BTreeMap<PathBuf, PathBuf>);
 impl Shipment {
     /// `folder` is the job's own, which is shipped as its contents so that relative paths still lead to them.
     pub(super) fn add(&mut self, path: PathBuf, folder: Option<&Path>) -> Result<(), Mistake> {
+        let name = path.file_name().filter(|_| folder != Some(&path)).map_or(Path::new("."), Path::new).to_owned();
+        self.insert(name, path, "ship their folders instead")
+    }
+
+    /// For a file of a Spark program, which may have another name on the worker.
+    pub(crate) fn add_as(&mut self, name: &str, path: PathBuf) -> anyhow::Result<()> {
+        self.insert(name.into(), path, "rename one, as with FILE#NAME").map_err(|mistake| anyhow::anyhow!("{mistake}"))
+    }
+
+    fn insert(&mut self, name: PathBuf, path: PathBuf, if_name_is_taken: &str) -> Result<(), Mistake> {
         let unshippable =
             |cause: &dyn std::fmt::Display| Mistake::missing_file(format!("cannot ship {}: {cause}", path.display()));
         let metadata = path.metadata().map_err(|error| unshippable(&error))?;
         if !metadata.is_file() && !metadata.is_dir() {
             return Err(unshippable(&"it is neither a file nor a folder"));
         }
-        let name = path.file_name().filter(|_| folder != Some(&path)).map_or(Path::new("."), Path::new);
-        match self.0.insert(name.to_owned(), path.clone()) {
+        match self.0.insert(name, path.clone()) {
             Some(other) if other != path => {
-                Err(unshippable(&format!("{} has the same name", other.display())).fix("ship their folders instead"))
+                Err(unshippable(&format!("{} has the same name", other.display())).fix(if_name_is_taken))
             }
             _ => Ok(()),
         }

@@ -124,6 +124,11 @@ impl Home {
         self.login()?.map_or_else(|| Ok(self.secret()?.token()), |login| Ok(login.token))
     }
 
+    /// Writes the file `token` where only the secret was copied here. Programs that speak HTTP read that file.
+    pub fn provide_token(&self) -> Result<(), SecretError> {
+        if self.token_file().exists() { Ok(()) } else { replace_private_file(&self.token_file(), &self.token()?) }
+    }
+
     /// For a daemon or an embedded cluster: creates the folder, the secret and the token where they are missing.
     pub fn initialize(&self) -> Result<Secret, SecretError> {
         create_private_dir(&self.0).map_err(|error| SecretError::Io(self.0.clone(), error))?;

@@ -73,6 +73,21 @@ impl Gate {
         Ok(principal)
     }
 
+    /// For a request whose token may be in its body instead, and which has no cookie.
+    pub(super) async fn admit_with_token(
+        &self,
+        request: &HttpRequest,
+        in_body: Option<&str>,
+        context: &Arc<WebContext>,
+    ) -> HttpResult<Option<Principal>> {
+        match token_of(request).or(in_body) {
+            Some(token) => {
+                self.identify_token(token.trim(), text_header(request, USER_HEADER), context).await.map(Some)
+            }
+            None => Ok(None),
+        }
+    }
+
     async fn identify_token(
         &self,
         token: &str,

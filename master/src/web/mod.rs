@@ -12,6 +12,7 @@ mod options;
 mod pages;
 mod responses;
 mod server;
+mod spark;
 mod task_list;
 mod usage;
 

@@ -19,6 +19,8 @@ settings! {
         pub webui_cert: Option<PathBuf> = path("FILE").optional(),
         /// The private key of --webui-cert, in PEM
         pub webui_key: Option<PathBuf> = path("FILE").optional(),
+        /// Take Spark standalone's REST submissions on this port, usually 6066, over plain HTTP [default: off]
+        pub spark_rest_port: Option<u16> = number("PORT", 1..=u16::MAX).optional(),
         /// The largest request body that the HTTP API accepts
         pub webui_body_limit: Size = parsed("SIZE").or(Size(4 << 20)),
         /// How long a request's body may take to arrive

@@ -21,7 +21,7 @@ use super::access::{self, Gate};
 use super::context::{Caller, WebContext};
 use super::options::WebOptions;
 use super::usage::UsageHistory;
-use super::{api, body_deadline, metrics, pages, responses};
+use super::{api, body_deadline, metrics, pages, responses, spark};
 use crate::file_budget::FileBudget;
 
 /// Further connections wait their turn, as do those beyond the server's share of the open files.
@@ -32,7 +32,8 @@ const MAX_PEM_BYTES: u64 = 1 << 20;
 
 pub(crate) struct RunningWeb {
     url: String,
-    server: ServerHandle,
+    /// Its own, and that of Spark's REST submission.
+    servers: Vec<ServerHandle>,
     sampler: JoinHandle<()>,
 }
 
@@ -45,7 +46,9 @@ impl RunningWeb {
     /// Cuts long polls and followed logs short, which their readers take like any lost connection.
     pub(crate) async fn stop(self) {
         self.sampler.abort();
-        self.server.stop(false).await;
+        for server in self.servers {
+            server.stop(false).await;
+        }
     }
 }
 
@@ -68,6 +71,7 @@ pub(crate) async fn start(options: &WebOptions, context: WebContext) -> anyhow::
     let (context, usage) = (Data::new(context), Data::new(UsageHistory::default()));
     let sampling =
         UsageHistory::sample(usage.clone().into_inner(), Caller::new(context.clone().into_inner(), Principal::Master));
+    let spark_server = spark::start(options, context.clone(), gate.clone())?;
     let (body_limit, body_timeout) = (options.webui_body_limit, options.webui_body_timeout);
     let server = HttpServer::new(move || {
         let guarded = web::scope("")
@@ -98,13 +102,16 @@ pub(crate) async fn start(options: &WebOptions, context: WebContext) -> anyhow::
         Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
         None => server.listen(listener)?.run(),
     };
-    let running = RunningWeb { url, server: server.handle(), sampler: actix_rt::spawn(sampling) };
-    actix_rt::spawn(async {
-        if let Err(error) = server.await {
-            log::error!("the web server stopped: {error}");
-        }
-    });
-    Ok(running)
+    let mut servers = Vec::new();
+    for server in [server].into_iter().chain(spark_server) {
+        servers.push(server.handle());
+        actix_rt::spawn(async {
+            if let Err(error) = server.await {
+                log::error!("the web server stopped: {error}");
+            }
+        });
+    }
+    Ok(RunningWeb { url, servers, sampler: actix_rt::spawn(sampling) })
 }
 
 /// The listener, and where others reach it.

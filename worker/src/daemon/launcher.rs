@@ -11,10 +11,11 @@ use hearth_common::model::application::{self, ServiceCommand};
 use hearth_common::model::environment::Environment;
 use hearth_common::model::ids::ExecutorId;
 use hearth_common::protocol::DriverAssignment;
+use hearth_common::spark;
 use hearth_common::text::OsText;
 
-use crate::daemon::restart;
 use crate::daemon::shared::Shared;
+use crate::daemon::{restart, shuffle_service};
 use crate::decider::{Launch, Role};
 use crate::executor::assignment::{Assignment, Folders, resource_variables};
 use crate::keeper::protocol::{HomeOrder, MemoryOrder, Order, Program};
@@ -58,6 +59,7 @@ pub(crate) fn keeper_command(shared: &Shared, area: &Area) -> Command {
     }
     keeper.env_remove(restart::VARIABLE).env(orphans::MARK, shared.worker.id.as_str());
     keeper.env("HEARTH_HOME", shared.home.path());
+    keeper.envs(spark::plugin_jar().map(|jar| (spark::JAR_VARIABLE, jar)));
     keeper
 }
 
@@ -71,6 +73,9 @@ pub(crate) fn order(shared: &Shared, launch: &Launch, lease: Duration) -> Order 
         Role::Driver(_) => (driver(shared, launch), None),
         Role::Executor(executor) => {
             variables.extend(executor_variables(shared, launch, executor));
+            if area.account().is_none() && shared.worker.labels.contains_key(shuffle_service::LABEL) {
+                variables.push(("HEARTH_SPARK_SHUFFLE_SERVICE", "1".into()));
+            }
             let program = match &launch.program {
                 application::Program::BuiltIn => built_in(shared, launch, executor, &area, &folders, lease),
                 application::Program::Service(command) => service(shared, launch, executor, &folders, command),
@@ -186,6 +191,7 @@ fn service(
         ("{cores}", launch.resources.cores.to_string().into()),
         ("{work_dir}", folders.work.clone().into()),
         ("{scratch_dir}", folders.scratch.clone().into()),
+        (Launch::APP_DIR, folders.blocks.clone().into()),
     ];
     let resources = resource_variables(&launch.resources, &launch.resource_ids).into_iter();
     let env = command.env.0.iter().map(|(name, value)| (name.clone(), fill(value, &values)));

@@ -9,6 +9,7 @@ pub(crate) mod restart;
 mod running;
 mod shared;
 mod shipped_files;
+mod shuffle_service;
 mod spares;
 mod standing;
 mod startup;

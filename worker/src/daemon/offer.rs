@@ -8,6 +8,7 @@ use hearth_common::model::constraints::Labels;
 use hearth_common::model::resources::Resources;
 use serde::{Deserialize, Serialize};
 
+use crate::daemon::shuffle_service;
 use crate::decider::{Handover, ResourceIds};
 use crate::options::WorkerOptions;
 use crate::system::machine;
@@ -37,6 +38,9 @@ impl Offer {
         for (key, value) in &options.label {
             let is_new = labels.insert(key.clone(), value.clone()).is_none();
             ensure!(is_new, "--label {key} is given twice: a key has one value");
+        }
+        if options.spark_shuffle_service {
+            labels.insert(shuffle_service::LABEL.to_owned(), options.spark_shuffle_port.to_string());
         }
         let cores = options.cores.unwrap_or_else(machine::cores);
         let memory = options.memory.map_or_else(machine::memory, |size| size.0);

@@ -18,6 +18,7 @@ use crate::daemon::keeper::Keeper;
 use crate::daemon::port::{self, Locator};
 use crate::daemon::restart;
 use crate::daemon::shared::Shared;
+use crate::daemon::shuffle_service::ShuffleService;
 use crate::daemon::supervisor::KeeperRecord;
 use crate::decider::{ProcessId, WorkerDecider};
 use crate::storage::retention::Retention;
@@ -33,6 +34,7 @@ pub(super) struct Parts {
     pub delegation: Option<Delegation>,
     pub retention: Retention,
     pub retention_interval: Duration,
+    pub shuffle_service: Option<ShuffleService>,
 }
 
 /// A worker that runs in the current actix system.
@@ -49,7 +51,7 @@ pub struct RunningWorker {
 
 impl RunningWorker {
     pub(super) fn run(parts: Parts, decider: WorkerDecider, keepers: Vec<(ProcessId, Keeper, KeeperRecord)>) -> Self {
-        let Parts { shared, listener, delegation, retention, retention_interval } = parts;
+        let Parts { shared, listener, delegation, retention, retention_interval, shuffle_service } = parts;
         let (master, home, shared) = (shared.master.clone(), shared.home.clone(), Arc::new(shared));
         let ((status_sender, status), (changes_sender, changes)) =
             (watch::channel(Status::Starting), watch::channel(()));
@@ -64,10 +66,11 @@ impl RunningWorker {
         let mut exit = status.clone();
         actix_rt::spawn(async move {
             tokio::select! {
-                () = port::serve(listener, shared.clone(), locator, policy) => {}
-                () = retain(shared.clone(), retention, retention_interval) => {}
-                _ = exit.wait_for(|status| matches!(status, Status::Exited(_))) => {}
-            }
+                            () = port::serve(listener, shared.clone(), locator, policy) => {}
+                            () = retain(shared.clone(), retention, retention_interval) => {}
+                            () = serve_shuffles(&shared, shuffle_service) => {}
+            _ = exit.wait_for(|status| matches!(status, Status::Exited(_))) => {}
+                        }
             _ = spawn_blocking(move || shared.work.vacate()).await;
             drop((delegation, clearing_up));
         });
@@ -122,6 +125,13 @@ impl RunningWorker {
     pub async fn stop(self) {
         self.actor.do_send(Request::Stop);
         _ = self.ended().await;
+    }
+}
+
+async fn serve_shuffles(shared: &Shared, service: Option<ShuffleService>) {
+    match service {
+        Some(service) => service.supervise(&shared.work.own_area().folder_of(&shared.worker.id)).await,
+        None => std::future::pending().await,
     }
 }
 

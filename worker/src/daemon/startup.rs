@@ -19,6 +19,7 @@ use crate::daemon::offer::Offer;
 use crate::daemon::restart::{Estate, Fixtures, Identity, Predecessor};
 use crate::daemon::running::{Parts, RunningWorker};
 use crate::daemon::shared::Shared;
+use crate::daemon::shuffle_service::ShuffleService;
 use crate::daemon::standing;
 use crate::decider::{Settings, WorkerDecider};
 use crate::options::{EnforcementChoice, WorkerOptions};
@@ -75,6 +76,7 @@ struct Setup {
     offer: Offer,
     data: DataFolders,
     endpoint: Endpoint,
+    shuffle_service: Option<ShuffleService>,
     is_embedded: bool,
 }
 
@@ -85,6 +87,7 @@ impl Setup {
             offer: Offer::new(&options)?,
             data: DataFolders::new(&options.data)?,
             endpoint: Endpoint::new(keys),
+            shuffle_service: ShuffleService::new(&options)?,
             home: home.clone(),
             is_embedded: false,
             options,
@@ -122,9 +125,12 @@ impl Setup {
             delegation: None,
             open_files: given_limit(),
         };
-        let (parts, settings) = self.assemble(fixtures, listener, work);
+        let (mut parts, settings) = self.assemble(fixtures, listener, work);
         // Before it offers the cores that they would be using.
         clean_up_after_dead_workers(&parts.shared.work, &parts.shared.memory);
+        if let Some(service) = &mut parts.shuffle_service {
+            service.start(&parts.shared.work.own_area().folder_of(&parts.shared.worker.id)).await?;
+        }
         Ok(RunningWorker::run(parts, WorkerDecider::new(settings), Vec::new()))
     }
 
@@ -150,7 +156,7 @@ impl Setup {
     }
 
     fn assemble(self, mut fixtures: Fixtures, listener: Listener, work: WorkFolder) -> (Parts, Settings) {
-        let Self { options, home, identity, offer, data, endpoint, is_embedded } = self;
+        let Self { options, home, identity, offer, data, endpoint, shuffle_service, is_embedded } = self;
         let wants_cgroups = options.memory_enforcement == EnforcementChoice::Auto;
         let inherited = fixtures.delegation.take().map(Delegation::from);
         let delegation = inherited.or_else(|| wants_cgroups.then(Delegation::take).flatten());
@@ -197,6 +203,7 @@ impl Setup {
             delegation,
             retention: Retention { age: options.retention_age.0, size: options.retention_size.0 },
             retention_interval: options.retention_interval.0,
+            shuffle_service,
         };
         (parts, settings)
     }

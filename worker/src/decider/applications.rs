@@ -48,7 +48,7 @@ impl Application {
     pub(super) fn admit(&mut self, launch: &Launch) {
         // A resumed application may have another queue.
         self.ownership.clone_from(&launch.tenant.ownership);
-        self.holds_data |= launch.ships_files || launch.is_built_in_executor();
+        self.holds_data |= launch.ships_files || launch.leaves_data();
     }
 
     pub(super) fn has_files(&self) -> bool {

@@ -83,6 +83,8 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// In a service's command, a folder that outlives the executor and goes with the application.
+    pub(crate) const APP_DIR: &str = "{app_dir}";
     pub(super) fn of_executor(launch: ExecutorLaunch) -> Self {
         let ExecutorLaunch { app, tenant, executor, epoch, resources, sharing_group, program, ships_files } = launch;
         let id = ProcessId::executor(app, executor);
@@ -100,6 +102,13 @@ impl Launch {
             resource_ids: ResourceIds::new(),
             ships_files: false,
         }
+    }
+
+    /// Whether it may leave something that its application needs after its end.
+    pub(super) fn leaves_data(&self) -> bool {
+        let Program::Service(command) = &self.program else { return self.is_built_in_executor() };
+        let mut texts = command.arguments.iter().chain(command.env.0.values());
+        texts.any(|text| memchr::memmem::find(text.as_bytes(), Self::APP_DIR.as_bytes()).is_some())
     }
 
     pub(crate) fn is_built_in_executor(&self) -> bool {

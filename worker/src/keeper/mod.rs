@@ -17,6 +17,7 @@ mod folders;
 mod monitor;
 mod output;
 pub(crate) mod protocol;
+mod tail;
 mod tree;
 
 use std::convert::Infallible;

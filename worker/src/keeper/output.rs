@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use hearth_common::model::task::STDERR_TAIL_BYTES;
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
+use super::tail::Tail;
 use crate::storage::logs::CappedLog;
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -18,13 +18,13 @@ pub(super) struct Output<Pipe> {
     has_ended: bool,
     log: CappedLog,
     chunk: Vec<u8>,
-    tail: Vec<u8>,
+    tail: Tail,
 }
 
 impl<Pipe: AsFd> Output<Pipe> {
     /// `pipe` does not block.
     pub(super) fn new(pipe: Pipe, log: CappedLog) -> Self {
-        Self { pipe, has_ended: false, log, chunk: Vec::new(), tail: Vec::new() }
+        Self { pipe, has_ended: false, log, chunk: Vec::new(), tail: Tail::default() }
     }
 
     pub(super) fn pipe(&self) -> Option<BorrowedFd<'_>> {
@@ -53,14 +53,13 @@ impl<Pipe: AsFd> Output<Pipe> {
                 break;
             }
         }
-        String::from_utf8_lossy(&self.tail).into_owned()
+        self.tail.last_words()
     }
 
     fn log_chunk(&mut self) {
         // A full disk costs this piece of the log, and not the process.
         _ = self.log.write_all(&self.chunk);
-        self.tail.extend_from_slice(&self.chunk[self.chunk.len().saturating_sub(STDERR_TAIL_BYTES)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(STDERR_TAIL_BYTES));
+        self.tail.push(&self.chunk);
         self.chunk.clear();
     }
 }

@@ -15,12 +15,14 @@ pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 /// The worker's folders come after the submitter's in these.
 const SEARCH_PATHS: [&str; 2] = ["PATH", "LD_LIBRARY_PATH"];
-const FINDS_PROGRAMS: [&str; 18] = [
+const FINDS_PROGRAMS: [&str; 20] = [
     "CLASSPATH",
     "CUDA_HOME",
     "HADOOP_CONF_DIR",
     "HADOOP_HOME",
     "HEARTH_BIN",
+    "HEARTH_SPARK_JAR",
+    "HEARTH_SPARK_SHUFFLE_SERVICE",
     "JAVA_HOME",
     "LIBRARY_PATH",
     "MODULEPATH",

@@ -27,6 +27,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
     config
         .service(resource("/").get(cluster::page))
         .service(resource("/queues").get(queues::page))
+        .service(resource(["/json", "/json/"]).get(super::spark::overview))
         .service(resource("/applications").get(application_list::page))
         .service(resource("/applications/{app}").get(application::page))
         .service(resource("/applications/{app}/tasks").get(task_table::page))

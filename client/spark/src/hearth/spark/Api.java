@@ -7,7 +7,6 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
 import java.io.InputStream;
 import java.net.URI;
-import java.net.URISyntaxException;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpRequest.BodyPublishers;
@@ -20,32 +19,29 @@ import java.security.KeyStore;
 import java.security.cert.Certificate;
 import java.security.cert.CertificateFactory;
 import java.time.Duration;
+import java.util.List;
+import java.util.function.UnaryOperator;
 import java.util.regex.Pattern;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.SSLHandshakeException;
 import javax.net.ssl.TrustManagerFactory;
 import org.apache.spark.SparkConf;
 
-/** Single calls to the master's HTTP API. */
+/** Single calls to the HTTP API. Each goes to one master after another, until one answers. */
 final class Api {
-  static final String SCHEME = "spark+hearth";
-
-  private static final int DEFAULT_PORT = 8080;
   /** Well inside the lease, so that a call which a dead connection swallowed is repeated in time. */
   private static final Duration TIMEOUT = Duration.ofSeconds(10);
 
   private static final Pattern USER_NAME = Pattern.compile("\\w[\\w.@-]{0,63}");
   private static final ObjectMapper JSON = new ObjectMapper();
 
-  /** The master's page, with no slash at the end. */
-  final String web;
-
+  private final Masters masters;
   private final Path tokenFile;
   private final String token;
   private final HttpClient client;
 
   Api(String masterUrl, SparkConf conf) {
-    web = webAddress(masterUrl);
+    masters = masterUrl.equals(Masters.SCHEME) ? mastersOfLogin() : Masters.parse(masterUrl);
     tokenFile = Path.of(conf.get("spark.hearth.tokenFile", hearthHome().resolve("token").toString()));
     token = readToken(tokenFile);
     HttpClient.Builder builder = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).connectTimeout(TIMEOUT);
@@ -59,23 +55,51 @@ final class Api {
     return JSON.createObjectNode();
   }
 
+  /** The page of the master that last answered. */
+  String web() {
+    return masters.inOrder().get(0);
+  }
+
+  void learnMasters() throws InterruptedException {
+    masters.learn(get("masters"));
+  }
+
   JsonNode get(String path) throws InterruptedException {
-    return call(request(path).GET());
+    return call(path, HttpRequest.Builder::GET);
   }
 
   JsonNode send(String method, String path, JsonNode body) throws InterruptedException {
-    return call(
-        request(path)
-            .header("Content-Type", "application/json")
-            .method(method, BodyPublishers.ofString(body.toString())));
+    return call(path, request -> withBody(request, method, body));
+  }
+
+  /** A POST that takes effect once, however often it is made with this key. */
+  JsonNode post(String path, JsonNode body, String key) throws InterruptedException {
+    return call(path, request -> withBody(request.header("Idempotency-Key", key), "POST", body));
   }
 
   /** A POST whose answer is not wanted. Closing the stream closes the connection. */
   InputStream open(String path) throws IOException, InterruptedException {
-    return client.send(request(path).POST(BodyPublishers.noBody()).build(), BodyHandlers.ofInputStream()).body();
+    return client.send(request(web(), path).POST(BodyPublishers.noBody()).build(), BodyHandlers.ofInputStream()).body();
   }
 
-  private HttpRequest.Builder request(String path) {
+  private static HttpRequest.Builder withBody(HttpRequest.Builder request, String method, JsonNode body) {
+    return request.header("Content-Type", "application/json").method(method, BodyPublishers.ofString(body.toString()));
+  }
+
+  private JsonNode call(String path, UnaryOperator<HttpRequest.Builder> complete) throws InterruptedException {
+    HearthException.Unavailable failure = null;
+    for (String web : masters.inOrder()) {
+      try {
+        return exchange(web, complete.apply(request(web, path)));
+      } catch (HearthException.Unavailable unavailable) {
+        masters.putLast(web);
+        failure = failure == null || unavailable.wasReached ? unavailable : failure;
+      }
+    }
+    throw failure;
+  }
+
+  private HttpRequest.Builder request(String web, String path) {
     HttpRequest.Builder request =
         HttpRequest.newBuilder(URI.create(web + "/api/v1/" + path)).header("Authorization", "Bearer " + token);
     // So those who share the secret's token still have their own names. A login's token ignores it.
@@ -83,7 +107,7 @@ final class Api {
     return (USER_NAME.matcher(name).matches() ? request.header("Hearth-User", name) : request).timeout(TIMEOUT);
   }
 
-  private JsonNode call(HttpRequest.Builder request) throws InterruptedException {
+  private JsonNode exchange(String web, HttpRequest.Builder request) throws InterruptedException {
     HttpResponse<String> response;
     try {
       response = client.send(request.build(), BodyHandlers.ofString());
@@ -92,7 +116,8 @@ final class Api {
           error instanceof SSLHandshakeException
               ? "if its certificate is your own, name it in spark.hearth.caFile"
               : "check that it runs, and that the URL is the one that it printed at its start";
-      throw new HearthException.Unavailable("cannot reach the Hearth master at " + web + " (" + error + "): " + advice);
+      throw new HearthException.Unavailable(
+          "cannot reach the Hearth master at " + web + " (" + error + "): " + advice, false);
     }
     int status = response.statusCode();
     if (status == 401) {
@@ -103,7 +128,7 @@ final class Api {
     // A proxy in front of the master answers 502 or 504 while the master restarts.
     if (status >= 502 && status <= 504) {
       throw new HearthException.Unavailable(
-          "the Hearth master at " + web + " is unavailable: " + response.body().strip());
+          "the Hearth master at " + web + " is unavailable: " + response.body().strip(), true);
     }
     JsonNode answer;
     try {
@@ -117,18 +142,13 @@ final class Api {
     return answer;
   }
 
-  private static String webAddress(String masterUrl) {
+  /** An executor's login names the master that started it, which a command that was stored long ago could not. */
+  private static Masters mastersOfLogin() {
+    Path login = hearthHome().resolve("login");
     try {
-      URI url = new URI(masterUrl).parseServerAuthority();
-      boolean secure = (SCHEME + "+https").equals(url.getScheme());
-      if ((secure || SCHEME.equals(url.getScheme())) && url.getHost() != null) {
-        int port = url.getPort() < 0 ? DEFAULT_PORT : url.getPort();
-        return (secure ? "https://" : "http://") + url.getHost() + ":" + port;
-      }
-      throw new URISyntaxException(masterUrl, "unknown form");
-    } catch (URISyntaxException error) {
-      throw new HearthException(
-          masterUrl + " is not a master URL: write " + SCHEME + "://HOST:PORT or " + SCHEME + "+https://HOST:PORT");
+      return new Masters(List.of(JSON.readTree(login.toFile()).required("web").asText()));
+    } catch (IOException | IllegalArgumentException error) {
+      throw new HearthException("the master URL has no address, and " + login + " names none: " + error);
     }
   }
 

@@ -27,8 +27,8 @@ final class Application {
     boolean needsMaster();
   }
 
-  private interface Call {
-    JsonNode make() throws InterruptedException;
+  interface Call<T> {
+    T make() throws InterruptedException;
   }
 
   private interface Loop {
@@ -41,10 +41,12 @@ final class Application {
   private static final String POLL_WAIT = "2s";
   /** How long a driver that is stopping waits for a master that is away. After that the lease ends the application. */
   private static final Duration FAREWELL = Duration.ofSeconds(10);
+  private static final Duration LEARNING_INTERVAL = Duration.ofSeconds(30);
 
   final String id;
 
   private final Api api;
+  private final DeployMode mode;
   private final String path;
   private final Duration patience;
   private final Listener listener;
@@ -58,16 +60,29 @@ final class Application {
   private volatile boolean closed;
   private String lastWarning = "";
 
-  /** A first connection is not tried again: a wrong address should fail at once. */
-  Application(Api api, ObjectNode description, ObjectNode profile, Duration patience, Listener listener)
+  Application(
+      Api api, DeployMode mode, ObjectNode description, ObjectNode profile, Duration patience, Listener listener)
       throws InterruptedException {
     this.api = api;
+    this.mode = mode;
     this.profile = profile;
     this.patience = patience;
     this.listener = listener;
-    description.put("kind", "service").put("detached", false).putArray("profiles").add(profile);
-    id = api.send("POST", "applications", description).get("id").asText();
+    id = connect(mode, patience, () -> mode.begin(description));
     path = "applications/" + id;
+  }
+
+  /** For the first calls. An address that a user gave, and at which nobody answers, fails at once. */
+  static <T> T connect(DeployMode mode, Duration patience, Call<T> call) throws InterruptedException {
+    for (long start = System.nanoTime(); ; Thread.sleep(RETRY_MILLIS)) {
+      try {
+        return call.make();
+      } catch (HearthException.Unavailable failure) {
+        if ((mode.hasLease() && !failure.wasReached) || System.nanoTime() - start > patience.toNanos()) {
+          throw failure;
+        }
+      }
+    }
   }
 
   static boolean hasEnded(JsonNode executor) {
@@ -75,9 +90,17 @@ final class Application {
   }
 
   void start(Duration longestPause) {
-    spawn("hearth-hold", new Hold(api, path, longestPause)::keep);
+    if (mode.hasLease()) {
+      spawn("hearth-hold", new Hold(api, path, longestPause)::keep);
+    }
+    repeatDemand();
+    spawn("hearth-masters", this::learnMasters);
     spawn("hearth-events", this::followEvents);
     spawn("hearth-demand", this::sendDemands);
+  }
+
+  void link(ObjectNode links) throws InterruptedException {
+    connect(mode, patience, () -> api.send("PUT", path + "/links", links));
   }
 
   synchronized void demand(ObjectNode wanted) {
@@ -104,14 +127,16 @@ final class Application {
     repeatDemand();
   }
 
-  /** A null error means success. */
-  void end(String error) throws InterruptedException {
+  void end(Ending ending) throws InterruptedException {
     closed = true;
     threads.forEach(Thread::interrupt);
-    ObjectNode outcome =
-        error == null ? Api.object().put("state", "finished") : Api.object().put("state", "failed").put("error", error);
     try {
-      persist(FAREWELL, () -> api.send("POST", path + "/end", outcome));
+      persist(
+          FAREWELL,
+          () -> {
+            mode.end(path, ending);
+            return null;
+          });
     } catch (HearthException failure) {
       LOG.warn("Hearth was not told that {} has ended: {}", id, failure.getMessage());
     }
@@ -126,7 +151,7 @@ final class Application {
     while (!demandIsDue) {
       wait();
     }
-    ObjectNode demand = Api.object();
+    ObjectNode demand = mode.demand();
     ObjectNode wanted = profile.deepCopy().setAll(activity);
     avoidedNodes.forEach(((ArrayNode) wanted.get("excluded_nodes"))::add);
     demand.putArray("profiles").add(wanted);
@@ -153,6 +178,10 @@ final class Application {
       if (Set.of("finished", "failed", "killed").contains(state)) {
         throw new HearthException(id + " is over: " + application.path("error").asText(state));
       }
+      List<JsonNode> own = new ArrayList<>();
+      application.get("executors").forEach(own::add);
+      own.removeIf(executor -> !mode.admits(executor));
+      ((ObjectNode) application).putArray("executors").addAll(own);
       listener.changed(application);
       for (JsonNode executor : application.get("executors")) {
         // Hearth takes exit 0 for "done" until it next hears the total. Spark's executors are never done.
@@ -163,6 +192,17 @@ final class Application {
       if (application.get("held_executors").asInt() < application.path("target_executors").asInt(1)) {
         warnIfHopeless();
       }
+    }
+  }
+
+  private void learnMasters() throws InterruptedException {
+    while (!closed) {
+      try {
+        api.learnMasters();
+      } catch (HearthException untilTheNextTime) {
+        LOG.debug("Cannot list the masters", untilTheNextTime);
+      }
+      Thread.sleep(LEARNING_INTERVAL.toMillis());
     }
   }
 
@@ -182,7 +222,7 @@ final class Application {
     lastWarning = warning;
   }
 
-  private JsonNode persist(Duration patience, Call call) throws InterruptedException {
+  private <T> T persist(Duration patience, Call<T> call) throws InterruptedException {
     long start = System.nanoTime();
     for (boolean first = true; ; first = false) {
       try {

@@ -25,6 +25,8 @@ final class Departures {
 
   private static final class Departure {
     Phase phase = Phase.FINISHING_TASKS;
+    /** Nobody waits for its room, so it stays for as long as its blocks need it, or until Hearth kills it. */
+    boolean isDrained;
     long tasksEnded;
     List<TaskInfo> readers = List.of();
   }
@@ -44,8 +46,14 @@ final class Departures {
     this.release = release;
   }
 
-  void begin(String executor) {
-    departures.putIfAbsent(executor, new Departure());
+  void begin(String executor, boolean isDrained) {
+    departures.computeIfAbsent(executor, unused -> new Departure()).isDrained |= isDrained;
+  }
+
+  /** Whether the blocks of a drained executor need another to take them. */
+  boolean needReceiver() {
+    return departures.values().stream()
+        .anyMatch(it -> it.isDrained && (it.phase == Phase.AWAITING_RECEIVER || it.phase == Phase.MOVING_BLOCKS));
   }
 
   /** It has ended. */
@@ -74,7 +82,8 @@ final class Departures {
             departure.tasksEnded = System.nanoTime();
           }
           departure.phase = nextPhase(executor, departure, busy, blocks, staying);
-          if (departure.phase != Phase.DONE && System.nanoTime() - departure.tasksEnded > limit.toNanos()) {
+          boolean isOverdue = !departure.isDrained && System.nanoTime() - departure.tasksEnded > limit.toNanos();
+          if (departure.phase != Phase.DONE && isOverdue) {
             LOG.warn("Executor {} goes before its hand-over has ended, after {}s", executor, limit.toSeconds());
             departure.phase = Phase.DONE;
           }
@@ -85,11 +94,12 @@ final class Departures {
   }
 
   private Phase nextPhase(String executor, Departure departure, Set<String> busy, Blocks blocks, Set<String> staying) {
+    boolean dropsBlocks = staying.isEmpty() && !departure.isDrained;
     switch (departure.phase) {
       case FINISHING_TASKS:
         return busy.contains(executor) ? Phase.FINISHING_TASKS : Phase.AWAITING_RECEIVER;
       case AWAITING_RECEIVER:
-        if (!blocks.areOn(executor) || staying.isEmpty()) {
+        if (!blocks.areOn(executor) || dropsBlocks) {
           return Phase.DONE;
         }
         if (staying.stream().noneMatch(blocks::canGoTo)) {
@@ -99,7 +109,7 @@ final class Departures {
         return Phase.MOVING_BLOCKS;
       case MOVING_BLOCKS:
         if (blocks.areOn(executor)) {
-          return staying.isEmpty() ? Phase.DONE : Phase.MOVING_BLOCKS;
+          return dropsBlocks ? Phase.DONE : Phase.MOVING_BLOCKS;
         }
         scheduler.setApart(executor);
         departure.readers = scheduler.redirectShuffleReaders();

@@ -11,6 +11,8 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.function.Predicate;
+import java.util.stream.Collectors;
 import org.apache.spark.SecurityManager;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
@@ -25,17 +27,21 @@ import scala.Tuple2;
 final class ExecutorCommand {
   private ExecutorCommand() {}
 
-  static List<String> arguments(SparkContext context) {
+  static List<String> arguments(SparkContext context, Sizing sizing) {
     SparkConf conf = context.conf();
     List<String> arguments = new ArrayList<>(List.of("bash", "-c", launchScript(), "spark-executor"));
     arguments.add(sparkHome(context));
     arguments.add(conf.get("spark.executor.extraClassPath", ""));
     arguments.add(conf.get("spark.executor.extraLibraryPath", ""));
+    arguments.add("{host}");
+    arguments.add(String.join(" ", Scala.toJavaMap(context.executorEnvs()).keySet()));
+    arguments.add(resourcesToName(conf, sizing));
+    arguments.add(String.valueOf(ShuffleService.isWanted(conf)));
     arguments.addAll(javaOptions(context));
     arguments.add("org.apache.spark.executor.CoarseGrainedExecutorBackend");
     arguments.addAll(List.of("--driver-url", driverUrl(conf)));
     arguments.addAll(List.of("--app-id", "{app_id}", "--executor-id", "{executor_id}"));
-    arguments.addAll(List.of("--hostname", "{host}", "--cores", "{cores}"));
+    arguments.addAll(List.of("--cores", "{cores}"));
     arguments.addAll(List.of("--resourceProfileId", String.valueOf(ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID())));
     return arguments;
   }
@@ -43,7 +49,7 @@ final class ExecutorCommand {
   /** Secrets travel here, because anybody on a worker can read a process's arguments. */
   static Map<String, String> environment(SparkContext context, String web) {
     Map<String, String> environment = new TreeMap<>();
-    environment.put("SPARK_LOCAL_DIRS", "{scratch_dir}");
+    environment.put("SPARK_LOCAL_DIRS", ShuffleService.isWanted(context.conf()) ? "{app_dir}" : "{scratch_dir}");
     String logs = web + "/applications/{app_id}/logs?executor={executor_id}&stream=";
     environment.put("SPARK_LOG_URL_STDOUT", logs + "stdout");
     environment.put("SPARK_LOG_URL_STDERR", logs + "stderr");
@@ -54,6 +60,14 @@ final class ExecutorCommand {
     }
     environment.putAll(sslPasswords(security));
     return environment;
+  }
+
+  /** As {@code NAME=AMOUNT ...}. A script of the user's cannot know that only the granted GPUs are visible. */
+  private static String resourcesToName(SparkConf conf, Sizing sizing) {
+    Map<String, Integer> amounts = sizing.resources();
+    Predicate<String> hasScript = name -> conf.contains("spark.executor.resource." + name + ".discoveryScript");
+    amounts.keySet().removeIf(name -> !name.equals("gpu") && hasScript.test(name));
+    return amounts.entrySet().stream().map(Object::toString).collect(Collectors.joining(" "));
   }
 
   private static List<String> javaOptions(SparkContext context) {

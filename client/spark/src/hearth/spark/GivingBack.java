@@ -133,6 +133,6 @@ final class GivingBack {
   private void depart(String id) {
     staying.remove(id);
     decommission.accept(id);
-    departures.begin(id);
+    departures.begin(id, false);
   }
 }

@@ -7,8 +7,10 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.time.Duration;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.OptionalInt;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -32,6 +34,7 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
   private final HearthScheduler scheduler;
   private final SparkContext context;
   private final Api api;
+  private final DeployMode mode;
   private final Sizing sizing;
   private final Regrowth regrowth;
   /** These two belong to the timer's thread. */
@@ -43,12 +46,17 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
   private volatile Application application;
   private volatile ObjectNode shape;
   private volatile String failure;
+  /** Spark's total. Empty takes all that the cluster gives. */
+  private volatile OptionalInt wanted;
+  /** A drained executor has blocks that must go to another, though Spark may want none. */
+  private volatile boolean needsReceiver;
 
   HearthBackend(HearthScheduler scheduler, Api api) {
     super(scheduler, scheduler.sc().env().rpcEnv());
     this.scheduler = scheduler;
     this.context = scheduler.sc();
     this.api = api;
+    this.mode = DeployMode.of(conf(), api);
     this.sizing = new Sizing(conf());
     this.regrowth = new Regrowth(api);
     this.departures = new Departures(scheduler, this::letGo);
@@ -63,13 +71,17 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
     Duration patience = Duration.ofSeconds(conf().getTimeAsSeconds("spark.hearth.masterPatience", "5m"));
     OptionalInt initial = sizing.initialExecutors();
     try {
-      api.get("workers").forEach(scheduler.topology::addWorker);
-      application = new Application(api, description(), profile(initial), patience, this);
+      JsonNode workers = Application.connect(mode, patience, () -> api.get("workers"));
+      workers.forEach(scheduler.topology::addWorker);
+      ShuffleService.checkOffered(conf(), workers);
+      wanted = initial;
+      application = new Application(api, mode, description(), profile(), patience, this);
+      application.link(links());
     } catch (InterruptedException interrupted) {
       Thread.currentThread().interrupt();
       throw new HearthException("interrupted while registering with Hearth");
     }
-    LOG.info("Registered with Hearth: {}/applications/{}", api.web, application.id);
+    LOG.info("Registered with Hearth: {}/applications/{}", api.web(), application.id);
     application.start(Duration.ofSeconds(conf().getTimeAsSeconds("spark.hearth.maxPause", "10m")));
     timer.scheduleWithFixedDelay(this::giveBack, GIVING_BACK_MILLIS, GIVING_BACK_MILLIS, MILLISECONDS);
     // SparkContext.requestExecutors and killExecutors count from the total that the superclass has seen.
@@ -92,7 +104,9 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
     try {
       // Hearth hears first, so that it does not replace the executors that Spark is about to stop.
       if (application != null) {
-        application.end(failure);
+        Ending observed = Ending.observe();
+        boolean isExplained = failure == null || observed.state == Ending.State.KILLED;
+        application.end(isExplained ? observed : Ending.failed(failure));
       }
     } catch (InterruptedException interrupted) {
       Thread.currentThread().interrupt();
@@ -105,6 +119,11 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
   @Override
   public String applicationId() {
     return application == null ? super.applicationId() : application.id;
+  }
+
+  @Override
+  public Option<String> applicationAttemptId() {
+    return Option.apply(mode.attempt().orElse(null));
   }
 
   @Override
@@ -121,8 +140,14 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
   public Future<Object> doRequestTotalExecutors(scala.collection.immutable.Map<ResourceProfile, Object> totals) {
     // Spark allows only the default profile under an external manager.
     int total = Scala.toJavaMap(totals).values().stream().mapToInt(count -> (Integer) count).sum();
-    application.demand(profile(OptionalInt.of(total)));
+    wanted = OptionalInt.of(total);
+    stateDemand();
     return Scala.acknowledged();
+  }
+
+  /** Under a lock, or the later of two totals could be overtaken by the earlier. */
+  private synchronized void stateDemand() {
+    application.demand(profile());
   }
 
   /** Overrides in Spark 4. */
@@ -171,7 +196,7 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
     boolean exitsByItself = conf().getBoolean("spark.decommission.enabled", false);
     boolean wasActive = decommission(id, why, exitsByItself);
     if (!(wasActive && exitsByItself)) {
-      timer.execute(() -> departures.begin(id));
+      timer.execute(() -> departures.begin(id, why.equals("drained")));
     }
   }
 
@@ -185,6 +210,10 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
   private void giveBack() {
     try {
       givingBack.advance();
+      if (needsReceiver != departures.needReceiver()) {
+        needsReceiver = !needsReceiver;
+        stateDemand();
+      }
     } catch (RuntimeException error) {
       if (!context.isStopped()) {
         LOG.warn("Cannot give executors back just now", error);
@@ -219,17 +248,29 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
 
   private ObjectNode description() {
     ObjectNode description = Api.object().put("name", context.appName());
-    if (conf().contains("spark.hearth.queue")) {
-      description.put("queue", conf().get("spark.hearth.queue"));
-    }
+    firstSet("spark.hearth.queue", "spark.yarn.queue").ifPresent(queue -> description.put("queue", queue));
     if (conf().contains("spark.hearth.assign")) {
       description.put("assign", conf().get("spark.hearth.assign"));
     }
-    if (context.uiWebUrl().isDefined()) {
-      description.put("link", context.uiWebUrl().get());
-    }
     sizing.totalCores().ifPresent(cores -> description.put("total_cores", cores));
     return description;
+  }
+
+  private ObjectNode links() {
+    ObjectNode links = Api.object();
+    if (context.uiWebUrl().isDefined()) {
+      links.put("link", context.uiWebUrl().get());
+    }
+    // YARN's setting is a bare HOST:PORT.
+    firstSet("spark.hearth.historyServer", "spark.yarn.historyServer.address")
+        .filter(unused -> conf().getBoolean("spark.eventLog.enabled", false))
+        .map(server -> (server.contains("://") ? server : "http://" + server).replaceAll("/+$", ""))
+        .ifPresent(server -> links.put("history_link", server + "/history/" + application.id));
+    return links;
+  }
+
+  private Optional<String> firstSet(String... keys) {
+    return Arrays.stream(keys).filter(conf()::contains).findFirst().map(conf()::get);
   }
 
   /** The part of the profile that never changes. */
@@ -237,14 +278,15 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
     ObjectNode fixed = Api.object().put("memory", sizing.memoryBytes(context.executorMemory()));
     sizing.cores().ifPresent(cores -> fixed.put("cores", cores));
     sizing.resources().forEach(fixed.putObject("resources")::put);
-    ExecutorCommand.arguments(context).forEach(fixed.putArray("command")::add);
-    ExecutorCommand.environment(context, api.web).forEach(fixed.putObject("env")::put);
+    ShuffleService.requirement(conf()).forEach((label, port) -> fixed.putObject("require").putArray(label).add(port));
+    ExecutorCommand.arguments(context, sizing).forEach(fixed.putArray("command")::add);
+    ExecutorCommand.environment(context, api.web()).forEach(fixed.putObject("env")::put);
     return fixed;
   }
 
-  private ObjectNode profile(OptionalInt total) {
+  private ObjectNode profile() {
     ObjectNode profile = shape.deepCopy();
-    total.ifPresent(count -> profile.put("total", count));
+    wanted.ifPresent(count -> profile.put("total", sizing.capped(needsReceiver ? Math.max(count, 1) : count)));
     ArrayNode excluded = profile.putArray("excluded_nodes");
     Scala.toJava(scheduler.excludedNodes()).forEach(host -> scheduler.topology.nodes(host).forEach(excluded::add));
 
@@ -255,7 +297,7 @@ final class HearthBackend extends CoarseGrainedSchedulerBackend implements Appli
     ObjectNode byNode = locality.putObject("tasks_by_node");
     if (rpHostToLocalTaskCount().contains(id)) {
       Scala.toJavaMap(rpHostToLocalTaskCount().get(id).get())
-          .forEach((host, count) -> byNode.put(host, (Integer) count));
+          .forEach((host, count) -> byNode.put(Topology.bare(host), (Integer) count));
     }
     return profile;
   }

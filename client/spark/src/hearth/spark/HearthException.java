@@ -12,8 +12,12 @@ class HearthException extends RuntimeException {
   static final class Unavailable extends HearthException {
     private static final long serialVersionUID = 1;
 
-    Unavailable(String message) {
+    /** A master answered, but could not serve the call, as while there is no leader. */
+    final boolean wasReached;
+
+    Unavailable(String message, boolean wasReached) {
       super(message);
+      this.wasReached = wasReached;
     }
   }
 }

@@ -13,6 +13,9 @@ final class Sizing {
   private static final String AMOUNT_SUFFIX = ".amount";
 
   private final SparkConf conf;
+  /** PySpark makes its SparkContext through Py4J, and sets nothing else by which to know it. */
+  private final boolean isPython =
+      StackWalker.getInstance().walk(frames -> frames.anyMatch(frame -> frame.getClassName().startsWith("py4j.")));
 
   Sizing(SparkConf conf) {
     this.conf = conf;
@@ -37,6 +40,11 @@ final class Sizing {
     return given.isEmpty() && initialExecutors().isPresent() ? OptionalInt.of((int) Math.ceil(taskCores())) : given;
   }
 
+  /** No more executors than {@code spark.cores.max} has room for. */
+  int capped(int executors) {
+    return Math.min(executors, Math.max(1, totalCores().orElse(Integer.MAX_VALUE) / cores().orElse(1)));
+  }
+
   int tasksPerExecutor() {
     return Math.max(1, (int) (cores().orElse(1) / taskCores()));
   }
@@ -44,7 +52,9 @@ final class Sizing {
   /** The heap and all that lives beside it, summed as under YARN and Kubernetes. */
   long memoryBytes(long heapMebibytes) {
     long byFactor = (long) (heapMebibytes * conf.getDouble("spark.executor.memoryOverheadFactor", 0.1));
-    long usual = Math.max(byFactor, conf.getSizeAsMb("spark.executor.minMemoryOverhead", "384m"));
+    // Each task has a Python process of its own, which lives in the overhead unless it has memory set apart.
+    int pythons = isPython && !conf.contains("spark.executor.pyspark.memory") ? tasksPerExecutor() : 1;
+    long usual = Math.max(byFactor, pythons * conf.getSizeAsMb("spark.executor.minMemoryOverhead", "384m"));
     long overhead = conf.getSizeAsMb("spark.executor.memoryOverhead", usual + "m");
     long python = conf.getSizeAsMb("spark.executor.pyspark.memory", "0");
     long offHeap =

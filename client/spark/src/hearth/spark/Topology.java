@@ -12,7 +12,12 @@ final class Topology {
 
   void addWorker(JsonNode worker) {
     String address = worker.path("address").asText();
-    add(address.substring(0, address.lastIndexOf(':')).replaceAll("[\\[\\]]", ""), worker);
+    add(bare(address.substring(0, address.lastIndexOf(':'))), worker);
+  }
+
+  /** Spark writes an IPv6 address in brackets, and Hearth without. */
+  static String bare(String host) {
+    return host.replaceAll("[\\[\\]]", "");
   }
 
   /** An executor may run on a worker that joined after the application started. */
@@ -31,10 +36,10 @@ final class Topology {
 
   /** Null if it has none. */
   String rack(String host) {
-    return racks.get(host);
+    return racks.get(bare(host));
   }
 
   Set<String> nodes(String host) {
-    return nodes.getOrDefault(host, Set.of(host));
+    return nodes.getOrDefault(bare(host), Set.of(bare(host)));
   }
 }
