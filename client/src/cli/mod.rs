@@ -29,7 +29,7 @@ mod users;
 use std::process::ExitCode;
 
 pub use embedded::{Embedded, Embedder};
-use hearth_common::protocol::DriverAssignment;
+use hearth_common::protocol::{DialLocal, DriverAssignment};
 pub use queues::QueueReader;
 
 use self::context::Context;
@@ -121,8 +121,8 @@ pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitC
 }
 
 /// Is the driver of a detached application, in a process that a worker has started for it. Gives the exit status.
-pub fn drive(assignment: DriverAssignment) -> u8 {
-    to_the_end(async { crate::detached::drive(assignment).await.map(|()| Exit::Success) }) as u8
+pub fn drive(assignment: DriverAssignment, dial_local: DialLocal) -> u8 {
+    to_the_end(async { crate::detached::drive(assignment, dial_local).await.map(|()| Exit::Success) }) as u8
 }
 
 fn to_the_end(running: impl Future<Output = anyhow::Result<Exit>>) -> Exit {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, WrapFuture};
 use hearth_common::model::ids::{AppId, ExecutorId};
 use hearth_common::protocol::session::Frame;
-use hearth_common::protocol::{ClientToMaster, DriverToExecutor};
+use hearth_common::protocol::{ClientToMaster, DialLocal, DriverToExecutor};
 use hearth_common::time::Timestamp;
 use hearth_common::time::alarm::{Alarm, Alarmed};
 use hearth_common::transport::{Outbox, TransportError};
@@ -45,6 +45,7 @@ pub(super) struct Client {
     master_error: TransportError,
     executors: BTreeMap<ExecutorId, Link<Frame<DriverToExecutor>>>,
     dials: Arc<Semaphore>,
+    dial_local: Option<DialLocal>,
     generations: u64,
     wall_clock: WallClock,
     is_pass_due: bool,
@@ -76,6 +77,7 @@ impl Client {
         cluster: Cluster,
         role: Role,
         attachments: Rc<Attachments>,
+        dial_local: Option<DialLocal>,
         Observer { on_update, console, interrupt }: Observer,
     ) -> Result<Ending, RunError> {
         let context = Context::<Self>::new();
@@ -94,6 +96,7 @@ impl Client {
             master_error: TransportError::Closed,
             executors: BTreeMap::new(),
             dials: Arc::new(Semaphore::new(links::MAX_DIALS)),
+            dial_local,
             generations: 0,
             wall_clock: WallClock::default(),
             is_pass_due: false,
@@ -160,7 +163,11 @@ impl Client {
             Effect::DialExecutor { executor, worker } => {
                 let (route, mailbox) = (Route { reach: self.reach(), worker, executor }, self.mailbox.clone());
                 let dials = self.dials.clone();
-                let link = self.link(|generation| links::executor(route, dials, generation, mailbox));
+                // For an executor that is elsewhere, still to start or gone, its worker answers.
+                let link = match self.dial_local.as_ref().and_then(|dial| dial(executor).ok()) {
+                    Some(stream) => self.link(|generation| links::local_executor(route, stream, generation, mailbox)),
+                    None => self.link(|generation| links::executor(route, dials, generation, mailbox)),
+                };
                 self.executors.insert(executor, link);
             }
             Effect::ToExecutor(id, frame) => self.executors.get(&id).iter().for_each(|link| link.send(&frame)),

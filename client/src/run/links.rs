@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::Seek;
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -114,6 +115,20 @@ pub(super) async fn executor(route: Route, dials: Arc<Semaphore>, generation: Ge
         Err(error) => LinkFailure::Broken(error.to_string()),
     };
     report(LinkEvent::Failed(failure));
+}
+
+/// Like [`executor`], over a stream that leads straight to it. That saves the handshake, and the worker's relaying.
+pub(super) async fn local_executor(route: Route, stream: UnixStream, generation: Generation, mailbox: Mailbox) {
+    let report = |event| mailbox.do_send(Input::Executor(route.executor, generation, event));
+    let greeting = async {
+        let mut connection = Connection::over(tokio::net::UnixStream::from_std(stream)?);
+        connection.writer.send(&ExecutorHello::Driver { epoch: route.reach.epoch }).await.map(|()| connection)
+    };
+    let error = match greeting.await {
+        Ok(connection) => converse(connection, report).await,
+        Err(error) => error,
+    };
+    report(LinkEvent::Failed(LinkFailure::Broken(error.to_string())));
 }
 
 /// Reports the connection and all that comes in on it, until it fails.

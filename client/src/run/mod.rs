@@ -16,7 +16,7 @@ use hearth_common::model::application::ApplicationDescription;
 use hearth_common::model::history::{Event, TaskRecord};
 use hearth_common::model::ids::{AppId, Epoch};
 use hearth_common::model::task::OutputStream;
-use hearth_common::protocol::{Attachment, MAX_ATTACHMENT_BYTES, MasterHello, call};
+use hearth_common::protocol::{Attachment, DialLocal, MAX_ATTACHMENT_BYTES, MasterHello, call};
 use hearth_common::transport::{Connection, TransportError};
 use hearth_common::units::Size;
 
@@ -37,7 +37,7 @@ pub(crate) async fn attached(cluster: &Cluster, start: Start, observer: Observer
             (Role::TakeOver { app, epoch, plan, is_detached: false }, Attachments::default())
         }
     };
-    match Client::run(cluster.clone(), role, Rc::new(attachments), observer).await? {
+    match Client::run(cluster.clone(), role, Rc::new(attachments), None, observer).await? {
         Ending::Over(report) => Ok(report),
         Ending::HandedOver(app) => Err(RunError::Unusable(format!("{app} is detached: follow it with `hearth wait`"))),
     }
@@ -51,7 +51,7 @@ pub(crate) async fn detach(cluster: &Cluster, start: Start) -> Result<AppId, Run
             return resume_detached(cluster, &app, description, *plan).await.map(|()| app);
         }
     };
-    match Client::run(cluster.clone(), role, Rc::new(attachments), unobserved()).await? {
+    match Client::run(cluster.clone(), role, Rc::new(attachments), None, unobserved()).await? {
         Ending::HandedOver(app) | Ending::Over(Report { app, .. }) => Ok(app),
     }
 }
@@ -68,12 +68,13 @@ pub(crate) async fn drive_detached(
     app: AppId,
     epoch: Epoch,
     fetched: Fetched,
+    dial_local: DialLocal,
 ) -> Result<(), RunError> {
     let plan = Box::new(fetched.plan);
     let attachments = Attachments { dialled: Cell::new(Some(fetched.connection)), ..Attachments::default() };
     adopt_umask(&plan);
     let role = Role::TakeOver { app, epoch, plan, is_detached: true };
-    match Client::run(cluster.clone(), role, Rc::new(attachments), unobserved()).await {
+    match Client::run(cluster.clone(), role, Rc::new(attachments), Some(dial_local), unobserved()).await {
         Ok(_) | Err(RunError::Refused(_)) => Ok(()),
         Err(error) => Err(error),
     }

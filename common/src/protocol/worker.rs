@@ -1,6 +1,8 @@
 //! Between a worker and the master. After a dropped connection the worker registers again with all that it runs,
 //! and the master repeats whatever that shows to be missing.
 
+use std::io;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -166,3 +168,7 @@ pub struct DriverAssignment {
     /// The application's.
     pub keys: Keys,
 }
+
+/// Connects a detached driver to an executor of its job on its own worker, and fails for any other. The stream does not
+/// block, and nor does the call.
+pub type DialLocal = Box<dyn Fn(ExecutorId) -> io::Result<UnixStream>>;

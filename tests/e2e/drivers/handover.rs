@@ -58,6 +58,21 @@ fn tasks_outlive_killed_drivers_and_a_drain_moves_the_driver_at_once() {
 }
 
 #[test]
+fn a_driver_reaches_an_executor_beside_it_without_their_worker() {
+    let cluster = Cluster::start(1, 1);
+    submit(&cluster, &["--array", "1-3"]);
+    wait_for_lines(&cluster, "ran", 1);
+    // The first driver may have dialled before the executor listened.
+    kill_driver(&cluster);
+    cluster.workers[0].signal(Signal::STOP);
+    cluster.write("go", "");
+    wait_for_lines(&cluster, "ran", 3);
+    cluster.workers[0].signal(Signal::CONT);
+    cluster.run(&["wait", "job"]).succeeds();
+    assert_eq!(cluster.shell("cat ran out/*").stdout, "1\n2\n3\n".repeat(2));
+}
+
+#[test]
 fn results_that_only_an_executor_knows_survive_the_master_and_the_driver_together() {
     let mut cluster = Cluster::start(1, 2);
     let job = r#"

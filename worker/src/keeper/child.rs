@@ -15,6 +15,7 @@ use rustix::process::Pid;
 
 use super::Drive;
 use super::protocol::{Order, Program};
+use crate::decider::ProcessId;
 use crate::executor;
 use crate::executor::assignment::{Assignment, Ending, Folders, LeasePipe};
 use crate::storage::tree::can_enter;
@@ -115,7 +116,9 @@ impl Start<'_> {
         // In the place of the socket to the worker.
         rustix::stdio::dup2_stdin(fs::File::open("/dev/null")?)?;
         start::settle_fork(c"hearth-driver", self.rights, &self.order.folders.logs, keeper)?;
-        Ok(drive(assignment.clone()).into())
+        let (area, app) = (self.order.area.clone(), assignment.app.clone());
+        let dial_local = move |executor| socket::connect(&area.socket(&ProcessId::executor(app.clone(), executor)));
+        Ok(drive(assignment.clone(), Box::new(dial_local)).into())
     }
 
     fn spawn_service(mut self, service: &ServiceCommand) -> anyhow::Result<(u32, Option<Workspace>)> {

@@ -28,7 +28,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use bytes::BytesMut;
 use hearth_common::model::executor::ExitCause;
-use hearth_common::protocol::DriverAssignment;
+use hearth_common::protocol::{DialLocal, DriverAssignment};
 use hearth_common::transport::{TransportError, codec};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
@@ -41,7 +41,7 @@ use crate::system::memory::RecentKills;
 use crate::system::process::start;
 
 /// Is the driver of a detached application, and gives the exit status. Drivers are the client's, so the binary supplies it.
-pub type Drive = fn(DriverAssignment) -> u8;
+pub type Drive = fn(DriverAssignment, DialLocal) -> u8;
 
 pub(crate) fn run(drive: Drive) -> ExitCode {
     match serve(drive) {
