@@ -6,6 +6,7 @@ mod chaos;
 mod commands;
 mod constraints;
 mod daemons;
+mod dependencies;
 mod drivers;
 mod embedded;
 mod examples;

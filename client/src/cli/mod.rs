@@ -52,12 +52,14 @@ pub enum Command {
     Logs(logs::Logs),
     /// Copy home the files that an application left in Hearth's folders; overwrites nothing
     Fetch(fetch::Fetch),
-    /// Wait for an application to end, and exit as it did
+    /// Wait for applications to end, and exit 0 if all finished well
     Wait(steering::Wait),
     /// Kill applications, or some executors of one
     Kill(steering::Kill),
     /// Give an application a fixed number of executors
     Scale(steering::Scale),
+    /// Change an unfinished application's time limit, priority or queue
+    Update(steering::Update),
     /// Run what a failed or killed application did not finish, under the same id
     Resume(submit::Resume),
     /// Give a node no new work, and let its running work finish
@@ -102,6 +104,7 @@ pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitC
             Command::Wait(wait) => wait.run(&context()?).await,
             Command::Kill(kill) => kill.run(&context()?).await,
             Command::Scale(scale) => scale.run(&context()?).await,
+            Command::Update(update) => update.run(&context()?).await,
             Command::Resume(resume) => resume.run(&context()?).await,
             Command::Drain(drain) => drain.run(&context()?).await,
             Command::Undrain(undrain) => undrain.run(&context()?).await,

@@ -1,12 +1,15 @@
-//! `hearth wait`, `kill` and `scale`.
+//! `hearth wait`, `kill`, `scale` and `update`.
+
+use std::time::Duration;
 
 use anyhow::bail;
 use hearth_common::access::Access;
-use hearth_common::model::application::{ApplicationState, Outcome};
+use hearth_common::model::application::{Amendment, ApplicationState, Outcome};
 use hearth_common::model::history::{AttemptState, LeftFiles};
 use hearth_common::model::ids::ExecutorId;
 use hearth_common::protocol::{TaskFilter, call};
 use hearth_common::text::count;
+use hearth_common::units::Span;
 use hearth_common::view::{ApplicationView, TaskView};
 
 use super::context::{AppArgument, Context, MasterFlag, PatienceFlag};
@@ -17,15 +20,34 @@ use crate::link::{Attempts, Link};
 
 #[derive(clap::Args)]
 pub struct Wait {
+    /// Applications' ids or names
+    #[arg(value_name = "APP", required = true)]
+    apps: Vec<String>,
     #[command(flatten)]
-    app: AppArgument,
+    master: MasterFlag,
     #[command(flatten)]
     patience: PatienceFlag,
 }
 
 impl Wait {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
+        // All are looked up first, so that a misspelt name is told at once, and none comes to mean a later application.
+        let mut ids = Vec::new();
+        for app in &self.apps {
+            let id = context.application(app, &self.master).await?.1.id;
+            if !ids.contains(&id) {
+                ids.push(id);
+            }
+        }
+        let mut worst = Exit::Success;
+        for id in ids {
+            worst = worst.max(self.wait(context, id.as_str()).await?);
+        }
+        Ok(worst)
+    }
+
+    async fn wait(&self, context: &Context, app: &str) -> anyhow::Result<Exit> {
+        let (mut session, view) = context.application(app, &self.master).await?;
         session.link.cluster.patience = context.patience(&self.patience)?;
         if !view.state.is_over() {
             output::notice(&format!("waiting for {} to end", view.id));
@@ -149,6 +171,38 @@ impl Scale {
         let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
         session.link.call(call::scale(&self.app.app, self.executors)).await?;
         output::notice(&format!("{} is scaled to {}", view.id, count(self.executors, "executor")));
+        Ok(Exit::Success)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub struct Update {
+    #[command(flatten)]
+    app: AppArgument,
+    /// Its whole time limit, counted from its first executor; 0 is none
+    #[arg(long, value_name = "DURATION", group = "change")]
+    time_limit: Option<Span>,
+    /// Among its user's applications in its queue, higher goes first
+    #[arg(long, value_name = "N", allow_negative_numbers = true, group = "change")]
+    priority: Option<i32>,
+    /// Move it to this queue, with all that it holds
+    #[arg(long, group = "change")]
+    queue: Option<String>,
+}
+
+impl Update {
+    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let (mut session, _) = context.application(&self.app.app, &self.app.master).await?;
+        let amendment =
+            Amendment { time_limit: self.time_limit.map(|limit| limit.0), priority: self.priority, queue: self.queue };
+        let ApplicationView { id, queue, priority, time_limit, .. } =
+            session.link.call(call::update(&self.app.app, amendment)).await?;
+        let limit = match time_limit.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+            Some(limit) => format!("a time limit of {}", Span(limit)),
+            None => "no time limit".to_owned(),
+        };
+        output::notice(&format!("{id} is in queue {queue}, with priority {priority} and {limit}"));
         Ok(Exit::Success)
     }
 }

@@ -57,7 +57,7 @@ impl ApplicationRequest {
             Self::Progress | Self::Timeline | Self::Tasks { .. } | Self::LocateLog(_) | Self::Description => {
                 Access::Read
             }
-            Self::End(Outcome::Killed) | Self::KillExecutors { .. } | Self::Scale(_) => Access::Steer,
+            Self::End(Outcome::Killed) | Self::KillExecutors { .. } | Self::Scale(_) | Self::Update(_) => Access::Steer,
             Self::End(Outcome::Finished | Outcome::Failed(_) | Outcome::TimedOut(_) | Outcome::ClientLost)
             | Self::Watch { renew: true, .. }
             | Self::TaskRecords { .. }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::model::constraints::Constraints;
+use crate::model::dependency::Dependency;
 use crate::model::environment::{Environment, Inheritance};
 use crate::model::giving_back::Activity;
 use crate::model::ids::{AppId, ExecutorId, ProfileId};
@@ -46,6 +47,8 @@ pub struct ApplicationDescription {
     /// For the executors of all profiles together.
     #[serde(default)]
     pub constraints: Constraints,
+    #[serde(default)]
+    pub after: Vec<Dependency>,
 }
 
 impl ApplicationDescription {
@@ -67,8 +70,18 @@ impl ApplicationDescription {
             lease: None,
             priority: 0,
             constraints: Constraints::default(),
+            after: Vec::new(),
         }
     }
+}
+
+/// What `hearth update` changes of an unfinished application. `None` leaves a setting as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amendment {
+    /// Still counted from its first executor. Zero is no limit.
+    pub time_limit: Option<Duration>,
+    pub priority: Option<i32>,
+    pub queue: Option<String>,
 }
 
 /// The executor of a task that waits for another application.

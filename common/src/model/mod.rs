@@ -2,6 +2,7 @@
 
 pub mod application;
 pub mod constraints;
+pub mod dependency;
 pub mod environment;
 pub mod executor;
 pub mod fair_order;

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::access::credential::Credential;
 use crate::access::{Access, Principal, Privilege};
-use crate::model::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
+use crate::model::application::{Amendment, ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::model::history::TaskRecord;
 use crate::model::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId};
 use crate::model::usage::UsageFilter;
@@ -71,12 +71,12 @@ pub fn applications(state: Option<ApplicationState>, offset: u32, limit: u32) ->
 
 /// For a service that is detached or polled, and that ships no files.
 pub fn register(description: ApplicationDescription, demand: Vec<ExecutorDemand>) -> Call<ApplicationView> {
-    of_cluster(ClusterRequest::Register { description, demand })
+    of_cluster(ClusterRequest::Register { description: Box::new(description), demand })
 }
 
 /// `file` becomes its [`Attachment::JobFile`](super::Attachment).
 pub fn register_job_file(description: ApplicationDescription, file: Bytes) -> Call<ApplicationView> {
-    of_cluster(ClusterRequest::RegisterJobFile { description, file })
+    of_cluster(ClusterRequest::RegisterJobFile { description: Box::new(description), file })
 }
 
 /// `target` is a node, or a worker's id. Without `within`, running work may take as long as it needs.
@@ -227,6 +227,10 @@ pub fn kill_executors(app: impl ToString, executors: Vec<ExecutorId>, replace: b
 
 pub fn scale(app: impl ToString, executors: u32) -> Call<ApplicationView> {
     of_application(app, ApplicationRequest::Scale(executors))
+}
+
+pub fn update(app: impl ToString, amendment: Amendment) -> Call<ApplicationView> {
+    of_application(app, ApplicationRequest::Update(amendment))
 }
 
 /// Reopens a failed or killed job in a new epoch. `description` replaces the stored one. `demand` is as in

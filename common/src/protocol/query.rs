@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{LogId, Member};
 use crate::access::credential::{Credential, PublicKey};
 use crate::access::{Access, Principal, Privilege};
-use crate::model::application::{ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
+use crate::model::application::{Amendment, ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
 use crate::model::history::{AttemptState, TaskRecord};
 use crate::model::ids::{AppId, AttemptId, Epoch, ExecutorId, MasterId, RequestId, StageId};
 use crate::model::usage::UsageFilter;
@@ -80,7 +80,12 @@ impl Request {
                 | C::OfferQueues(_) => false,
             },
             Self::Application(_, request) => match request {
-                A::End(_) | A::KillExecutors { .. } | A::Scale(_) | A::Resume { .. } | A::DeclinePlanning(_) => true,
+                A::End(_)
+                | A::KillExecutors { .. }
+                | A::Scale(_)
+                | A::Update(_)
+                | A::Resume { .. }
+                | A::DeclinePlanning(_) => true,
                 A::Check(_)
                 | A::Show
                 | A::Watch { .. }
@@ -107,8 +112,8 @@ pub enum ClusterRequest {
     Workers,
     Queues,
     Applications { state: Option<ApplicationState>, offset: u32, limit: u32 },
-    Register { description: ApplicationDescription, demand: Vec<ExecutorDemand> },
-    RegisterJobFile { description: ApplicationDescription, file: Bytes },
+    Register { description: Box<ApplicationDescription>, demand: Vec<ExecutorDemand> },
+    RegisterJobFile { description: Box<ApplicationDescription>, file: Bytes },
     Drain { target: String, within: Option<Duration> },
     Undrain { target: String },
     Node { target: String },
@@ -160,6 +165,7 @@ pub enum ApplicationRequest {
     End(Outcome),
     KillExecutors { executors: Vec<ExecutorId>, replace: bool },
     Scale(u32),
+    Update(Amendment),
     Resume { description: Box<ApplicationDescription>, demand: Vec<ExecutorDemand> },
     DeclinePlanning(Obstacle),
 }

@@ -86,6 +86,8 @@ pub struct ApplicationView {
     pub queue: String,
     /// Among its user's applications in its queue, higher goes first.
     pub priority: i32,
+    /// In seconds, counted from `started`.
+    pub time_limit: Option<f64>,
     pub kind: ApplicationKind,
     pub state: ApplicationState,
     /// Why it failed.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::files::open_files::HOW_TO_RAISE;
+use crate::model::dependency::Dependency;
 use crate::model::ids::{AppId, ProfileId};
 use crate::model::quantity::Quantity;
 use crate::model::resources::{ResourceKind, Resources};
@@ -211,6 +212,10 @@ pub enum WaitReason {
     BehindUsers {
         users: u32,
     },
+    /// `--after` and `--after-any`: the applications that have not ended yet.
+    After {
+        dependencies: Vec<Dependency>,
+    },
 }
 
 /// An application that has room which another waits for.
@@ -397,7 +402,8 @@ impl WaitReason {
             Self::HeldBy { holders, .. } => return holders.iter().find_map(Holder::remedy),
             Self::Draining { .. } => DRAINING_REMEDY.to_owned(),
             Self::DiskFull { .. } => DISK_FULL_REMEDY.to_owned(),
-            Self::BackingOff { .. }
+            Self::After { .. }
+            | Self::BackingOff { .. }
             | Self::Recovering { .. }
             | Self::Excluded { .. }
             | Self::AlreadyHosting { .. }
@@ -442,6 +448,13 @@ impl WaitReason {
     }
 }
 
+fn conditions(dependencies: &[Dependency]) -> String {
+    let describe = |Dependency { app, must_succeed }: &Dependency| {
+        format!("{app} has {}", if *must_succeed { "finished well" } else { "ended" })
+    };
+    Vec::from_iter(dependencies.iter().map(describe)).join(", and ")
+}
+
 /// Rounded up, since it is a bound.
 fn clock_time(time: Timestamp) -> String {
     (time + Duration::from_micros(999_999)).format("%Y-%m-%d %H:%M:%S UTC")
@@ -449,6 +462,9 @@ fn clock_time(time: Timestamp) -> String {
 
 impl fmt::Display for Waiting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let [reason @ WaitReason::After { .. }] = &self.reasons[..] {
+            return reason.fmt(f);
+        }
         let wanted = self.missing.map_or("more executors".to_owned(), |missing| count(missing, "more executor"));
         write!(f, "wants {wanted} of {}", self.resources)?;
         let mut follows_workers = false;
@@ -468,6 +484,7 @@ impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoWorkers => f.write_str("the cluster has no workers"),
+            Self::After { dependencies } => write!(f, "starts once {}", conditions(dependencies)),
             Self::TooLarge { resource, needed, largest } => {
                 let (needed, largest) = (resource.describe(*needed), resource.describe(*largest));
                 write!(f, "needs {needed}, the largest worker has {largest}")

@@ -18,7 +18,7 @@ use super::reads::Reader;
 use super::rules::{check_attach, check_new_demand, no_application, submitter, with_own_waiter};
 use super::sessions::Role;
 use super::workers::Workers;
-use crate::records::{ApplicationSpec, ApplicationStatus, Query, StoredApplication, Upload};
+use crate::records::{ApplicationSpec, ApplicationStatus, LifeRecord, Query, StoredApplication, Upload};
 
 impl MasterDecider {
     /// The attachments of the `RegisterApplication` that this peer sends next.
@@ -160,10 +160,12 @@ impl MasterDecider {
         log::info!("{caller} submitted application {id} ({}) to queue {queue}", printable(&description.name));
         let is_job_file = matches!(description.workload, Workload::JobFile { .. });
         let submission = if is_job_file { Some(id.as_str().into()) } else { submission };
+        let life = LifeRecord { awaits: description.after.clone(), ..LifeRecord::default() };
         let (description, profiles) = (Arc::new(description), Arc::from([]));
         let spec =
             ApplicationSpec { id: id.clone(), submission, owner, description, queue, profiles, submitted: cx.wall() };
-        let fresh = StoredApplication { spec, status: ApplicationStatus::default(), executors: Vec::new() };
+        let status = ApplicationStatus { life, ..ApplicationStatus::default() };
+        let fresh = StoredApplication { spec, status, executors: Vec::new() };
         let app = self.applications.insert(fresh, cx.now());
         app.admit(cx);
         app.follow_owner(Some(demand), &[], cx);
@@ -180,9 +182,13 @@ impl MasterDecider {
         description: ApplicationDescription,
         demand: Vec<ExecutorDemand>,
     ) -> Result<(), Refusal> {
+        let missing = || no_application(id.as_str());
+        // The planner knows only the job's text, and these may have changed since that was submitted.
+        let ApplicationDescription { waiter, after, queue, priority, time_limit, .. } =
+            (*self.applications.get(id).ok_or_else(missing)?.spec().description).clone();
+        let description = ApplicationDescription { waiter, after, queue, priority, time_limit, ..description };
         let (queue, cx) = (self.rules().choose_queue(caller, &description)?, &mut self.cx);
-        let app = self.applications.get_mut(id).ok_or_else(|| no_application(id.as_str()))?;
-        let description = ApplicationDescription { waiter: app.spec().description.waiter.clone(), ..description };
+        let app = self.applications.get_mut(id).ok_or_else(missing)?;
         self.drivers.release(app, cx);
         app.follow_planner(description, demand, queue, cx);
         self.drivers.supervise(app, cx);

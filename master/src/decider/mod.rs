@@ -11,6 +11,7 @@ mod admissions;
 mod applications;
 mod clock;
 mod context;
+mod dependencies;
 mod drivers;
 mod effect;
 mod from_clients;
@@ -48,6 +49,7 @@ use hearth_common::view::masters::MasterView;
 use self::admissions::Admissions;
 use self::applications::Applications;
 use self::context::Context;
+use self::dependencies::Dependencies;
 use self::drivers::Drivers;
 pub use self::effect::{Effect, PeerId, ReadId, Ticket};
 use self::journal::Urgency;
@@ -91,6 +93,7 @@ pub struct MasterDecider {
     workers: Workers,
     applications: Applications,
     drivers: Drivers,
+    dependencies: Dependencies,
     admissions: Admissions,
     reads: Reads,
     askers: BTreeMap<Ticket, Asker>,
@@ -123,13 +126,14 @@ impl MasterDecider {
                 }
             }
         }
-        let (reads, askers, masters) = Default::default();
+        let (dependencies, reads, askers, masters) = Default::default();
         let (receipts, queue_file) = (Receipts::restore(stored.receipts), stored.queues);
         let mut decider = Self {
             users,
             workers,
             applications,
             drivers,
+            dependencies,
             admissions,
             reads,
             askers,
@@ -417,6 +421,12 @@ impl MasterDecider {
                     self.end_application(&id, Outcome::TimedOut(limit));
                 }
             }
+            Timer::Dependencies(id) => {
+                if let Some(app) = self.applications.get(&id).filter(|app| app.is_held()) {
+                    let ends = self.dependencies.review(app, &self.applications, &mut self.reads, cx);
+                    self.follow_dependencies(&id, &ends);
+                }
+            }
             Timer::Explain(id) => {
                 if let Some(app) = self.applications.get_mut(&id) {
                     why::explain(app, &self.workers, cx);
@@ -444,6 +454,18 @@ impl MasterDecider {
                     app.answer_watcher(ticket, cx);
                 }
             }
+        }
+    }
+
+    fn follow_dependencies(&mut self, id: &AppId, ends: &[dependencies::End]) {
+        let Some(app) = self.applications.get_mut(id).filter(|app| app.is_held() && !ends.is_empty()) else { return };
+        if let Some(outcome) = dependencies::judge(app, ends) {
+            return self.end_application(id, outcome);
+        }
+        app.stop_awaiting(|name| ends.iter().any(|(ended, _)| ended == name), &mut self.cx);
+        // A job file's planner starts only now, since the files that it reads may be the dependencies' output.
+        if app.workload().is_job_file() {
+            self.drivers.supervise(app, &mut self.cx);
         }
     }
 
@@ -479,6 +501,7 @@ impl MasterDecider {
     fn end_application(&mut self, id: &AppId, outcome: Outcome) {
         if let Some(app) = self.applications.end(id, outcome, &mut self.cx) {
             self.drivers.release(app, &mut self.cx);
+            self.dependencies.handle_end(app, &mut self.cx);
         }
     }
 }

@@ -29,6 +29,11 @@ pub(super) enum Reader {
         app: AppId,
         epoch: Epoch,
     },
+    /// How the application has ended that another is held for.
+    Dependency {
+        dependent: AppId,
+        name: String,
+    },
 }
 
 #[derive(Default)]

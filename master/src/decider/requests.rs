@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use hearth_common::access::{Action, Principal, Privilege};
-use hearth_common::model::application::{ApplicationDescription, ExecutorDemand, Outcome, Waiter, Workload};
+use hearth_common::model::application::{Amendment, ApplicationDescription, ExecutorDemand, Outcome, Waiter, Workload};
 use hearth_common::model::ids::{AppId, WorkerId};
 use hearth_common::protocol::{
     Answer, ApplicationRequest, Attachment, ClusterRequest, Envelope, LogId, LogSource, MAX_PAGE, NewLogin, Obstacle,
@@ -23,8 +23,9 @@ use super::effect::{Effect, ReadId, Ticket};
 use super::reads::Reader;
 use super::receipts::ReceiptKey;
 use super::rules::{no_application, submitter, with_own_waiter};
+use super::timers::Timer;
 use super::workers::Workers;
-use super::{Asker, MasterDecider, why};
+use super::{Asker, MasterDecider, dependencies, why};
 use crate::records::{Content, Found, KeptAnswer, Query};
 
 /// How a request that was allowed goes on.
@@ -72,6 +73,10 @@ impl MasterDecider {
                 let answer = found.and_then(|found| self.answer_from(found).ok_or_else(|| no_application(&name)));
                 self.reply(ticket, answer.map(Reply::Now));
             }
+            Some(Reader::Dependency { dependent, name }) => match dependencies::end_in_store(name, found) {
+                Some(end) => self.follow_dependencies(&dependent, &[end]),
+                None => self.cx.timers.set(Timer::Dependencies(dependent), now + self.cx.settings.explain_after),
+            },
             // A peer that has introduced itself again meanwhile stays what it has become.
             Some(Reader::Attach { peer, .. }) if self.cx.sessions.role(peer).is_some() => {}
             Some(Reader::Attach { peer, caller, app, epoch }) => {
@@ -165,11 +170,11 @@ impl MasterDecider {
             }
             ClusterRequest::Usage(filter) => Reply::FromStore(Query::Usage { filter, now: self.cx.wall() }, None),
             ClusterRequest::Register { description, demand } => {
-                let id = self.submit(Applicant::Request(ticket), caller, None, description, demand)?;
+                let id = self.submit(Applicant::Request(ticket), caller, None, *description, demand)?;
                 self.show(&id)?
             }
             ClusterRequest::RegisterJobFile { description, file } => {
-                let id = self.submit(Applicant::Request(ticket), caller, None, description, Vec::new())?;
+                let id = self.submit(Applicant::Request(ticket), caller, None, *description, Vec::new())?;
                 self.cx.journal.add_uploads(&id, vec![(Attachment::JobFile, Content::Inline(file))]);
                 self.show(&id)?
             }
@@ -285,6 +290,7 @@ impl MasterDecider {
                 app.scale(executors, cx);
                 self.show(&id)
             }
+            ApplicationRequest::Update(amendment) => self.update(caller, &id, amendment),
             ApplicationRequest::DeclinePlanning(Obstacle::Mistake(cause)) => {
                 self.end_application(&id, Outcome::Failed(cause));
                 Ok(Reply::Now(Answer::Done))
@@ -316,6 +322,16 @@ impl MasterDecider {
         self.admissions.begin(id, Applicant::Request(ticket), &cx.journal);
         self.drivers.supervise(app, cx);
         Ok(Reply::Now(Answer::Resumed(app.epoch())))
+    }
+
+    fn update(&mut self, caller: &Principal, id: &AppId, amendment: Amendment) -> Result<Reply, Refusal> {
+        let choose = |queue: &String| self.cx.scheduler.choose_queue(Some(queue), submitter(caller)?);
+        let queue = amendment.queue.as_ref().map(choose).transpose()?;
+        log::info!("{caller} updated application {id}");
+        if let Some(app) = self.applications.get_mut(id) {
+            app.amend(Amendment { queue, ..amendment }, &mut self.cx);
+        }
+        self.show(id)
     }
 
     fn show(&self, id: &AppId) -> Result<Reply, Refusal> {

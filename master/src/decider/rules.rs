@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use hearth_common::access::{Access, Action, Principal, Privilege};
 use hearth_common::model::application::{
-    ApplicationDescription, ApplicationKind, ApplicationState, Count, ExecutorDemand, Outcome, Waiter, Workload,
+    Amendment, ApplicationDescription, ApplicationKind, ApplicationState, Count, ExecutorDemand, Outcome, Waiter,
+    Workload,
 };
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId};
 use hearth_common::model::user::{MAX_GROUPS, User};
@@ -186,6 +187,7 @@ impl Rules<'_> {
                 }
                 Ok(())
             }
+            ApplicationRequest::Update(amendment) => self.check_amendment(caller, app, amendment),
             ApplicationRequest::DeclinePlanning(_) => {
                 if !app.workload().is_job_file() || app.is_over() {
                     return Err(conflict(format!("{id} needs no planning")));
@@ -201,6 +203,19 @@ impl Rules<'_> {
                 check_demand(ApplicationKind::Tasks, &app.spec().profiles, demand)?;
                 self.check_admission(caller, description)
             }
+        }
+    }
+
+    fn check_amendment(&self, caller: &Principal, app: &Application, amendment: &Amendment) -> Result<(), Refusal> {
+        let id = app.id();
+        if app.is_over() {
+            return Err(conflict(format!("{id} has ended: `hearth resume` takes the same flags")));
+        }
+        let Some(queue) = &amendment.queue else { return Ok(()) };
+        let queue = self.cx.scheduler.choose_queue(Some(queue), submitter(caller)?)?;
+        match self.cx.scheduler.obstacle_to_move(id, &queue) {
+            Some(reason) => Err(conflict(format!("{id} cannot move to queue {queue} with what it holds: {reason}"))),
+            None => Ok(()),
         }
     }
 

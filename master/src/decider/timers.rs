@@ -15,6 +15,7 @@ pub(super) enum Timer {
     DrainDeadline(WorkerId),
     Lease(AppId),
     TimeLimit(AppId),
+    Dependencies(AppId),
     Explain(AppId),
     Backoff(AppId, ProfileId),
     KillExecutor(AppId, ExecutorId),

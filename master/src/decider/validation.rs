@@ -4,13 +4,16 @@ use hearth_common::model::application::{
     ApplicationDescription, ApplicationKind, ExecutorDemand, Profile, Program, Workload,
 };
 use hearth_common::model::constraints::{MAX_LABELS, check_label};
+use hearth_common::model::dependency::Dependency;
 use hearth_common::model::executor::WorkerInfo;
+use hearth_common::model::ids::AppId;
 use hearth_common::model::resources::{Resources, is_resource_name};
 use hearth_common::protocol::{Refusal, RefusalKind};
 use hearth_common::units::{Size, Span};
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_LINK_BYTES: usize = 2_048;
+const MAX_DEPENDENCIES: usize = 1_000;
 const MAX_PROFILES: usize = 1_024;
 const MAX_NAMED_RESOURCES: usize = 64;
 const MAX_CORES: u32 = 1_000_000;
@@ -54,6 +57,10 @@ pub(super) fn check_description(description: &ApplicationDescription) -> Result<
             "an application's name must be 1 to {MAX_NAME_BYTES} bytes"
         );
         require!(*total_cores != Some(0), "with a total of 0 cores nothing could run: ask for at least 1");
+        require!(description.after.len() <= MAX_DEPENDENCIES, "an application may wait for {MAX_DEPENDENCIES} others");
+        for Dependency { app, .. } in &description.after {
+            require!(app.parse::<AppId>().is_ok(), "a dependency must be an application's id");
+        }
         if let Some(lease) = lease {
             require!(*workload == Workload::PolledService, "only a service with \"detached\": false has a lease");
             require!((MIN_LEASE.0..=MAX_LEASE.0).contains(lease), "a lease must be from {MIN_LEASE} to {MAX_LEASE}");

@@ -2,6 +2,7 @@
 
 use hearth_common::files::open_files::processes_within;
 use hearth_common::model::application::{ApplicationState, Count};
+use hearth_common::model::ids::ProfileId;
 use hearth_common::model::user::User;
 use hearth_common::view::WhyView;
 use hearth_common::view::waiting::{DriverWait, WaitReason, Waiting};
@@ -13,8 +14,9 @@ use super::timers::Timer;
 use super::workers::{Worker, Workers};
 
 pub(super) fn view(app: &Application, workers: &Workers, drivers: &Drivers, cx: &Context) -> WhyView {
-    let is_unplaced = drivers.is_unplaced(app, workers);
+    let is_unplaced = !app.is_held() && drivers.is_unplaced(app, workers);
     let lacks_driver = match app.workload().driver_nodes() {
+        _ if app.is_held() => None,
         Some(nodes) if is_unplaced => Some(why_unplaced(
             &app.spec().owner,
             workers,
@@ -28,7 +30,8 @@ pub(super) fn view(app: &Application, workers: &Workers, drivers: &Drivers, cx: 
     WhyView { id: app.id().clone(), state: app.state(), lacks_driver, waiting }
 }
 
-/// After a scheduling pass, for an application that has changed. A hopeless wait is explained at once.
+/// After a scheduling pass, for an application that has changed. A hopeless wait is explained at once, and
+/// so is one for other applications.
 pub(super) fn review(app: &mut Application, workers: &Workers, cx: &mut Context) {
     let timer = Timer::Explain(app.id().clone());
     if !app.review_shortage(cx.now()) {
@@ -38,7 +41,8 @@ pub(super) fn review(app: &mut Application, workers: &Workers, cx: &mut Context)
     if cx.sessions.of_client(app.id()).is_none() {
         return;
     }
-    if !app.explained().iter().any(Waiting::is_hopeless) && cx.scheduler.is_hopeless(app.id()) {
+    let is_newly_hopeless = !app.explained().iter().any(Waiting::is_hopeless) && cx.scheduler.is_hopeless(app.id());
+    if is_newly_hopeless || (app.is_held() && app.explained().is_empty()) {
         explain(app, workers, cx);
     } else if !cx.timers.is_set(&timer) {
         cx.timers.set(timer, cx.now() + cx.settings.explain_after);
@@ -94,6 +98,9 @@ fn waiting(app: &Application, workers: &Workers, cx: &Context) -> Vec<Waiting> {
     if app.is_over() {
         return Vec::new();
     }
+    if app.is_held() {
+        return vec![held_for_dependencies(app)];
+    }
     let unconfirmed = workers.iter().filter(|worker| !worker.is_confirmed()).count() as u32;
     let full_disks: Vec<_> = workers.iter().filter_map(full_disk).collect();
     let mut waiting = cx.scheduler.why(app.id());
@@ -125,6 +132,18 @@ fn refine(reason: WaitReason, full_disks: &[(String, String)], cx: &Context) -> 
             vec![WaitReason::Reserving { workers, preempting, latest_start: latest_start.map(|it| cx.clock.wall(it)) }]
         }
         (reason, _) => vec![reason],
+    }
+}
+
+/// One entry stands for all its profiles, of which a job file has none yet.
+fn held_for_dependencies(app: &Application) -> Waiting {
+    let profile = ProfileId(0);
+    Waiting {
+        profile,
+        held: 0,
+        missing: app.demand().asked(profile).number(),
+        resources: app.spec().profiles.first().map(|it| it.sizing.least()).unwrap_or_default(),
+        reasons: vec![WaitReason::After { dependencies: app.awaits().to_vec() }],
     }
 }
 

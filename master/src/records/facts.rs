@@ -9,6 +9,7 @@ use std::sync::Arc;
 use hearth_common::model::application::{
     ApplicationDescription, ApplicationState, Count, ExecutorDemand, LocalityHints, Outcome, Profile, Program,
 };
+use hearth_common::model::dependency::Dependency;
 use hearth_common::model::executor::{ExitCause, KillReason, WorkerInfo};
 use hearth_common::model::giving_back::Activity;
 use hearth_common::model::history::{AttemptState, BlocksRecord, Event};
@@ -157,6 +158,9 @@ pub struct LifeRecord {
     /// Its client fell silent with its connection open.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_suspended: bool,
+    /// The dependencies that are not met yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaits: Vec<Dependency>,
 }
 
 impl LifeRecord {

@@ -169,6 +169,26 @@ impl Scheduler {
         }
     }
 
+    /// Follows a change of its queue, priority or time limit. `deadline` is when that limit runs out, if it has started.
+    pub(crate) fn amend(
+        &mut self,
+        app: &AppId,
+        queue: &str,
+        description: &ApplicationDescription,
+        deadline: Option<Timestamp>,
+    ) {
+        if let Some(key) = self.ledger.app_key(app).filter(|key| self.ledger.apps[*key].phase != Phase::Ended) {
+            self.ledger.set_time_limit(key, description.time_limit, deadline);
+            self.ledger.set_priority(key, description.priority);
+            self.ledger.move_to(key, queue);
+        }
+    }
+
+    /// In words, the limit that the application's executors would pass in that queue.
+    pub(crate) fn obstacle_to_move(&self, app: &AppId, queue: &str) -> Option<String> {
+        self.ledger.obstacle_to_move(self.ledger.app_key(app)?, queue)
+    }
+
     /// A task of another application waits for this one, and so counts as a driver.
     pub(crate) fn set_waiter(&mut self, app: &AppId, waiter: Waiter) {
         if let Some(key) = self.ledger.app_key(app).filter(|key| self.ledger.apps[*key].phase != Phase::Ended) {

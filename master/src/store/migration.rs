@@ -91,6 +91,7 @@ impl From<OldDescription> for ApplicationDescription {
             waiter: None,
             constraints: Default::default(),
             priority: 0,
+            after: Vec::new(),
         }
     }
 }
@@ -139,7 +140,7 @@ impl WholeRecord {
         if end.is_some() {
             spec.erase_variables();
         }
-        let life = LifeRecord { revision, started, deadline, end, ended_by: None, is_suspended: false };
+        let life = LifeRecord { revision, started, deadline, end, ..LifeRecord::default() };
         let progress = ProgressRecord { epoch, resumed_in, events, stages };
         (spec, ApplicationStatus { life, demand, progress, drivers, next_executor, core_seconds })
     }

@@ -61,6 +61,7 @@ pub(crate) fn application(id: &str) -> Sample {
         lease: None,
         constraints: Default::default(),
         priority: 0,
+        after: Vec::new(),
     };
     let profile = Profile::new(Sizing::Fixed(Resources::new(1, 1 << 20)), Program::BuiltIn);
     let spec = ApplicationSpec {

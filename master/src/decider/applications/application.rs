@@ -10,8 +10,9 @@ use std::time::Duration;
 use hearth_common::access::Ownership;
 use hearth_common::access::credential::Tenant;
 use hearth_common::model::application::{
-    ApplicationDescription, ApplicationState, Count, ExecutorDemand, Outcome, Waiter,
+    Amendment, ApplicationDescription, ApplicationState, Count, ExecutorDemand, Outcome, Waiter,
 };
+use hearth_common::model::dependency::Dependency;
 use hearth_common::model::executor::{ExitCause, KillReason, WorkerInfo};
 use hearth_common::model::giving_back::Quota;
 use hearth_common::model::history::{AttemptState, Event, StageOutline};
@@ -150,6 +151,15 @@ impl Application {
         self.life.end.is_some()
     }
 
+    pub(crate) fn awaits(&self) -> &[Dependency] {
+        &self.life.awaits
+    }
+
+    /// Whether it waits for other applications, unknown to the scheduler.
+    pub(crate) fn is_held(&self) -> bool {
+        !self.is_over() && !self.life.awaits.is_empty()
+    }
+
     pub(crate) fn failures_in_a_row(&self) -> u32 {
         self.failures.count()
     }
@@ -161,7 +171,8 @@ impl Application {
 
     /// Whether it is the master that runs its driver, and it has none.
     pub(crate) fn lacks_driver(&self) -> bool {
-        self.workload.driver_nodes().is_some() && !self.is_over() && self.driver().is_none()
+        let is_too_early = self.workload.is_job_file() && self.is_held();
+        self.workload.driver_nodes().is_some() && !self.is_over() && self.driver().is_none() && !is_too_early
     }
 
     /// Whether it waits as a record alone: a detached job whose driver starts with its first grant. One that asks for
@@ -264,7 +275,8 @@ impl Application {
     ) {
         self.begin_epoch(cx);
         self.progress.mark_resumed();
-        self.life = LifeRecord { revision: self.life.revision, ..LifeRecord::default() };
+        let awaits = mem::take(&mut self.life.awaits);
+        self.life = LifeRecord { revision: self.life.revision, awaits, ..LifeRecord::default() };
         self.demand.scale(None);
         self.failures.clear();
         self.readmit(description, queue, cx);
@@ -320,6 +332,38 @@ impl Application {
         self.save_spec(Urgency::Binding, cx);
     }
 
+    /// `amendment.queue` is a queue's path, which has been checked.
+    pub(crate) fn amend(&mut self, Amendment { time_limit, priority, queue }: Amendment, cx: &mut Context) {
+        let description = Arc::make_mut(&mut self.spec.description);
+        description.priority = priority.unwrap_or(description.priority);
+        if let Some(limit) = time_limit {
+            description.time_limit = Some(limit).filter(|limit| !limit.is_zero());
+            self.life.deadline = self.life.started.zip(description.time_limit).map(|(start, limit)| start + limit);
+        }
+        if let Some(queue) = queue {
+            (description.queue, self.spec.queue) = (Some(queue.clone()), queue);
+            self.tenant.take();
+        }
+        let deadline = self.life.deadline.map(|deadline| cx.clock.steady(deadline));
+        cx.scheduler.amend(self.id(), &self.spec.queue, &self.spec.description, deadline);
+        cx.timers.cancel(&Timer::TimeLimit(self.id().clone()));
+        self.start_time_limit(cx);
+        self.life.revision += 1;
+        self.save_spec(Urgency::Binding, cx);
+        cx.mark_dirty(self.id());
+    }
+
+    /// With its last dependency met, it joins the line.
+    pub(crate) fn stop_awaiting(&mut self, is_met: impl Fn(&str) -> bool, cx: &mut Context) {
+        self.life.awaits.retain(|dependency| !is_met(&dependency.app));
+        self.save(Urgency::Binding, cx);
+        if !self.is_held() {
+            self.short_since = None;
+            self.join_line(cx);
+            cx.mark_dirty(self.id());
+        }
+    }
+
     pub(crate) fn set_waiter(&mut self, waiter: Waiter, cx: &mut Context) {
         if !self.is_over() && self.spec.description.waiter.as_ref() != Some(&waiter) {
             cx.scheduler.set_waiter(self.id(), waiter.clone());
@@ -349,7 +393,7 @@ impl Application {
         cx.scheduler.remove_application(&id);
         self.quotas = Vec::new();
         cx.mark_dirty(&id);
-        for timer in [Timer::Lease, Timer::TimeLimit, Timer::Explain] {
+        for timer in [Timer::Lease, Timer::TimeLimit, Timer::Dependencies, Timer::Explain] {
             cx.timers.cancel(&timer(id.clone()));
         }
         for profile in self.demand.profiles() {
@@ -378,8 +422,19 @@ impl Application {
         }
     }
 
-    /// Puts it before the scheduler, and starts its timers.
+    /// Puts it before the scheduler, unless it is held, and starts its timers.
     fn activate(&mut self, cx: &mut Context) {
+        if self.is_held() {
+            cx.timers.set(Timer::Dependencies(self.id().clone()), cx.now());
+        } else {
+            self.join_line(cx);
+        }
+        self.start_lease(cx);
+        self.start_time_limit(cx);
+        cx.mark_dirty(self.id());
+    }
+
+    fn join_line(&self, cx: &mut Context) {
         let (spec, now) = (&self.spec, cx.now());
         cx.scheduler.add_application(
             &spec.id,
@@ -390,9 +445,6 @@ impl Application {
             now,
         );
         self.tell_scheduler(cx);
-        self.start_lease(cx);
-        self.start_time_limit(cx);
-        cx.mark_dirty(self.id());
     }
 
     fn start_time_limit(&self, cx: &mut Context) {

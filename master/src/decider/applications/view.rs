@@ -41,6 +41,7 @@ pub(crate) fn view(app: &Application, detail: Detail, wall: Timestamp) -> Applic
         queue: spec.queue.clone(),
         ended_by: life.ended_by.clone(),
         priority: spec.description.priority,
+        time_limit: spec.description.time_limit.map(|limit| limit.as_secs_f64()),
         kind: spec.description.workload.kind(),
         state: app.state(),
         error: life.end.as_ref().and_then(|(_, outcome)| error_of(outcome)),

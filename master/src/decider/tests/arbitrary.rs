@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
+use hearth_common::model::dependency::Dependency;
 use hearth_common::model::history::{AttemptRecord, AttemptState, Event, StageProgress};
 use hearth_common::model::ids::RequestId;
 use hearth_common::model::resources::ResourceKind;
@@ -91,6 +92,10 @@ impl Peers {
             total_cores: self.maybe(Self::number).map(|cores| cores.max(1)),
             time_limit: self.maybe(Self::duration),
             ships_files: self.random.u8(..8) == 0,
+            after: Vec::from_iter(
+                (self.random.u8(..4) == 0)
+                    .then(|| Dependency { app: self.app().to_string(), must_succeed: self.random.bool() }),
+            ),
             ..self.pick([tasks(), tasks(), service()])
         }
     }
@@ -207,7 +212,7 @@ impl Peers {
     fn request(&mut self) -> Request {
         let (id, number) = (self.app(), self.number());
         let (app, attempt) = (id.to_string(), AttemptId { stage: StageId(number), index: number, attempt: number });
-        match self.random.u8(..24) {
+        match self.random.u8(..26) {
             0 => self.pick([call::overview().into(), call::workers().into(), call::queues().into()]),
             1 => call::applications(None, number, self.number()).into(),
             2 => call::application(app).into(),
@@ -239,6 +244,11 @@ impl Peers {
             23 => {
                 let elsewhere = Obstacle::FilesMayBeOn(self.some(Self::node).into_iter().collect());
                 call::decline_planning(app, self.pick([Obstacle::Mistake(String::new()), elsewhere])).into()
+            }
+            24 | 25 => {
+                let queue = self.maybe(|peers| peers.pick(["urgent", "default", "nope"]).to_owned());
+                let priority = self.maybe(|peers| peers.pick([i32::MIN, 0, 1, i32::MAX]));
+                call::update(app, Amendment { time_limit: self.maybe(Self::duration), priority, queue }).into()
             }
             20 => call::drain(self.node(), self.maybe(Self::duration)).into(),
             _ if self.random.bool() => call::forget(self.node()).into(),

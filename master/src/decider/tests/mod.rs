@@ -4,6 +4,7 @@ mod applications;
 mod arbitrary;
 mod clocks;
 mod departures;
+mod dependencies;
 mod doubt;
 mod driven;
 mod drivers;

@@ -28,6 +28,19 @@ impl Ledger {
         }
     }
 
+    /// For an application that gave its place up to change its priority. It may now go before or behind its user's others.
+    pub(super) fn retake_place(&mut self, key: AppKey) {
+        let Some(entry @ (queue, user, ..)) = self.fifo_entry(key) else { return };
+        self.fifo_order.insert(entry, key);
+        let own =
+            self.fifo_order.range((queue, user, Reverse(i32::MAX), 0)..=(queue, user, Reverse(i32::MIN), u64::MAX));
+        let own = Vec::from_iter(own.map(|(_, app)| *app));
+        self.deal_places(&own);
+        for app in own {
+            self.refresh(app);
+        }
+    }
+
     pub(super) fn give_up_place(&mut self, key: AppKey) {
         if let Some(entry) = self.fifo_entry(key) {
             self.fifo_order.remove(&entry);

@@ -2,6 +2,7 @@
 //! sums and indexes follow it.
 
 mod admission;
+mod amendments;
 mod demand;
 mod drivers;
 mod fifo;

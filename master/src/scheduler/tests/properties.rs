@@ -214,11 +214,25 @@ impl World {
         }
     }
 
+    fn amend(&mut self, app: &AppId) {
+        let (wanted, now) = (self.random.choice(LEAVES).unwrap(), self.rig.now);
+        let description = ApplicationDescription {
+            priority: self.random.i32(-1..2),
+            time_limit: self.one_in(2).then(|| Duration::from_secs(self.random.u64(1..60))),
+            ..tasks(wanted)
+        };
+        let (_, queue) = self.origins.get_mut(app).unwrap();
+        if self.rig.scheduler.obstacle_to_move(app, wanted).is_none() {
+            *queue = wanted.to_owned();
+        }
+        self.rig.scheduler.amend(app, queue, &description, description.time_limit.map(|limit| now + limit));
+    }
+
     fn change_something(&mut self) {
         let some_app = self.random.choice(&self.apps).map_or(app("none"), |name| app(name));
         let some_worker = self.random.usize(..self.workers);
         let some_executor = self.random.choice(&self.rig.live).cloned();
-        match self.random.u32(..21) {
+        match self.random.u32(..23) {
             0..4 => {
                 let profiles = self.random.usize(1..3);
                 self.submit_any(profiles);
@@ -231,6 +245,7 @@ impl World {
                 let demand = [self.demand()];
                 self.rig.scheduler.set_demand(&some_app, &demand, self.rig.now);
             }
+            21 | 22 if self.apps.iter().any(|name| name == some_app.as_str()) => self.amend(&some_app),
             8 => self.add_worker(),
             9 => self.rig.remove_worker(some_worker),
             10 => self.rig.scheduler.set_draining(&worker(some_worker), self.random.bool()),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use actix_web::web::{Json, Path, Query};
-use hearth_common::model::application::{ApplicationState, Outcome};
+use hearth_common::model::application::{Amendment, ApplicationState, Outcome};
 use hearth_common::model::ids::ExecutorId;
 use hearth_common::protocol::call::{self, Call};
 use hearth_common::units::Span;
@@ -96,6 +96,25 @@ pub(super) struct Scale {
     request_body = Scale, responses((status = OK, body = ApplicationView)))]
 pub(super) async fn scale_application(caller: Caller, path: Path<AppPath>, scale: Json<Scale>) -> Answered {
     answer(&caller, call::scale(&path.app, scale.executors)).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Update {
+    /// Counted from its first executor. "0" is none.
+    #[schema(value_type = Option<String>, example = "1h30m")]
+    time_limit: Option<Span>,
+    priority: Option<i32>,
+    queue: Option<String>,
+}
+
+/// Change an unfinished application's time limit, priority or queue. What is left out stays as it is.
+#[utoipa::path(post, path = "/api/v1/applications/{app}/update", tag = "applications", params(AppPath),
+    request_body = Update, responses((status = OK, body = ApplicationView)))]
+pub(super) async fn update_application(caller: Caller, path: Path<AppPath>, update: Json<Update>) -> Answered {
+    let Update { time_limit, priority, queue } = update.into_inner();
+    let amendment = Amendment { time_limit: time_limit.map(|limit| limit.0), priority, queue };
+    answer(&caller, call::update(&path.app, amendment)).await
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -32,6 +32,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         .service(resource("/applications/{app}/events").get(applications::await_events))
         .service(resource("/applications/{app}/kill").post(applications::kill_application))
         .service(resource("/applications/{app}/scale").post(applications::scale_application))
+        .service(resource("/applications/{app}/update").post(applications::update_application))
         .service(resource("/applications/{app}/demand").put(submission::put_demand))
         .service(resource("/applications/{app}/hold").post(hold::hold_lease))
         .service(resource("/applications/{app}/links").put(applications::put_links))
@@ -64,6 +65,7 @@ pub(super) fn routes(config: &mut ServiceConfig) {
         applications::await_events,
         applications::kill_application,
         applications::scale_application,
+        applications::update_application,
         submission::put_demand,
         hold::hold_lease,
         applications::put_links,

@@ -11,6 +11,7 @@ use hearth_common::model::application::{
     WorkingDirectory, Workload,
 };
 use hearth_common::model::constraints::Constraints;
+use hearth_common::model::dependency::Dependency;
 use hearth_common::model::environment::Environment;
 use hearth_common::model::giving_back::Activity;
 use hearth_common::model::ids::ExecutorId;
@@ -71,6 +72,12 @@ pub(super) enum Submission {
         /// The most executors on one node, of all profiles together.
         #[schema(minimum = 1)]
         per_node: Option<u32>,
+        /// Applications that must have finished well before it starts.
+        #[serde(default)]
+        after: Vec<String>,
+        /// Applications that must have ended, in any way.
+        #[serde(default)]
+        after_any: Vec<String>,
     },
 }
 
@@ -191,6 +198,8 @@ pub(super) async fn submit(_: TokenHolder, caller: Caller, submission: Json<Subm
             require,
             excluded_nodes,
             per_node,
+            after,
+            after_any,
         } => {
             let description = ApplicationDescription {
                 name,
@@ -206,6 +215,7 @@ pub(super) async fn submit(_: TokenHolder, caller: Caller, submission: Json<Subm
                 constraints: Constraints { require, excluded_nodes, per_node },
                 history_link: None,
                 waiter: None,
+                after: by_id(&caller, Dependency::list(&after, &after_any)).await?,
             };
             caller.call(call::register(description, demand_of(profiles))).await.map_err(HttpError::from)?
         }
@@ -214,9 +224,17 @@ pub(super) async fn submit(_: TokenHolder, caller: Caller, submission: Json<Subm
     Ok(HttpResponse::Created().insert_header((header::LOCATION, location)).json(application))
 }
 
+async fn by_id(caller: &Caller, mut dependencies: Vec<Dependency>) -> HttpResult<Vec<Dependency>> {
+    for dependency in &mut dependencies {
+        dependency.app = caller.call(call::application(&dependency.app)).await?.id.to_string();
+    }
+    Ok(dependencies)
+}
+
 async fn submit_job(caller: Caller, file: JobFile) -> Result<ApplicationView> {
     let (check_job, json) = (caller.job_checker().await.map_err(HttpError::from)?, serde_json::to_vec(&file)?);
-    let description = web::block(move || check_job(&file)).await?.map_err(HttpError::from)?;
+    let mut description = web::block(move || check_job(&file)).await?.map_err(HttpError::from)?;
+    description.after = by_id(&caller, description.after).await?;
     Ok(caller.call(call::register_job_file(description, json.into())).await.map_err(HttpError::from)?)
 }
 
