@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# run.sh [PYTEST ARGUMENT]...    Tests Spark, Dask and the Python client on real daemons, all on loopback.
+# run.sh [PYTEST ARGUMENT]...    Tests Spark, Dask, Snakemake and the Python client on real daemons, on loopback.
 # Needs python3, a JDK (17 or later), curl, openssl and 3 GB of disk.
 #   HEARTH_BIN     the binary to test; by default a debug build is made
 #   ENGINES_VENV   a virtual environment for Spark 4, Dask and the tools, made if it is missing
@@ -21,7 +21,8 @@ install() {
   [[ -x $1/bin/pip ]] || python3 -m venv "$1"
   "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
-install "$ENGINES_VENV" 'pyspark[sql]==4.*' pytest ruff mypy './client/python[dask]'
+install "$ENGINES_VENV" 'pyspark[sql]==4.*' pytest ruff mypy './client/python[dask]' \
+  snakemake snakemake-executor-plugin-cluster-generic
 install "$SPARK35_VENV" 'pyspark==3.5.*'
 install "$AIRFLOW_VENV" apache-airflow-providers-apache-spark
 
