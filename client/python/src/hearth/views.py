@@ -37,6 +37,8 @@ class Application(TypedDict):
     name: str
     user: str
     queue: str
+    priority: int
+    time_limit: float | None
     state: str
     error: str | None
     ended_by: str | None
