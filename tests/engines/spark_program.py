@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pyspark import SparkConf, SparkContext, TaskContext
 from pyspark.sql import SparkSession
@@ -120,7 +120,7 @@ class Program:
         return sorted(self.shuffles[folder].mapValues(sum).collect())
 
     def pandas_sum(self, tasks: int) -> Any:
-        double = pandas_udf(lambda numbers: numbers * 2, "long")  # type: ignore[call-overload]
+        double = cast(Any, pandas_udf)(lambda numbers: numbers * 2, "long")
         return self.spark.range(0, 100_000, 1, tasks).select(double("id").alias("n")).groupBy().sum().collect()[0][0]
 
     def variable_of_jvm(self, name: str) -> Any:

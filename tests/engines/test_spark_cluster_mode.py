@@ -86,6 +86,13 @@ def test_a_python_program_is_one_application_with_its_files_and_its_status(
     assert list(tmp_path.glob(f"*{app['id']}*"))
 
 
+def test_the_cause_of_a_python_driver_that_raises_is_its_exception(tmp_path: Path, cluster: Daemons) -> None:
+    (tmp_path / "fails.py").write_text("1 / 0")
+    assert spark_submit(cluster, *CLUSTER, tmp_path / "fails.py").returncode == 1
+    error = "its driver ended on a: exit status 1: ZeroDivisionError: division by zero"
+    assert cluster.client.status("fails.py")["error"] == error
+
+
 def test_four_applications_on_four_cores_all_finish(job_jar: Path, tmp_path: Path, cluster: Daemons) -> None:
     results = [tmp_path / str(number) for number in range(4)]
     options = (*DETACHED, "--num-executors", "1", "--class", "Job", job_jar)

@@ -167,6 +167,10 @@ fn describe_application(view: &ApplicationView, progress: &ProgressView) -> Stri
         ("time", Some(format!("{}, {:.1} core-seconds", elapsed(view.submitted, view.finished), view.core_seconds))),
         ("executors", is_live.then(|| format!("{held}; holding {}", Resources::new(view.cores, view.memory)))),
         ("driver", view.driver.as_ref().map(|driver| format!("on {}", driver.node))),
+        (
+            "driver",
+            view.driver_executors().next_back().map(|driver| format!("executor {}, on {}", driver.id, driver.node)),
+        ),
         ("link", view.link.clone()),
     ];
     let mut sections = vec![table(facts.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))];

@@ -190,10 +190,10 @@ impl<'a> Monitor<'a> {
     }
 
     fn cause(mut self, status: ExitStatus) -> ExitCause {
-        if let Stdout::Log(output) = &mut self.stdout {
-            output.finish();
-        }
-        let stderr_tail = self.stderr.finish();
+        let exception =
+            if let Stdout::Log(output) = &mut self.stdout { output.finish().final_python_exception() } else { None };
+        let stderr = self.stderr.finish();
+        let stderr_tail = exception.unwrap_or_else(|| stderr.last_words());
         // A built-in executor outlives the tasks that the kernel kills, so only its own death counts.
         let may_lack_memory =
             if self.is_built_in { status == ExitStatus::Signal(libc::SIGKILL) } else { status != ExitStatus::Code(0) };

@@ -47,13 +47,13 @@ impl<Pipe: AsFd> Output<Pipe> {
 
     /// Logs what the dead tree left in the pipe, and returns the end of the stream. It does not wait for the pipe to
     /// close, as the tree may have passed it to a process outside.
-    pub(super) fn finish(&mut self) -> String {
+    pub(super) fn finish(&mut self) -> &mut Tail {
         for _ in 0..PIPE_CHUNKS {
             if !self.pump() {
                 break;
             }
         }
-        self.tail.last_words()
+        &mut self.tail
     }
 
     fn log_chunk(&mut self) {

@@ -27,6 +27,17 @@ impl Tail {
         let text = lines.concat();
         text[text.ceil_char_boundary(text.len().saturating_sub(STDERR_TAIL_BYTES))..].to_owned()
     }
+
+    /// The exception of a Python traceback that ends the stream. spark-submit sends Python's to standard output.
+    pub(super) fn final_python_exception(&mut self) -> Option<String> {
+        let text = String::from_utf8_lossy(self.0.make_contiguous());
+        let (_, traceback) = text.rsplit_once("Traceback (most recent call last):\n")?;
+        let mut lines = traceback.lines().skip_while(|line| line.starts_with(' '));
+        let thrown = lines.next()?;
+        // Spark's own exceptions run over many lines.
+        let is_final = thrown.starts_with("py4j.") || thrown.starts_with("pyspark.") || lines.all(str::is_empty);
+        is_final.then(|| shortened(thrown))
+    }
 }
 
 fn is_frame(line: &str) -> bool {
@@ -40,9 +51,12 @@ fn fatal_exception(lines: &[&str]) -> Option<String> {
     let start = lines.iter().rposition(|line| line.starts_with(OF_MAIN) || line.contains(OF_SPARK))?;
     let thrown = lines[start].strip_prefix(OF_MAIN).or(lines.get(start + 1).copied())?;
     let root_cause = lines[start..].iter().copied().rfind(|line| line.starts_with("Caused by: "));
-    let shortened =
-        |line: &str| line[..line.floor_char_boundary(STDERR_TAIL_BYTES / 2 - 1)].trim_end().to_owned() + "\n";
     Some([thrown].into_iter().chain(root_cause).map(shortened).collect())
+}
+
+/// Two of these fit in a cause.
+fn shortened(line: &str) -> String {
+    line[..line.floor_char_boundary(STDERR_TAIL_BYTES / 2 - 1)].trim_end().to_owned() + "\n"
 }
 
 #[cfg(test)]
@@ -64,6 +78,23 @@ mod tests {
             let mut tail = Tail::default();
             stream.as_bytes().chunks(1_000).for_each(|chunk| tail.push(chunk));
             assert_eq!(tail.last_words(), words);
+        }
+    }
+
+    #[test]
+    fn a_python_traceback_counts_only_at_the_end() {
+        let traceback = "42\nTraceback (most recent call last):\n  File \"a.py\", line 1\n    1 / 0\n";
+        for (rest, exception) in [
+            ("ZeroDivisionError: division by zero\n", Some("ZeroDivisionError: division by zero\n")),
+            (
+                "pyspark.errors.AnalysisException: no table\n'Project [a]\n",
+                Some("pyspark.errors.AnalysisException: no table\n"),
+            ),
+            ("KeyError: 1\ngoing on\n", None),
+        ] {
+            let mut tail = Tail::default();
+            tail.push(format!("{traceback}{rest}").as_bytes());
+            assert_eq!(tail.final_python_exception().as_deref(), exception);
         }
     }
 }
