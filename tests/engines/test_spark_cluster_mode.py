@@ -151,6 +151,17 @@ def test_mistakes_are_named_before_anything_runs(tmp_path: Path, master: Daemons
     assert master.client.status()["applications"] == []
 
 
+def test_a_driver_whose_master_goes_while_it_starts_finds_another(
+    job_jar: Path, tmp_path: Path, cluster: Daemons
+) -> None:
+    cluster.start_standbys()
+    app = spark_submit(cluster, *DETACHED, "--class", "Job", job_jar, "sum", tmp_path / "sum").stdout.strip()
+    eventually("the driver runs", lambda: cluster.executors(app, "running"))
+    cluster.kill("master")
+    cluster.client.wait(app, timeout=PATIENCE_SECONDS)
+    assert (tmp_path / "sum").read_text() == "10"
+
+
 def test_a_supervised_stream_outlives_its_drivers_worker_and_the_master(tmp_path: Path, master: Daemons) -> None:
     def feed(word: str) -> None:
         """Returns once its batch is in the checkpoint."""

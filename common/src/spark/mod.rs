@@ -11,6 +11,8 @@ pub use self::properties::Properties;
 
 pub const JAR_NAME: &str = "hearth-spark.jar";
 pub const JAR_VARIABLE: &str = "HEARTH_SPARK_JAR";
+/// The property that lists the pages of all masters, for a driver whose own has gone by the time that its JVM is up.
+pub const OTHER_MASTERS: &str = "spark.hearth.otherMasters";
 
 /// The plugin: the one that the variable names, or the one beside this program, or in the `lib` of a release.
 pub fn plugin_jar() -> Result<PathBuf, String> {

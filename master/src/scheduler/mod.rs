@@ -62,6 +62,7 @@ pub use self::config::QueueConfig;
 pub(crate) use self::config::{DEFAULT_QUEUE, ROOT_PATH, check_path, child_path, parent_path, without_root};
 pub use self::decision::{Decision, Grant};
 use self::decision_log::log_decisions;
+use self::drivers::DriverGuard;
 use self::executor::{Executor, State};
 use self::keys::{AskKey, ExecutorKey};
 use self::ledger::Ledger;
@@ -81,13 +82,19 @@ const MAX_PROFILES: usize = 1 << 16;
 pub struct Scheduler {
     ledger: Ledger,
     reviewer: Reviewer,
+    driver_guard: DriverGuard,
     /// When to go on with grants that a cap on one pass held back.
     resume_at: Option<Timestamp>,
 }
 
 impl Scheduler {
     pub fn new(options: SchedulerOptions, queues: QueueConfig) -> Self {
-        Self { ledger: Ledger::new(options, queues), reviewer: Reviewer::default(), resume_at: None }
+        Self {
+            ledger: Ledger::new(options, queues),
+            reviewer: Reviewer::default(),
+            driver_guard: DriverGuard::default(),
+            resume_at: None,
+        }
     }
 
     /// A queue that is gone takes no new applications, and stays until it is empty.
@@ -293,7 +300,7 @@ impl Scheduler {
             ledger.follow_workers();
         }
         ledger.update_recent_uses();
-        let mut preempted = drivers::review(ledger);
+        let mut preempted = self.driver_guard.review(ledger);
         let is_resumed = self.resume_at.is_some_and(|time| time <= now);
         let has_changed = ledger.dirty.any || is_resumed || ledger.waits.expired(now, ledger.grants).is_some();
         if has_changed {
@@ -321,7 +328,7 @@ impl Scheduler {
     pub fn next_deadline(&self) -> Option<Timestamp> {
         // A review makes grants, and so waits for the end of the pause between two passes.
         let review = self.resume_at.or(self.reviewer.next_deadline());
-        let drivers = self.ledger.dirty.drivers.then_some(self.ledger.now);
+        let drivers = self.driver_guard.next_deadline(&self.ledger);
         [review, drivers, self.ledger.waits.next_deadline(), self.ledger.next_recall()].into_iter().flatten().min()
     }
 

@@ -49,9 +49,11 @@ impl SparkSubmit {
         if arguments.wants_version {
             return Err(become_spark_submit(home.as_deref(), self.arguments));
         }
-        let properties = arguments.properties(installation::defaults_file(home.as_deref()).as_deref())?;
+        let mut properties = arguments.properties(installation::defaults_file(home.as_deref()).as_deref())?;
         let jar = spark::plugin_jar().map_err(anyhow::Error::msg)?;
-        let (link, url) = connect(context, arguments.master.as_deref()).await?;
+        let (mut link, url) = connect(context, arguments.master.as_deref()).await?;
+        let masters = Vec::from_iter(link.call(call::masters()).await?.into_iter().filter_map(|master| master.url));
+        properties.set(spark::OTHER_MASTERS, masters.join(","));
         match properties.get("spark.submit.deployMode").unwrap_or("client") {
             "client" => {
                 context.home.provide_token()?;
@@ -93,8 +95,8 @@ fn for_client_mode(arguments: Arguments, properties: &Properties, url: &str, jar
     jars.push(jar);
     let mut words = arguments.options;
     words.extend(["--master".into(), url.into(), "--jars".into(), jars]);
-    // spark-submit hands --queue and --num-executors on only to YARN.
-    for key in ["spark.hearth.queue", "spark.executor.instances"] {
+    // spark-submit hands --queue and --num-executors on only to YARN, so they go as properties.
+    for key in ["spark.hearth.queue", "spark.executor.instances", spark::OTHER_MASTERS] {
         words.extend(
             properties.get(key).into_iter().flat_map(|value| ["--conf".into(), format!("{key}={value}").into()]),
         );

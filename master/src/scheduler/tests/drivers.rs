@@ -98,8 +98,10 @@ fn drivers_within_their_share_make_way_for_an_executor_that_fits_nowhere_else() 
         rig.submit(name, driven("default"), want(cores(1), 1));
     }
     ask_for_executors(&mut rig, "a", cores(4), 1);
+    rig.wait_ms(100_000);
     assert!(rig.preempted.is_empty(), "b may yet end by itself");
     ask_for_executors(&mut rig, "b", cores(4), 1);
+    rig.wait_ms(5_000);
     assert_eq!(rig.victims(), ["b/0"]);
     ask_for_executors(&mut rig, "b", cores(4), 0);
     rig.wait_ms(10_000);
@@ -113,13 +115,28 @@ fn tasks_that_all_wait_lose_the_youngest_and_one_that_works_loses_nothing() {
     let mut rig = Rig::new("", &[cores(4)]);
     rig.submit("job", tasks("default"), want(cores(1), 4));
     for (executor, name) in (0..).zip(FOUR) {
+        rig.wait_ms(100_000);
         assert!(rig.preempted.is_empty());
         rig.submit(name, service("default"), want(cores(1), 1));
         await_in(&mut rig, "job", ExecutorId(executor), name);
     }
-    rig.wait_ms(10_000);
+    rig.wait_ms(20_000);
     assert_eq!((rig.victims(), rig.cores(["job"])), (vec!["job/3".to_owned()], [3]));
     assert_eq!(rig.cores(FOUR), [1, 0, 0, 0]);
+}
+
+#[test]
+fn nobody_is_preempted_for_a_worker_that_is_late_to_register() {
+    let mut rig = Rig::new("", &[cores(2)]);
+    rig.submit("job", tasks("default"), want(cores(1), 2));
+    for (executor, name) in (0..).zip(["a", "b"]) {
+        rig.submit(name, service("default"), want(cores(1), 1));
+        await_in(&mut rig, "job", ExecutorId(executor), name);
+    }
+    rig.wait_ms(3_000);
+    rig.add_worker(cores(1), None);
+    rig.wait_ms(100_000);
+    assert!(rig.preempted.is_empty());
 }
 
 #[test]

@@ -13,6 +13,7 @@ use hearth_common::access::Principal;
 use hearth_common::model::application::Outcome;
 use hearth_common::model::user::Name;
 use hearth_common::protocol::{RefusalKind, call};
+use hearth_common::spark::OTHER_MASTERS;
 use hearth_common::view::ApplicationView;
 use serde_json::json;
 
@@ -89,10 +90,12 @@ async fn create(
     })?;
     let principal = gate.admit_with_token(&http, request.token(), &context).await?;
     let principal = principal.ok_or_else(|| HttpError::new(StatusCode::UNAUTHORIZED, NO_TOKEN))?;
-    let unknown_fields = request.unknown_fields();
-    let (description, demand) =
-        request.into_driver().and_then(|driver| driver.application()).map_err(HttpError::invalid)?;
-    let app = Caller::new(context.clone().into_inner(), principal).call(call::register(description, demand)).await?.id;
+    let (caller, unknown_fields) = (Caller::new(context.clone().into_inner(), principal), request.unknown_fields());
+    let mut driver = request.into_driver().map_err(HttpError::invalid)?;
+    let masters = Vec::from_iter(caller.call(call::masters()).await?.into_iter().filter_map(|master| master.url));
+    driver.properties.set(OTHER_MASTERS, masters.join(","));
+    let (description, demand) = driver.application().map_err(HttpError::invalid)?;
+    let app = caller.call(call::register(description, demand)).await?.id;
     let id = submission_id::of(&app, &context.secret).unwrap_or_default();
     let message = format!("Driver successfully submitted as {id}, which is application {app}");
     let fields = json!({ "success": true, "message": message, "submissionId": id, "unknownFields": unknown_fields });

@@ -42,6 +42,7 @@ final class Api {
 
   Api(String masterUrl, SparkConf conf) {
     masters = masterUrl.equals(Masters.SCHEME) ? mastersOfLogin() : Masters.parse(masterUrl);
+    masters.learn(List.of(conf.get("spark.hearth.otherMasters", "").split(",")));
     tokenFile = Path.of(conf.get("spark.hearth.tokenFile", hearthHome().resolve("token").toString()));
     token = readToken(tokenFile);
     HttpClient.Builder builder = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).connectTimeout(TIMEOUT);
@@ -61,7 +62,7 @@ final class Api {
   }
 
   void learnMasters() throws InterruptedException {
-    masters.learn(get("masters"));
+    masters.learn(get("masters").findValuesAsText("url"));
   }
 
   JsonNode get(String path) throws InterruptedException {

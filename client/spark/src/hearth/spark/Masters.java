@@ -1,6 +1,5 @@
 package hearth.spark;
 
-import com.fasterxml.jackson.databind.JsonNode;
 import java.net.URI;
 import java.net.URISyntaxException;
 import java.util.ArrayList;
@@ -59,13 +58,13 @@ final class Masters {
     known = others;
   }
 
-  /** Takes the answer of {@code GET masters}. The token goes to no other scheme than the user chose. */
-  synchronized void learn(JsonNode masters) {
+  /** Takes each master's own address. The token goes to no other scheme than the user chose. */
+  synchronized void learn(List<String> urls) {
     String scheme = URI.create(given.get(0)).getScheme() + "://";
     Set<String> current = new LinkedHashSet<>(given);
     // A single master may be behind a tunnel or a proxy, and know nothing of that.
-    if (masters.size() > 1) {
-      masters.findValuesAsText("url").stream().filter(url -> url.startsWith(scheme)).forEach(current::add);
+    if (urls.size() > 1) {
+      urls.stream().filter(url -> url.startsWith(scheme)).forEach(current::add);
     }
     Set<String> ordered = new LinkedHashSet<>(known);
     ordered.retainAll(current);
