@@ -5,8 +5,8 @@ mod embedded;
 mod job_check;
 mod logging;
 
-use std::io;
 use std::process::ExitCode;
+use std::{env, io};
 
 use clap::{CommandFactory, Parser};
 use hearth_common::protocol::Refusal;
@@ -46,8 +46,22 @@ fn main() -> ExitCode {
     })
 }
 
+/// What a worker starts for each executor and detached job.
+#[derive(Parser)]
+#[command(name = "hearth")]
+struct Launched {
+    #[command(subcommand)]
+    command: hearth_worker::Command,
+}
+
+/// Even a bare list of the other subcommands would leave each keeper with more memory, for as long as it lives.
+fn parse() -> Command {
+    let is_keeper = env::args_os().nth(1).is_some_and(|subcommand| subcommand == "keep");
+    if is_keeper { Command::UnderWorker(Launched::parse().command) } else { Command::parse() }
+}
+
 fn run() -> anyhow::Result<ExitCode> {
-    let command = Command::parse();
+    let command = parse();
     hearth_common::files::open_files::raise_limit();
     match command {
         Command::Client(command) => {
