@@ -1,4 +1,4 @@
-//! A job file that came over HTTP. The master checks its text, and a process on a worker reads its files and plans it.
+//! A job file that came over HTTP, or that waited for its dependencies. A process on a worker reads its files and plans it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -9,7 +9,7 @@ use hearth_common::model::ids::AppId;
 use hearth_common::protocol::{Attachment, JobFile, Obstacle, call};
 
 use crate::error::{Error, ErrorKind};
-use crate::job::{Configured, Job, JobError, Layer, Origin};
+use crate::job::{Configured, JobError};
 use crate::link::Link;
 use crate::run::{self, Start};
 use crate::{submission, survey};
@@ -23,15 +23,9 @@ pub fn check_job_file(file: &JobFile) -> Result<ApplicationDescription, String> 
     if file.folder.as_ref().is_some_and(|folder| folder.is_relative()) {
         return Err("folder must be an absolute path".to_owned());
     }
-    let mut description = configure(file).map_err(|error| Error::new(error).to_string())?.description();
+    let mut description = Configured::from_job_file(file).map_err(|error| Error::new(error).to_string())?.description();
     description.workload = Workload::JobFile { kind: description.workload.kind(), nodes: [].into() };
     Ok(description)
-}
-
-/// The job takes nothing from this process: no defaults, variables, standard input or current folder.
-fn configure(file: &JobFile) -> Result<Configured, JobError> {
-    let job = Job::from_text("the job", &file.text)?.with_origin(Origin::Caller { folder: file.folder.clone() });
-    Configured::new(job, Layer::default(), &Layer::default())
 }
 
 /// Registers what the job file of `app` says, or tells the master why not. After an error the master tries again.
@@ -62,7 +56,9 @@ pub(crate) async fn plan(link: &mut Link, app: &AppId, mut candidates: BTreeSet<
 }
 
 async fn register(link: &mut Link, app: &AppId, file: &JobFile) -> anyhow::Result<()> {
-    let resolved = submission::resolve(link, &configure(file)?).await?;
+    let mut resolved = submission::resolve(link, &Configured::from_job_file(file)?).await?;
+    // They are met, and their names may since have passed to other applications.
+    resolved.description.after.clear();
     let mut start = submission::prepare(link, resolved, true).await?;
     if let Start::New { submission, .. } = &mut start {
         *submission = app.to_string();

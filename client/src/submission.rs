@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::bail;
 use hearth_common::access::credential::Keys;
 use hearth_common::model::application::{ApplicationKind, Waiter, Workload};
+use hearth_common::model::dependency::Dependency;
 use hearth_common::model::ids::{AppId, random_hex};
 use hearth_common::protocol::call;
 use hearth_common::transport::{Endpoint, Masters};
@@ -28,6 +29,10 @@ pub(crate) async fn resolve(link: &mut Link, job: &Configured) -> anyhow::Result
 
 pub(crate) async fn prepare(link: &mut Link, job: Resolved, detached: bool) -> anyhow::Result<Start> {
     let Resolved { mut description, work, shipment, .. } = job;
+    let reads_files = matches!(&work, Work::Tasks(plan) if plan.steps.iter().any(|step| step.source.is_files()));
+    if !look_up(link, &mut description.after).await? && reads_files {
+        bail!("the job's `input` may change until its dependencies have ended: wait for them, and then submit it");
+    }
     if detached {
         description.workload = match &work {
             Work::Tasks(plan) => Workload::DetachedJob { nodes: survey::driver_nodes(link, plan).await? },
@@ -38,6 +43,17 @@ pub(crate) async fn prepare(link: &mut Link, job: Resolved, detached: bool) -> a
     }
     let files = description.ships_files.then(|| job::pack(&shipment)).transpose()?;
     Ok(Start::New { submission: random_hex(SUBMISSION_BYTES), description, work, files })
+}
+
+/// Puts ids in the place of names. Returns whether all those applications have ended.
+pub(crate) async fn look_up(link: &mut Link, dependencies: &mut [Dependency]) -> anyhow::Result<bool> {
+    let mut have_ended = true;
+    for dependency in dependencies {
+        let view = link.application(&dependency.app).await?;
+        dependency.app = view.id.to_string();
+        have_ended &= view.state.is_over();
+    }
+    Ok(have_ended)
 }
 
 /// Submits a job to run without its client.
@@ -58,6 +74,9 @@ pub(crate) async fn prepare_resumption(link: &mut Link, app: &AppId, detached: b
         bail!("{app} was never planned, so there is nothing to resume: submit it again");
     }
     let plan = run::stored_plan(&link.cluster, app).await?.plan;
+    if plan.is_interactive {
+        bail!("{app} was a `hearth run`, which never runs twice: start another");
+    }
     if let Some(file) = plan.steps.iter().flat_map(input_files).find(|file| !file.matches()) {
         let change = if file.path.as_path().exists() { "has changed" } else { "is gone" };
         bail!("cannot resume {app}, because its input {} {change}: submit the job again", file.path);

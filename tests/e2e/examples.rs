@@ -8,7 +8,7 @@ use std::{env, io};
 
 use hearth_client::{ErrorKind, Event, Job, Outcome, Step};
 
-use crate::harness::{Cluster, Run, Sandbox, free_port};
+use crate::harness::{Cluster, Run, Sandbox, free_port, wait_until};
 
 fn example(name: &str) -> String {
     format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -47,6 +47,22 @@ fn the_barrier_jobs_ranks_meet() {
     let printed = output_of("barrier");
     assert!(printed.starts_with("rank 0 of 2 is ready, among "), "{printed}");
     assert!(printed.ends_with("rank 1 knows that every rank is ready\n"), "{printed}");
+}
+
+#[test]
+fn the_training_job_meets_across_nodes_and_goes_on_from_what_it_saved_before_a_drain() {
+    let mut cluster = Cluster::start(2, 2);
+    let (job, checkpoint) = (example("training/job.toml"), format!("CHECKPOINT={}", cluster.path("saved").display()));
+    cluster.run(&["submit", "--detach", &job, "--env", &checkpoint, "--env", "EPOCH_SECONDS=0.1"]).succeeds();
+    for rank in ["0", "1"] {
+        wait_until("a rank to start", || cluster.run(&["logs", "training", "--task", rank]).stdout.contains("epoch 0"));
+    }
+    cluster.run(&["drain", "n1", "--deadline", "89s"]).succeeds();
+    cluster.add_worker(&["--cores", "2"]);
+    cluster.run(&["wait", "training"]).succeeds();
+    let printed = cluster.run(&["logs", "training"]).stdout;
+    assert_eq!(printed.matches("has learnt the weight 3.000").count(), 2, "{printed}");
+    assert!(printed.contains(" on n0") && printed.contains(" on n2") && !printed.contains("epoch 0"), "{printed}");
 }
 
 /// The Rust API reads the environment, so a test of it runs itself again in a sandbox, with this variable set.

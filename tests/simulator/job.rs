@@ -50,6 +50,7 @@ impl Job {
         steps.last_mut().unwrap().output = (is_detached || rng.bool()).then(|| "/out".into());
         let plan = Plan {
             version: PLAN_VERSION,
+            is_interactive: false,
             steps,
             only: None,
             inheritance: Default::default(),
@@ -165,6 +166,7 @@ fn random_steps(rng: &mut Rng) -> Vec<Step> {
             retries: 0,
             timeout: None,
             env: Default::default(),
+            warning: None,
             weight: 1.0,
         }
     };

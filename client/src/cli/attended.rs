@@ -10,7 +10,6 @@ use hearth_common::model::task::OutputStream;
 use tokio::sync::oneshot;
 
 use super::context::{Context, Session};
-use super::embedded::Label;
 use super::exit::Exit;
 use super::narrator::Narrator;
 use super::output::{self, OutputClosed};
@@ -42,8 +41,7 @@ pub(super) async fn attend(
     let (is_service, only_prints) =
         (plan.is_none(), plan.iter().flat_map(|plan| &plan.steps).all(|step| step.output.is_none()));
 
-    session.embedded.iter_mut().try_for_each(|run| run.announce())?;
-    let mut unlabelled = session.embedded.as_ref().map(|run| (run.folder.clone(), run.cores, name));
+    let mut label = session.embedded.as_mut().map(|run| run.announce(name)).transpose()?;
     let (screen, drawing) = Screen::open()?;
     let interrupt = Interrupt::default();
     let embedded = session.embedded.is_some().then(|| interrupt.clone());
@@ -53,11 +51,7 @@ pub(super) async fn attend(
     let on_update = Box::new(move |update| {
         if let Update::Registered(app) = &update {
             _ = registered.take().map(|registered| registered.send(app.clone()));
-            if let Some((folder, cores, name)) = unlabelled.take()
-                && let Err(error) = folder.label(&Label { app: app.clone(), name, cores })
-            {
-                log::warn!("later commands will not find this run: {error}");
-            }
+            _ = label.take().map(|label| label(app));
         }
         narrating.borrow_mut().hear(update);
     });

@@ -63,7 +63,7 @@ impl RunFolder {
         })
     }
 
-    pub(super) fn label(&self, label: &Label) -> io::Result<()> {
+    fn label(&self, label: &Label) -> io::Result<()> {
         fs::write(self.0.join("label.json"), serde_json::to_vec(label)?)
     }
 
@@ -108,8 +108,8 @@ impl RunFolder {
 /// An embedded cluster that this process runs, until it is dropped.
 pub(super) struct OpenRun {
     pub(super) master: Address,
-    pub(super) folder: RunFolder,
-    pub(super) cores: Option<u32>,
+    folder: RunFolder,
+    cores: Option<u32>,
     announced: Option<Announced>,
     stop: Option<Box<dyn FnOnce() + Send>>,
     pruning: Option<thread::JoinHandle<()>>,
@@ -117,11 +117,17 @@ pub(super) struct OpenRun {
 }
 
 impl OpenRun {
-    /// Says that an application is about to run here, so that commands which name it come to this master.
-    pub(super) fn announce(&mut self) -> io::Result<()> {
+    /// Says that an application is about to run here, so that commands which name it come to this master. Call what it
+    /// returns with the application's id.
+    pub(super) fn announce(&mut self, name: String) -> io::Result<impl FnOnce(&AppId) + use<>> {
         let announcement = Announcement { master: self.master.url(), web: None };
         self.announced = Some(announcement.publish(&Home::at(&self.folder.0)?)?);
-        Ok(())
+        let (folder, cores) = (self.folder.clone(), self.cores);
+        Ok(move |app: &AppId| {
+            if let Err(error) = folder.label(&Label { app: app.clone(), name, cores }) {
+                log::warn!("later commands will not find this run: {error}");
+            }
+        })
     }
 
     /// Deletes old runs while this one goes on.

@@ -5,18 +5,21 @@ use std::process::ExitCode;
 use hearth_common::model::application::ApplicationState;
 use hearth_common::text::printable;
 
+use super::deferred::NeverStarted;
 use super::output::{self, OutputClosed};
 use crate::error::{Error, ErrorKind};
 use crate::job::JobError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Exit {
-    Success = 0,
+    Success,
     /// The application failed, was killed or timed out.
-    Failed = 1,
-    BadInput = 2,
-    Unavailable = 3,
-    Interrupted = 130,
+    Failed,
+    BadInput,
+    Unavailable,
+    Interrupted,
+    /// As the command of `hearth run` did.
+    Like(u8),
 }
 
 impl Exit {
@@ -24,10 +27,25 @@ impl Exit {
         if state == ApplicationState::Finished { Self::Success } else { Self::Failed }
     }
 
+    pub(super) fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Failed => 1,
+            Self::BadInput => 2,
+            Self::Unavailable => 3,
+            Self::Interrupted => 130,
+            Self::Like(code) => code,
+        }
+    }
+
     /// Tells the user about an error.
     pub(super) fn report(error: anyhow::Error) -> Self {
         if error.is::<OutputClosed>() {
             return Self::Success;
+        }
+        if error.is::<NeverStarted>() {
+            output::notice(&error.to_string());
+            return Self::Failed;
         }
         if let Some(mistakes) = error.downcast_ref::<JobError>() {
             output::tell(&mistakes.render(output::has_colour()));
@@ -41,6 +59,6 @@ impl Exit {
 
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+        Self::from(exit.code())
     }
 }

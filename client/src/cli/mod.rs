@@ -4,10 +4,12 @@ mod attended;
 mod backup;
 mod check;
 mod context;
+mod deferred;
 mod embedded;
 mod executor_logs;
 mod exit;
 mod fetch;
+mod interactive;
 mod logs;
 mod masters;
 mod narrator;
@@ -40,6 +42,8 @@ use self::exit::Exit;
 pub enum Command {
     /// Run a command, many copies of one, a job file or a service
     Submit(submit::Submit),
+    /// Run one command, or a shell, on a worker with this terminal
+    Run(interactive::Run),
     /// Run a Spark program: spark-submit, with the master, the plugin, queues and cluster mode
     SparkSubmit(spark_submit::SparkSubmit),
     /// Show the cluster, or one application
@@ -95,6 +99,7 @@ pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitC
     let running = async {
         match command {
             Command::Submit(submit) => submit.run(&context()?).await,
+            Command::Run(run) => run.run(&context()?).await,
             Command::SparkSubmit(submit) => submit.run(&context()?).await,
             Command::Status(status) => status.run(&context()?).await,
             Command::Why(why) => why.run(&context()?).await,
@@ -125,7 +130,7 @@ pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitC
 
 /// Is the driver of a detached application, in a process that a worker has started for it. Gives the exit status.
 pub fn drive(assignment: DriverAssignment, dial_local: DialLocal) -> u8 {
-    to_the_end(async { crate::detached::drive(assignment, dial_local).await.map(|()| Exit::Success) }) as u8
+    to_the_end(async { crate::detached::drive(assignment, dial_local).await.map(|()| Exit::Success) }).code()
 }
 
 fn to_the_end(running: impl Future<Output = anyhow::Result<Exit>>) -> Exit {

@@ -56,7 +56,7 @@ impl Narrator {
             },
             Update::MasterAway => self.screen.notice("lost the master; the work goes on while it is redialled"),
             Update::MasterBack => self.screen.notice("the master is back"),
-            Update::Event(_) | Update::Executor { .. } => {}
+            Update::Event(_) | Update::Executor { .. } | Update::TerminalWanted { .. } => {}
         }
     }
 

@@ -7,6 +7,7 @@ use std::{fs, io, process, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, iterator};
+use tokio::sync::mpsc;
 
 use super::exit::Exit;
 use crate::run::Interrupt;
@@ -16,6 +17,7 @@ pub(super) struct Signals {
     /// Until there is a run to end, the handler itself exits, so most commands need no thread for this.
     exits_in_handler: Arc<AtomicBool>,
     reaction: Arc<Mutex<Reaction>>,
+    ctrl_c: Arc<Mutex<Option<mpsc::UnboundedSender<()>>>>,
 }
 
 #[derive(Default)]
@@ -32,15 +34,16 @@ impl Signals {
         let heard = Vec::from_iter([SIGINT, SIGTERM].into_iter().chain(hears_hangups().then_some(SIGHUP)));
         let exits_in_handler = Arc::new(AtomicBool::new(true));
         for signal in &heard {
-            flag::register_conditional_shutdown(*signal, Exit::Interrupted as c_int, exits_in_handler.clone())?;
+            flag::register_conditional_shutdown(*signal, Exit::Interrupted.code().into(), exits_in_handler.clone())?;
         }
-        Ok(Self { heard, exits_in_handler, reaction: Arc::default() })
+        Ok(Self { heard, exits_in_handler, reaction: Arc::default(), ctrl_c: Arc::default() })
     }
 
     /// From now on, the first signal ends a run instead of the process. Call it once.
     pub(super) fn end_run_with(&self, interrupt: Interrupt) -> io::Result<()> {
         *lock(&self.reaction) = Reaction::EndRun(interrupt);
         let (mut signals, reaction) = (iterator::Signals::new(&self.heard)?, self.reaction.clone());
+        let ctrl_c = self.ctrl_c.clone();
         thread::Builder::new().name("signals".into()).spawn(move || {
             let mut had_hangup = false;
             for signal in signals.forever() {
@@ -48,14 +51,24 @@ impl Signals {
                 if signal == SIGHUP && std::mem::replace(&mut had_hangup, true) {
                     continue;
                 }
+                if signal == SIGINT && lock(&ctrl_c).as_ref().is_some_and(|taker| taker.send(()).is_ok()) {
+                    continue;
+                }
                 match std::mem::replace(&mut *lock(&reaction), Reaction::Ending) {
                     Reaction::EndRun(run) => run.interrupt(),
-                    Reaction::Exit | Reaction::Ending => process::exit(Exit::Interrupted as i32),
+                    Reaction::Exit | Reaction::Ending => process::exit(Exit::Interrupted.code().into()),
                 }
             }
         })?;
         self.exits_in_handler.store(false, Ordering::SeqCst);
         Ok(())
+    }
+
+    /// During a run: Ctrl-C goes here instead of ending it, until the receiver is dropped.
+    pub(super) fn take_ctrl_c(&self) -> mpsc::UnboundedReceiver<()> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        *lock(&self.ctrl_c) = Some(sender);
+        receiver
     }
 
     /// Goes back to exiting at once, and says whether a signal ended the run.
@@ -64,8 +77,8 @@ impl Signals {
     }
 }
 
-fn lock(reaction: &Mutex<Reaction>) -> MutexGuard<'_, Reaction> {
-    reaction.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// False under `nohup`, which a handler would undo.

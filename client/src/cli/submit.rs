@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::bail;
 use hearth_common::access::Access;
@@ -12,11 +12,12 @@ use hearth_common::units::Span;
 
 use super::attended::attend;
 use super::context::{AppArgument, Context, PatienceFlag, Session};
+use super::deferred::{self, Planning};
 use super::embedded::RunFolder;
 use super::exit::Exit;
 use super::output;
 use crate::finding::Master;
-use crate::job::{self, Configured, DataListing, Job, Layer, Requirement, Resolved, Step};
+use crate::job::{self, Configured, DataListing, Job, Layer, Requirement};
 use crate::run::{self, Start};
 use crate::submission;
 
@@ -47,23 +48,19 @@ pub struct Submit {
 
 impl Submit {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        let job = Configured::new(self.job()?, Layer::defaults(&context.config)?, &self.flags)?;
+        let defaults = Layer::defaults(&context.config)?;
+        let job = Configured::new(self.job()?, defaults.clone(), &self.flags)?;
         let settings = &job.settings.application;
-        let (mut session, resolved) = match context.find_master(settings.master.as_deref())? {
-            Some(Master::At(master)) => {
-                let mut session = context.connect(master)?;
-                let resolved = submission::resolve(&mut session.link, &job).await?;
-                (session, resolved)
+        let (mut session, planning) = open(context, &job).await?;
+        let resolved = match planning {
+            Planning::Deferred(description) if settings.detach => {
+                let file = job.to_job_file(&defaults, &self.flags)?;
+                let app = deferred::hand_over(&mut session.link, *description, &file).await?;
+                return output::print(app.as_str()).map(|()| Exit::Success);
             }
-            Some(Master::Embedded { cores }) => embed(context, &job, cores)?,
-            None => {
-                let embedded = embed(context, &job, None)?;
-                output::notice("no master is running, so this job gets an embedded cluster");
-                embedded
-            }
+            planning => planning.finish(context, &mut session.link, &job).await?,
         };
         resolved.warnings.iter().for_each(|warning| output::notice(&format!("warning: {warning}")));
-        session.link.cluster.patience = settings.master_patience.0;
         let start = submission::prepare(&mut session.link, resolved, settings.detach).await?;
         let has_warned = warn_of_unread_input();
         let exit = if settings.detach {
@@ -81,10 +78,7 @@ impl Submit {
     fn job(&self) -> anyhow::Result<Job> {
         match (self.job.as_slice(), self.command.first()) {
             ([file], None) => Ok(Job::from_file(file)?),
-            ([], Some(program)) => {
-                let name = Path::new(program).file_name().unwrap_or("job".as_ref()).to_string_lossy();
-                Ok(Job::new(name).step(Step::command("main", &self.command)))
-            }
+            ([], Some(_)) => Ok(Job::of_command(&self.command)),
             ([], None) => bail!("nothing to run: write `hearth submit -- COMMAND`, or `hearth submit JOB.toml`"),
             ([first, ..], None) => {
                 bail!("give one job file, or put -- before a command: `hearth submit -- {} ...`", first.display())
@@ -106,21 +100,44 @@ fn warn_of_unread_input() -> bool {
     is_waiting
 }
 
+/// Finds the job's master or starts an embedded one, and plans the job if that can be done yet.
+pub(super) async fn open(context: &Context, job: &Configured) -> anyhow::Result<(Session, Planning)> {
+    let settings = &job.settings.application;
+    let (mut session, planning) = match context.find_master(settings.master.as_deref())? {
+        Some(Master::At(master)) => {
+            let mut session = context.connect(master)?;
+            let planning = deferred::try_to_resolve(&mut session.link, job).await?;
+            (session, planning)
+        }
+        Some(Master::Embedded { cores }) => embed(context, job, cores).await?,
+        None => {
+            let embedded = embed(context, job, None).await?;
+            output::notice("no master is running, so this job gets an embedded cluster");
+            embedded
+        }
+    };
+    session.link.cluster.patience = settings.master_patience.0;
+    Ok((session, planning))
+}
+
 /// The job is resolved first, so that a mistake in it leaves no run behind.
-fn embed(context: &Context, job: &Configured, cores: Option<u32>) -> anyhow::Result<(Session, Resolved)> {
+async fn embed(context: &Context, job: &Configured, cores: Option<u32>) -> anyhow::Result<(Session, Planning)> {
     if job.settings.application.detach {
         bail!(CANNOT_DETACH);
     }
     if let Some(DataQuery { glob, .. }) = job.data_queries().first() {
         bail!("an embedded cluster has no data folders for `data:{glob}`: start workers with --data, and a master");
     }
+    // Each embedded run has a master of its own, which knows of no other.
+    deferred::wait_here(context, job, &job.description().after).await?;
     let mut resolved = job::resolve(job, &DataListing::new())?;
+    resolved.description.after.clear();
     // It has only the default queue, and a queue in the settings is meant for a real cluster.
     resolved.description.queue = None;
     resolved.share_credentials();
     let mut session = context.embed(RunFolder::create(&context.home)?, cores)?;
     session.embedded.iter_mut().for_each(|run| run.prune_others(context.home.clone(), job.settings.retention.clone()));
-    Ok((session, resolved))
+    Ok((session, Planning::Done(resolved.into())))
 }
 
 async fn detach(session: &Session, start: Start) -> anyhow::Result<Exit> {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use hearth_common::model::application::Outcome;
 use hearth_common::model::executor::ExecutorStatus;
 use hearth_common::model::history::{AttemptRecord, Event, LeftFiles};
-use hearth_common::model::ids::{AppId, ExecutorId, StageId};
+use hearth_common::model::ids::{AppId, AttemptId, ExecutorId, StageId};
+use hearth_common::transport::address::Address;
 use hearth_common::view::waiting::Waiting;
 
 use super::StageUsage;
@@ -24,6 +25,12 @@ pub enum Update {
     },
     /// Why its demand is unmet. Empty once it is met.
     Waiting(Vec<Waiting>),
+    /// The task of `hearth run` waits for its client to dial in. It says so again until that has happened.
+    TerminalWanted {
+        attempt: AttemptId,
+        executor: ExecutorId,
+        worker: Address,
+    },
     /// The master stopped answering. Tasks go on.
     MasterAway,
     MasterBack,

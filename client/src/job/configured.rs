@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use hearth_common::model::application::{ApplicationDescription, Workload};
+use hearth_common::model::dependency::Dependency;
 use hearth_common::protocol::DataQuery;
 use hearth_common::units::Size;
 
@@ -64,6 +65,7 @@ impl Configured {
             total_cores: executors.total_cores,
             time_limit: time_limit(application.time_limit),
             priority: application.priority,
+            after: Dependency::list(&application.after, &application.after_any),
             constraints: self.settings.constraints(),
             ..ApplicationDescription::new(application.name.as_ref().unwrap_or(&self.job.name), workload)
         }

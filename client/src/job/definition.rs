@@ -1,6 +1,6 @@
 //! A job: its steps, its settings and its folder.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -62,6 +62,12 @@ impl Job {
     pub fn set(mut self, key: &str, value: impl AsRef<OsStr>) -> Result<Self, Error> {
         self.settings.set(key, value.as_ref(), None).map_err(|mistake| Error::new(JobError::from(mistake)))?;
         Ok(self)
+    }
+
+    /// As `hearth submit -- COMMAND` has it.
+    pub(crate) fn of_command(command: &[OsString]) -> Self {
+        let name = command.first().and_then(|program| Path::new(program).file_name()).unwrap_or("job".as_ref());
+        Self::new(name.to_string_lossy()).step(Step::command("main", command))
     }
 
     pub(crate) fn with_origin(self, origin: Origin) -> Self {

@@ -15,7 +15,7 @@ use crate::plan::Items;
 pub(super) const MAX_BYTES: u64 = 16 << 20;
 
 const SOURCES: [&str; 5] = ["input", "each", "each_line", "from", "shuffle"];
-pub(super) const STEP_KEYS: [&str; 27] = [
+pub(super) const STEP_KEYS: [&str; 28] = [
     "run",
     "shell",
     "input",
@@ -41,6 +41,7 @@ pub(super) const STEP_KEYS: [&str; 27] = [
     "per_node",
     "retries",
     "timeout",
+    "signal",
     "env",
     "weight",
 ];
@@ -225,6 +226,7 @@ fn read_key(step: &mut Step, key: &str, value: &Value<'_>) -> Result<(), Mistake
             let pairs = several(value)?.into_iter().map(|pair| parsed(key, pair, |text| values::variable(text.into())));
             step.env = pairs.collect::<Result<_, _>>()?;
         }
+        "signal" => step.signal = Some(parsed(key, scalar(value)?, str::parse)?.value),
         "weight" => step.weight = parsed(key, scalar(value)?, values::positive)?.value,
         unknown => return Err(unknown_step_key(unknown)),
     }

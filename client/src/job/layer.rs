@@ -4,12 +4,13 @@
 //! [`Mistake`]s, and a path that does not come from the job starts from the current folder.
 
 use std::ffi::OsStr;
-use std::path;
+use std::path::{self, Path};
 
 use anyhow::{anyhow, bail};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use hearth_common::home::config::Config;
 use hearth_common::settings::{self, SourceError};
+use hearth_common::text::OsText;
 
 use super::mistake::{Mistake, Place};
 use super::settings::Settings;
@@ -22,7 +23,7 @@ type Given = settings::Layer<Settings>;
 pub(crate) struct Layer(Given);
 
 impl Layer {
-    pub(super) fn keys() -> impl Iterator<Item = &'static str> {
+    pub(crate) fn keys() -> impl Iterator<Item = &'static str> {
         Given::keys()
     }
 
@@ -42,13 +43,19 @@ impl Layer {
     }
 
     /// A relative path would later be taken to start from the job file's folder.
-    fn with_absolute_paths(mut layer: Given) -> Self {
+    fn with_absolute_paths(layer: Given) -> Self {
+        Self(layer).with_paths_from(Path::new(""))
+    }
+
+    /// `folder` may itself be relative to the current one.
+    pub(super) fn with_paths_from(self, folder: &Path) -> Self {
+        let Self(mut layer) = self;
         let given = layer.given_mut();
         let items = given.work.each_line.iter_mut().flatten().filter(|path| path.as_os_str() != "-");
         let files = given.surroundings.file.iter_mut().flatten();
         let folders = given.surroundings.cwd.iter_mut().chain(&mut given.output.output).flatten();
         for path in items.chain(files).chain(folders) {
-            if let Ok(absolute) = path::absolute(&path) {
+            if let Ok(absolute) = path::absolute(folder.join(&path)) {
                 *path = absolute;
             }
         }
@@ -57,6 +64,25 @@ impl Layer {
 
     pub(super) fn set(&mut self, key: &str, value: &OsStr, place: Place) -> Result<(), Mistake> {
         self.0.set(COMMAND, key, value, place.clone()).map_err(|problem| Mistake::from(problem).at(&place))
+    }
+
+    pub(super) fn to_texts(&self) -> Vec<(String, OsText)> {
+        self.0.texts().iter().map(|(key, value)| (key.to_string(), value.clone().into())).collect()
+    }
+
+    pub(super) fn from_texts(texts: &[(String, OsText)]) -> Result<Self, Mistake> {
+        let mut layer = Self::default();
+        for (key, value) in texts {
+            let bad = |cause| Mistake::new(format!("bad `{key}`")).fix(cause);
+            if !Self::is_list(key) && layer.0.first_of(&[key]).is_some() {
+                return Err(bad("it takes a single value"));
+            }
+            if value.as_bytes().contains(&0) && Self::keys().any(|known| known == key) {
+                return Err(bad("a value cannot hold a NUL byte"));
+            }
+            layer.set(key, value.as_os_str(), None)?;
+        }
+        Ok(layer)
     }
 
     /// This layer, with `upper` on top of it.

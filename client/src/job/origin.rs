@@ -2,8 +2,10 @@
 
 use std::env;
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
 use hearth_common::model::environment::Surroundings;
+use hearth_common::protocol::Submitter;
 use hearth_common::text::OsText;
 
 use super::mistake::Mistake;
@@ -16,6 +18,8 @@ pub(crate) enum Origin {
     User { folder: PathBuf },
     /// A caller of the HTTP API, who is not this process and shares nothing with it. The folder is absolute.
     Caller { folder: Option<PathBuf> },
+    /// A `hearth submit` that has left the planning to this process. The folder is absolute.
+    Deferred { folder: Option<PathBuf>, submitter: Arc<Submitter> },
 }
 
 impl Origin {
@@ -26,7 +30,7 @@ impl Origin {
                 Ok(folder) => Ok(Some(folder.components().collect())),
                 Err(error) => Err(Mistake::new(format!("cannot find the current folder: {error}"))),
             },
-            Self::Caller { folder } => Ok(folder.clone()),
+            Self::Caller { folder } | Self::Deferred { folder, .. } => Ok(folder.clone()),
         }
     }
 
@@ -46,8 +50,7 @@ impl Origin {
     pub(super) fn admit(&self, path: &Path) -> Result<(), Mistake> {
         let is_own =
             |path: &Path| path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm");
-        if matches!(self, Self::Caller { .. }) && (is_own(path) || path.canonicalize().is_ok_and(|real| is_own(&real)))
-        {
+        if !matches!(self, Self::User { .. }) && (is_own(path) || path.canonicalize().is_ok_and(|real| is_own(&real))) {
             return self.require_user(&path.display().to_string());
         }
         Ok(())
@@ -57,8 +60,10 @@ impl Origin {
     pub(super) fn require_user(&self, what: &str) -> Result<(), Mistake> {
         match self {
             Self::User { .. } => Ok(()),
-            Self::Caller { .. } => Err(Mistake::new(format!("{what} would be the worker's own, not yours"))
-                .fix("write the values into the job")),
+            Self::Caller { .. } | Self::Deferred { .. } => {
+                Err(Mistake::new(format!("{what} would be the worker's own, not yours"))
+                    .fix("write the values into the job"))
+            }
         }
     }
 
@@ -67,6 +72,11 @@ impl Origin {
             return Err(Mistake::new(format!("{name:?} cannot be the name of a variable")));
         }
         if let Some(value) = value {
+            return Ok(value.clone());
+        }
+        if let Self::Deferred { submitter, .. } = self
+            && let Some(value) = submitter.named.0.get(name)
+        {
             return Ok(value.clone());
         }
         self.require_user(&format!("the variable {name}"))?;
@@ -78,6 +88,7 @@ impl Origin {
     pub(super) fn surroundings(&self, export: Option<bool>) -> Result<Surroundings, Mistake> {
         match (self, export) {
             (Self::User { .. }, _) => Ok(surroundings::of_this_process(export)),
+            (Self::Deferred { submitter, .. }, _) => Ok(submitter.surroundings.clone()),
             (Self::Caller { .. }, Some(true)) => {
                 self.require_user("the exported environment").map(|()| Surroundings::default())
             }

@@ -8,6 +8,7 @@ use hearth_common::model::application::{
 use hearth_common::model::environment::{Environment, Inheritance, Surroundings};
 use hearth_common::model::quantity::Quantity;
 use hearth_common::model::resources::Resources;
+use hearth_common::model::warning::Warning;
 use hearth_common::text::{OsText, count};
 use hearth_common::units::{Size, Span};
 
@@ -37,6 +38,14 @@ pub(crate) struct Resolved {
 }
 
 impl Resolved {
+    /// For `hearth run`: whatever the defaults say, its task runs at most once, on one executor of its own size.
+    pub(crate) fn make_interactive(&mut self) {
+        let Work::Tasks(plan) = &mut self.work else { return };
+        plan.is_interactive = true;
+        (plan.printing, plan.allocation) = (Printing::Logged, plan::Allocation::default());
+        plan.scheduling = plan::Scheduling { max_losses: 0, ..plan::Scheduling::default() };
+        plan.steps.iter_mut().for_each(|step| step.retries = 0);
+    }
     /// For an embedded cluster: nothing leaves the machine, so the tasks get the credentials too.
     pub(crate) fn share_credentials(&mut self) {
         if let Some(Inheritance::Submitter(surroundings)) = self.work.inheritance_mut() {
@@ -69,7 +78,9 @@ pub(crate) fn resolve(configured: &Configured, data: &DataListing) -> Result<Res
     if !planner.mistakes.is_empty() {
         return Err(planner.mistakes.into_error(job.document.as_ref()));
     }
-    let description = ApplicationDescription { ships_files: !shipment.is_empty(), ..configured.description() };
+    let warnings = job.steps.iter().filter_map(|step| planner.warning(step)).collect();
+    let description =
+        ApplicationDescription { ships_files: !shipment.is_empty(), warnings, ..configured.description() };
     Ok(Resolved { description, work, shipment, warnings: planner.warnings })
 }
 
@@ -153,6 +164,10 @@ impl Planner<'_> {
         env.0.extend(self.mistakes.keep(value).map(|value| (variable.name.clone(), value)));
     }
 
+    fn warning(&self, step: &Step) -> Option<Warning> {
+        self.configured.flags.tasks.signal.or(step.signal).or(self.configured.settings.tasks.signal)
+    }
+
     fn named_resources(&self, step: &Step) -> BTreeMap<String, Quantity> {
         let Configured { settings, flags, .. } = self.configured;
         let mut named = BTreeMap::from_iter(settings.tasks.resource.clone());
@@ -191,8 +206,18 @@ impl Planner<'_> {
         let (overwrite, allocation, scheduling) =
             (settings.output.overwrite, settings.allocation(), settings.scheduling());
         let inheritance = Inheritance::Submitter(self.surroundings.clone());
-        let plan =
-            Plan { version: PLAN_VERSION, steps, only, cwd, inheritance, printing, overwrite, allocation, scheduling };
+        let plan = Plan {
+            version: PLAN_VERSION,
+            steps,
+            only,
+            cwd,
+            inheritance,
+            printing,
+            overwrite,
+            allocation,
+            scheduling,
+            is_interactive: false,
+        };
         let places: Vec<Place> = job.steps.iter().map(|step| step.output.as_ref()?.place.clone()).collect();
         outputs::check(&plan, &places, &mut self.mistakes);
         plan
@@ -233,6 +258,7 @@ impl Planner<'_> {
             retries: flags.retries.or(step.retries).or(tasks.retries).unwrap_or(0),
             timeout: time_limit(flags.task_timeout.or(step.timeout.map(Span)).or(tasks.task_timeout)),
             env,
+            warning: self.warning(step),
             weight: step.weight,
         }
     }

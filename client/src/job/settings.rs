@@ -7,6 +7,7 @@ use std::time::Duration;
 use hearth_common::model::application::{Assign, Count};
 use hearth_common::model::constraints::Constraints;
 use hearth_common::model::quantity::Quantity;
+use hearth_common::model::warning::Warning;
 use hearth_common::settings;
 use hearth_common::settings::{bytes, number, optional_switch, parsed, path, switch, text};
 use hearth_common::text::OsText;
@@ -59,6 +60,10 @@ settings! {
         pub(super) priority: i32 = number("N", i32::MIN..=i32::MAX).with_hyphens().or(0),
         /// Fail it this long after its first executor starts
         pub(super) time_limit: Option<Span> = parsed("DURATION").optional(),
+        /// Start once this application has finished well, and fail if it does not
+        pub(super) after: Vec<String> = text("APP", label).comma_separated().adding_up(),
+        /// Start once this application has ended, in any way
+        pub(super) after_any: Vec<String> = text("APP", label).comma_separated().adding_up(),
         /// Print its id and return; `hearth logs` has what it prints
         pub(crate) detach: bool = switch(),
         /// How long to go on redialling a master that went away
@@ -78,6 +83,8 @@ settings! {
         pub(super) retries: Option<u32> = text("N", whole).optional(),
         /// Fail a task that has run for this long
         pub(super) task_timeout: Option<Span> = parsed("DURATION").optional(),
+        /// Send a signal this long before a time limit, a timeout or a drain's deadline, and when preemption warns
+        pub(super) signal: Option<Warning> = parsed("USR1@90s").optional(),
         /// What runs a job file's `run` strings, such as 'sh -c' [default: bash, up to the first failure]
         pub(super) shell: Vec<String> = parsed("COMMAND").with_hyphens().repeated(),
         /// Stop everything at the first task that fails for good

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use hearth_common::files::split::Splitting;
 use hearth_common::model::constraints::Constraints;
+use hearth_common::model::warning::Warning;
 use hearth_common::text::OsText;
 
-use super::mistake::Placed;
+use super::mistake::{JobError, Mistake, Placed};
 use super::values::Variable;
+use crate::error::Error;
 use crate::plan::Items;
 
 /// One step of a [`Job`](crate::Job): a command, and where its input comes from.
@@ -43,6 +45,7 @@ pub struct Step {
     pub(super) constraints: Constraints,
     pub(super) retries: Option<u32>,
     pub(super) timeout: Option<Duration>,
+    pub(super) signal: Option<Warning>,
     pub(super) env: Vec<Placed<Variable>>,
     pub(super) weight: f64,
 }
@@ -105,6 +108,7 @@ impl Step {
             constraints: Constraints::default(),
             retries: None,
             timeout: None,
+            signal: None,
             env: Vec::new(),
             weight: 1.0,
         }
@@ -237,6 +241,12 @@ impl Step {
     /// Fails a task that has run for this long.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Warns its tasks of their end with a signal, such as `"USR1@90s"`.
+    pub fn signal(self, signal: &str) -> Result<Self, Error> {
+        let bad = |cause| Error::new(JobError::from(Mistake::new("bad `signal`").fix(cause)));
+        Ok(Self { signal: Some(signal.parse::<Warning>().map_err(bad)?), ..self })
     }
 
     /// Adds an environment variable.

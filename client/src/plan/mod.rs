@@ -12,6 +12,7 @@ use hearth_common::model::application::{Count, WorkingDirectory};
 use hearth_common::model::constraints::Constraints;
 use hearth_common::model::environment::{Environment, Inheritance};
 use hearth_common::model::resources::Resources;
+use hearth_common::model::warning::Warning;
 use hearth_common::text::OsText;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,9 @@ pub struct Plan {
     pub overwrite: bool,
     pub allocation: Allocation,
     pub scheduling: Scheduling,
+    /// Of `hearth run`: its one task has the client's own streams.
+    #[serde(default)]
+    pub is_interactive: bool,
 }
 
 /// A position in [`Plan::steps`].
@@ -57,6 +61,8 @@ pub struct Step {
     pub constraints: Constraints,
     pub retries: u32,
     pub timeout: Option<Duration>,
+    #[serde(default)]
+    pub warning: Option<Warning>,
     /// The job's, with the step's own on top.
     #[serde(default, skip_serializing)]
     pub env: Environment,
@@ -87,6 +93,10 @@ pub enum Source {
 }
 
 impl Source {
+    pub(crate) fn is_files(&self) -> bool {
+        matches!(self, Self::Files(_) | Self::Data(_))
+    }
+
     /// The steps that it reads.
     pub fn steps(&self) -> &[StepIndex] {
         match self {

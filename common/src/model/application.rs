@@ -14,6 +14,7 @@ use crate::model::giving_back::Activity;
 use crate::model::ids::{AppId, ExecutorId, ProfileId};
 use crate::model::quantity::Quantity;
 use crate::model::resources::Resources;
+use crate::model::warning::Warning;
 use crate::text::OsText;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +50,9 @@ pub struct ApplicationDescription {
     pub constraints: Constraints,
     #[serde(default)]
     pub after: Vec<Dependency>,
+    /// Those of all its steps, or a service's one.
+    #[serde(default)]
+    pub warnings: BTreeSet<Warning>,
 }
 
 impl ApplicationDescription {
@@ -71,6 +75,7 @@ impl ApplicationDescription {
             priority: 0,
             constraints: Constraints::default(),
             after: Vec::new(),
+            warnings: BTreeSet::new(),
         }
     }
 }

@@ -14,3 +14,4 @@ pub mod resources;
 pub mod task;
 pub mod usage;
 pub mod user;
+pub mod warning;

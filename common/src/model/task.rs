@@ -14,6 +14,7 @@ use crate::model::history::{LeftFiles, Locality};
 use crate::model::ids::{AttemptId, ExecutorId, StageId, WorkerId};
 use crate::model::resources::Resources;
 use crate::model::usage::AttemptUsage;
+use crate::model::warning::Warning;
 use crate::text::OsText;
 use crate::time::Timestamp;
 use crate::transport::address::Address;
@@ -37,6 +38,8 @@ pub struct StageSpec {
     pub resources: Resources,
     /// Counted from the task's start.
     pub timeout: Option<Duration>,
+    /// Sent before the timeout, and whenever the master says that it is due.
+    pub warning: Option<Warning>,
     pub cwd: WorkingDirectory,
     pub inheritance: Inheritance,
     /// The last step's output goes to all of these, and to the task's [`Destination`].
@@ -44,8 +47,17 @@ pub struct StageSpec {
     pub keep: Option<Keep>,
     /// For a stage that reads shuffles: where its parents' output is.
     pub map_outputs: Vec<MapOutputs>,
-    /// For a barrier stage: the host of each task, by index.
-    pub peers: Option<Vec<String>>,
+    /// For a barrier stage.
+    pub peers: Option<Peers>,
+}
+
+/// Where the tasks of a gang run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peers {
+    /// Of each task, by index.
+    pub hosts: Vec<String>,
+    /// The first task's executor, which picks the port at which they meet.
+    pub first: (Holder, ExecutorId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -163,6 +175,8 @@ pub enum TaskInput {
     },
     /// This task's partition of the stage's `map_outputs`, merged.
     Shuffle,
+    /// `hearth run`: all three streams are the client's, which dials in when the executor says `NeedInput`.
+    Terminal,
 }
 
 /// Where a stream goes besides the stage's shuffles and kept partitions. Standard error, and standard output
@@ -266,6 +280,10 @@ pub enum TaskFailure {
     },
     /// An input file could not be had from the driver or from any holder. Not the task's fault.
     InputUnavailable(String),
+    /// The connection of `hearth run` ended before the command did.
+    TerminalLost,
+    /// It was warned of an eviction, and made way by ending with this status.
+    MadeWay(ExitStatus),
     /// The driver asked for it.
     Killed,
 }
@@ -286,6 +304,8 @@ Self::StrayFiles { folder, left } => write!(f,
 "this node lacks {folder}, which other workers see, so what the task wrote is not there ({left}): \
 mount the folder on this node, or drain it"),
 Self::LeftProcesses => f.write_str("its script left processes running, which were killed: `wait` for them, or `kill` them"),
+Self::TerminalLost => f.write_str("its connection to `hearth run` was lost"),
+Self::MadeWay(status) => write!(f, "{status}, after the signal that warned of a drain or a preemption"),
 Self::Killed => f.write_str("killed"),
         }
     }

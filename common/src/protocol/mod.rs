@@ -11,6 +11,7 @@ mod peer;
 mod query;
 pub mod remote;
 pub mod session;
+pub mod terminal;
 mod worker;
 
 use std::path::PathBuf;
@@ -24,7 +25,9 @@ pub use query::*;
 use serde::{Deserialize, Serialize};
 pub use worker::*;
 
+use crate::model::environment::{Environment, Surroundings};
 use crate::model::ids::{AppId, WorkerId};
+use crate::text::OsText;
 
 pub const VERSION: u32 = 2;
 
@@ -72,12 +75,29 @@ pub enum Attachment {
     JobFile,
 }
 
-/// A job as it arrives over HTTP.
+/// A job that a worker is to plan: one that came over HTTP, or one that reads what its dependencies write.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JobFile {
     pub text: String,
     /// Where its relative paths start.
     pub folder: Option<PathBuf>,
+    /// Keys of `submit`, each with a value as it would follow the flag.
+    #[serde(default)]
+    pub flags: Vec<(String, OsText)>,
+    /// `None` over HTTP.
+    #[serde(default)]
+    pub submitter: Option<Submitter>,
+}
+
+/// What a job takes from the `hearth submit` that left its planning for later.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submitter {
+    /// Where the relative paths of its flags and defaults start.
+    pub folder: OsText,
+    pub defaults: Vec<(String, OsText)>,
+    pub surroundings: Surroundings,
+    /// The variables that the job names without a value.
+    pub named: Environment,
 }
 
 /// The most that the master accepts of one attachment.

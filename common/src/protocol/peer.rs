@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::files::split::{Cuts, Fingerprint, Piece, Splitting};
 use crate::model::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId, WorkerId};
 use crate::model::task::{BlockId, OutputStream};
+use crate::model::warning::{Threat, Warning};
 use crate::text::OsText;
+use crate::time::Timestamp;
 
 /// A worker answers any number of these on one connection, in turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,12 +42,18 @@ pub enum WorkerRequest {
 pub enum ExecutorHello {
     /// Session frames follow, both ways. A new connection replaces the one before, unless its epoch is earlier.
     Driver { epoch: Epoch },
-    /// A byte stream follows: the input that the executor asked for, still packed if the file is.
+    /// A byte stream follows: the input that the executor asked for, still packed if the file is. For a task of
+    /// `hearth run`, a [`terminal`](super::terminal) conversation follows instead.
     Input(AttemptId),
     /// Answered by a byte stream: a cached partition.
     ReadCached(BlockId),
     /// From `hearth barrier`. Answered by `()` once all the stage's tasks have called it.
     Barrier(AttemptId),
+    /// From its worker, which passes on the master's `WarnExecutor`. Not answered.
+    Warn(Warning, Threat),
+    /// From a task of the gang that was launched at that time. Answered by a `Result<u16, String>`: a port that was
+    /// free here when the first of them asked.
+    Rendezvous(StageId, Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

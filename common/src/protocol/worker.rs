@@ -15,6 +15,7 @@ use crate::model::application::Program;
 use crate::model::executor::{ExitCause, KillReason, WorkerInfo};
 use crate::model::ids::{AppId, Epoch, ExecutorId};
 use crate::model::resources::Resources;
+use crate::model::warning::{Threat, Warning};
 use crate::transport::Masters;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,6 +116,13 @@ pub enum MasterToWorker {
         app: AppId,
         executor: ExecutorId,
         reason: KillReason,
+    },
+    /// The signal is due for a service, or for the executor's running tasks that asked for this very warning.
+    WarnExecutor {
+        app: AppId,
+        executor: ExecutorId,
+        warning: Warning,
+        threat: Threat,
     },
     /// The executor's end is stored, so the worker can forget it.
     ExecutorEndStored {

@@ -45,11 +45,13 @@ pub struct Layer<S: Settings> {
     given: S::Given,
     /// The key and the place of each value, in the order of reading.
     places: Vec<(&'static str, Place)>,
+    /// Each value as it was written, from which another process can build the same layer.
+    texts: Vec<(&'static str, OsString)>,
 }
 
 impl<S: Settings> Default for Layer<S> {
     fn default() -> Self {
-        Self { given: S::Given::default(), places: Vec::new() }
+        Self { given: S::Given::default(), places: Vec::new(), texts: Vec::new() }
     }
 }
 
@@ -119,6 +121,7 @@ impl<S: Settings> Layer<S> {
         let mut field = field.ok_or_else(|| Self::unknown(command, key))?;
         field.read(value).map_err(|cause| Problem::BadValue { key: key.to_owned(), cause })?;
         self.places.push((field.key(), place));
+        self.texts.push((field.key(), value.to_owned()));
         Ok(())
     }
 
@@ -150,6 +153,8 @@ impl<S: Settings> Layer<S> {
         }
         self.places.retain(|(key, _)| !set_aside.contains(key));
         self.places.extend_from_slice(&upper.places);
+        self.texts.retain(|(key, _)| !set_aside.contains(key));
+        self.texts.extend_from_slice(&upper.texts);
         S::merge(&mut self.given, &upper.given);
         self
     }
@@ -172,6 +177,11 @@ impl<S: Settings> Layer<S> {
     /// Two settings that rule each other out, and that one source gave together.
     pub fn rivals(&self) -> Option<(&'static str, &'static str)> {
         Self::rules().iter().find_map(|(key, rules)| self.first_of(&[key]).zip(self.first_of(rules.rivals)))
+    }
+
+    /// What to [`set`](Self::set), in order, for a layer like this one.
+    pub fn texts(&self) -> &[(&'static str, OsString)] {
+        &self.texts
     }
 
     /// Where each value of `key` was written, in order.
@@ -218,6 +228,8 @@ impl<S: Settings> FromArgMatches for Layer<S> {
         for mut field in S::fields(&mut layer.given) {
             let count = field.read_flag(matches);
             layer.places.extend(iter::repeat_n((field.key(), None), count));
+            let typed = matches.get_raw(field.key()).into_iter().flatten().take(count);
+            layer.texts.extend(typed.map(|value| (field.key(), value.to_owned())));
         }
         Ok(layer)
     }

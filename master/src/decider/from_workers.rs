@@ -240,6 +240,12 @@ impl MasterDecider {
         if worker.is_open() {
             self.drivers.retry_unplaced(cx);
         }
+        for (app, _) in worker.executors() {
+            // Its warnings follow the drain's deadline, and one may have been missed while the worker was away.
+            if self.applications.get(app).is_some_and(|app| !app.spec().description.warnings.is_empty()) {
+                cx.mark_dirty(app);
+            }
+        }
         if worker.is_drained() {
             for (app, executor) in worker.executors() {
                 // A plain service has nobody to act on a warning, and would run twice if it were replaced early.

@@ -28,6 +28,7 @@ mod tests;
 mod timers;
 mod users;
 mod validation;
+mod warnings;
 mod why;
 mod workers;
 
@@ -61,6 +62,7 @@ use self::sessions::Role;
 pub use self::settings::Settings;
 use self::timers::Timer;
 use self::users::Users;
+use self::warnings::Warnings;
 use self::workers::{Departure, Workers, recheck_interval};
 use crate::metrics::Metrics;
 use crate::queue_file;
@@ -94,6 +96,7 @@ pub struct MasterDecider {
     applications: Applications,
     drivers: Drivers,
     dependencies: Dependencies,
+    warnings: Warnings,
     admissions: Admissions,
     reads: Reads,
     askers: BTreeMap<Ticket, Asker>,
@@ -126,7 +129,7 @@ impl MasterDecider {
                 }
             }
         }
-        let (dependencies, reads, askers, masters) = Default::default();
+        let (dependencies, warnings, reads, askers, masters) = Default::default();
         let (receipts, queue_file) = (Receipts::restore(stored.receipts), stored.queues);
         let mut decider = Self {
             users,
@@ -134,6 +137,7 @@ impl MasterDecider {
             applications,
             drivers,
             dependencies,
+            warnings,
             admissions,
             reads,
             askers,
@@ -284,6 +288,7 @@ impl MasterDecider {
         for id in self.cx.take_dirty() {
             if let Some(app) = self.applications.get_mut(&id) {
                 why::review(app, &self.workers, &mut self.cx);
+                self.warnings.review(app, &self.workers, &mut self.cx);
                 app.wake_watchers(&mut self.cx);
             }
         }
@@ -427,6 +432,7 @@ impl MasterDecider {
                     self.follow_dependencies(&id, &ends);
                 }
             }
+            Timer::Warning(id) => cx.mark_dirty(&id),
             Timer::Explain(id) => {
                 if let Some(app) = self.applications.get_mut(&id) {
                     why::explain(app, &self.workers, cx);

@@ -16,6 +16,7 @@ pub(super) enum Timer {
     Lease(AppId),
     TimeLimit(AppId),
     Dependencies(AppId),
+    Warning(AppId),
     Explain(AppId),
     Backoff(AppId, ProfileId),
     KillExecutor(AppId, ExecutorId),

@@ -14,6 +14,7 @@ use hearth_common::units::{Size, Span};
 const MAX_NAME_BYTES: usize = 256;
 const MAX_LINK_BYTES: usize = 2_048;
 const MAX_DEPENDENCIES: usize = 1_000;
+const MAX_WARNINGS: usize = 16;
 const MAX_PROFILES: usize = 1_024;
 const MAX_NAMED_RESOURCES: usize = 64;
 const MAX_CORES: u32 = 1_000_000;
@@ -61,6 +62,7 @@ pub(super) fn check_description(description: &ApplicationDescription) -> Result<
         for Dependency { app, .. } in &description.after {
             require!(app.parse::<AppId>().is_ok(), "a dependency must be an application's id");
         }
+        require!(description.warnings.len() <= MAX_WARNINGS, "a job's steps may have {MAX_WARNINGS} different signals");
         if let Some(lease) = lease {
             require!(*workload == Workload::PolledService, "only a service with \"detached\": false has a lease");
             require!((MIN_LEASE.0..=MAX_LEASE.0).contains(lease), "a lease must be from {MIN_LEASE} to {MAX_LEASE}");

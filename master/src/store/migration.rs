@@ -92,6 +92,7 @@ impl From<OldDescription> for ApplicationDescription {
             constraints: Default::default(),
             priority: 0,
             after: Vec::new(),
+            warnings: Default::default(),
         }
     }
 }

@@ -62,6 +62,7 @@ pub(crate) fn application(id: &str) -> Sample {
         constraints: Default::default(),
         priority: 0,
         after: Vec::new(),
+        warnings: Default::default(),
     };
     let profile = Profile::new(Sizing::Fixed(Resources::new(1, 1 << 20)), Program::BuiltIn);
     let spec = ApplicationSpec {

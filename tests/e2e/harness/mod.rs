@@ -4,6 +4,7 @@ mod cluster;
 mod network;
 mod process;
 mod sandbox;
+mod terminal;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ pub(crate) use cluster::Cluster;
 pub(crate) use network::{Proxy, dials_from, free_port};
 pub(crate) use process::{Process, Run, Signal, is_alive, send_signal, session_of};
 pub(crate) use sandbox::Sandbox;
+pub(crate) use terminal::Terminal;
 
 /// Long enough for a busy machine. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);

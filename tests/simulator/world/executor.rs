@@ -105,6 +105,7 @@ impl World {
                     self.kernel.soon(pid, move |world| world.end_task(pid, attempt));
                 }
             }
+            Effect::Warn(..) => unreachable!("no simulated job has a signal"),
             Effect::PassBarrier(attempt) => self.kernel.soon(pid, move |world| world.end_task(pid, attempt)),
             Effect::Uncache(stage) => process.cache.retain(|block, _| block.attempt.stage != stage),
             Effect::DropBlocks(blocks) => blocks.into_iter().for_each(|block| {

@@ -96,6 +96,7 @@ impl Store {
             MasterToWorker::KillExecutor { app, executor: id, .. } => {
                 executor(app, id).is_some_and(|it| it.dismissal.is_some() || it.end.is_some())
             }
+            MasterToWorker::WarnExecutor { .. } => unreachable!("no simulated job has a signal"),
             MasterToWorker::ExecutorEndStored { app, executor: id } => {
                 executor(app, id).is_some_and(|it| it.end.is_some())
             }

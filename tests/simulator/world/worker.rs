@@ -158,6 +158,7 @@ impl World {
                 worker.blocks.retain(|(owner, _), _| *owner != app);
                 worker.farewells.retain(|(owner, _), _| *owner != app);
             }
+            Effect::WarnService { .. } | Effect::WarnTasks { .. } => unreachable!("no simulated job has a signal"),
             Effect::InspectBlocks => {
                 let holds_any = worker.blocks.keys().any(|(_, block)| block.kind != BlockKind::Stderr);
                 self.kernel.soon(pid, move |world| {

@@ -11,7 +11,7 @@ use hearth_common::access::Policy;
 use hearth_common::access::credential::Tenant;
 use hearth_common::files::open_files::{HOW_TO_RAISE, current_limit, processes_within};
 use hearth_common::model::user::User;
-use hearth_common::protocol::{MasterHello, MasterToWorker, WorkerToMaster};
+use hearth_common::protocol::{ExecutorHello, MasterHello, MasterToWorker, WorkerToMaster};
 use hearth_common::text::printable;
 use hearth_common::time::Timestamp;
 use hearth_common::time::alarm::{Alarm, Alarmed};
@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use crate::daemon::keeper::{FreeKeeper, Keeper};
-use crate::daemon::port::{FindOwner, Locate};
+use crate::daemon::port::{FindOwner, Locate, tell_executor};
 use crate::daemon::restart::{Describe, Estate, Hindrance, Replace};
 use crate::daemon::shared::Shared;
 use crate::daemon::spares::{SPARE_TIME, Spares};
@@ -29,6 +29,7 @@ use crate::daemon::{launcher, shipped_files};
 use crate::decider::{Effect, Launch, ProcessId, WorkerDecider};
 use crate::keeper::protocol::{Instruction, Program, Report};
 use crate::storage::tree::remove_tree;
+use crate::system::process::warning::warn;
 
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -138,6 +139,15 @@ impl Worker {
             Effect::Launch(launch) => self.launch(&launch, context),
             Effect::Terminate(id) => self.instruct(&id, Instruction::Terminate),
             Effect::Kill(id) => self.instruct(&id, Instruction::Kill),
+            Effect::WarnService { group, signal } => _ = spawn_blocking(move || warn(group, signal.into())),
+            Effect::WarnTasks { id, ownership, warning, threat } => {
+                let area = self.shared.work.area_of(&ownership.owner);
+                actix_rt::spawn(async move {
+                    if let Err(error) = tell_executor(area, &id, &ExecutorHello::Warn(warning, threat)).await {
+                        log::warn!("{id} has missed its --signal: {error}");
+                    }
+                });
+            }
             Effect::Download(tenant) => self.download(tenant, context),
             Effect::Delete(ownership) => {
                 let area = self.shared.work.area_of(&ownership.owner);

@@ -8,6 +8,7 @@ use hearth_common::access::credential::Tenant;
 use hearth_common::model::application::Program;
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId};
 use hearth_common::model::resources::Resources;
+use hearth_common::model::warning::{SignalName, Threat, Warning};
 use hearth_common::protocol::{ExecutorLaunch, WorkerToMaster};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,18 @@ pub enum Effect {
     Terminate(ProcessId),
     /// KILL, to its whole tree.
     Kill(ProcessId),
+    /// Signal a service, whose process group this is.
+    WarnService {
+        group: u32,
+        signal: SignalName,
+    },
+    /// Tell a built-in executor, which knows the tasks that asked for this warning.
+    WarnTasks {
+        id: ProcessId,
+        ownership: Ownership,
+        warning: Warning,
+        threat: Threat,
+    },
     /// Fetch and unpack the application's shipped files. Answer with `handle_downloaded`.
     Download(Arc<Tenant>),
     /// Delete the application's blocks and shipped files.

@@ -189,6 +189,9 @@ impl WorkerDecider {
             MasterToWorker::KillExecutor { app, executor, reason } => {
                 self.terminate(&ProcessId::executor(app, executor), reason, now);
             }
+            MasterToWorker::WarnExecutor { app, executor, warning, threat } => {
+                self.warn(ProcessId::executor(app, executor), warning, threat);
+            }
             MasterToWorker::KillDriver { app, epoch, reason } => {
                 self.terminate(&ProcessId::driver(app, epoch), reason, now);
             }

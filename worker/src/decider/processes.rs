@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hearth_common::files::open_files::processes_within;
 use hearth_common::model::executor::{ExitCause, KillReason};
+use hearth_common::model::warning::{Threat, Warning};
 use hearth_common::protocol::{ProcessEnd, ProcessState, WorkerToMaster};
 use hearth_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -219,6 +220,19 @@ impl WorkerDecider {
                 self.effects.push_back(Effect::Launch(launch.into()));
             }
         }
+    }
+
+    /// One that is being ended has had its TERM, and needs no warning.
+    pub(super) fn warn(&mut self, id: ProcessId, warning: Warning, threat: Threat) {
+        let Some(&Process::Launched(Tree { pid: Some(group), verdict: None, has_lease, .. })) = self.processes.get(&id)
+        else {
+            return;
+        };
+        let effect = match self.ownership(&id.app) {
+            Some(ownership) if has_lease => Effect::WarnTasks { ownership: ownership.clone(), id, warning, threat },
+            _ => Effect::WarnService { group, signal: warning.signal },
+        };
+        self.effects.push_back(effect);
     }
 
     /// TERM now, and KILL after the grace.

@@ -22,10 +22,11 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::{Instant, sleep};
 
-use super::control::{Control, Notice, Orders};
+use super::control::{Control, Notice, Orders, Relay};
 use super::decider::{Effect, Executor, Launch, Settings, TaskEvent};
 use super::input::remote::Remote;
 use super::processes::setup::StageSetup;
+use super::rendezvous::Ports;
 use super::shared::Shared;
 use super::task::Task;
 use super::task_folders::FolderPool;
@@ -118,12 +119,13 @@ struct MainLoop {
     /// The last task's, since the next is nearly always of the same stage.
     stage_setup: Option<Rc<StageSetup>>,
     folders: Rc<FolderPool>,
+    ports: Ports,
     is_folder_seen: watch::Sender<Option<bool>>,
 }
 
 struct TaskHandle {
     orders: watch::Sender<Orders>,
-    input: Option<oneshot::Sender<FrameReader>>,
+    input: Option<oneshot::Sender<Connection>>,
     at_barrier: Vec<FrameWriter>,
 }
 
@@ -147,6 +149,7 @@ impl MainLoop {
             tasks: BTreeMap::new(),
             notices,
             stage_setup: None,
+            ports: Ports::default(),
         }
     }
 
@@ -168,6 +171,7 @@ impl MainLoop {
                     task.input = Some(sender);
                 }
             }
+            Notice::Relay(relay) => self.order(attempt, |orders| orders.relay(relay)),
             Notice::Event(event) => {
                 if let TaskEvent::Ended(_) = event {
                     self.tasks.remove(&attempt);
@@ -186,7 +190,7 @@ impl MainLoop {
             }
             ExecutorHello::Input(attempt) => {
                 if let Some(input) = self.tasks.get_mut(&attempt).and_then(|task| task.input.take()) {
-                    _ = input.send(reader);
+                    _ = input.send(Connection { reader, writer });
                 }
             }
             ExecutorHello::ReadCached(block) => {
@@ -197,6 +201,11 @@ impl MainLoop {
                         Err(cause) => writer.send(&Chunk::Failed(cause)).await,
                     }
                 });
+            }
+            ExecutorHello::Warn(warning, threat) => self.decider.handle_warning(warning, threat),
+            ExecutorHello::Rendezvous(stage, launched) => {
+                let port = self.ports.of_gang(stage, launched).map_err(|error| error.to_string());
+                spawn_local(async move { writer.send(&port).await });
             }
             ExecutorHello::Barrier(attempt) => {
                 if let Some(task) = self.tasks.get_mut(&attempt) {
@@ -212,6 +221,9 @@ impl MainLoop {
             match effect {
                 Effect::Start(launch) => self.start(launch),
                 Effect::Signal(attempt, signal) => self.order(attempt, |orders| orders.signal = Some(signal)),
+                Effect::Warn(attempt, signal) => {
+                    self.order(attempt, |orders| orders.relay(Relay::Warning(signal.into())))
+                }
                 Effect::PauseOutput(attempt) => self.order(attempt, |orders| orders.is_output_paused = true),
                 Effect::ResumeOutput(attempt) => self.order(attempt, |orders| orders.is_output_paused = false),
                 Effect::PassBarrier(attempt) => {

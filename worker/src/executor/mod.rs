@@ -12,9 +12,11 @@ mod input;
 mod main_loop;
 mod output;
 mod processes;
+mod rendezvous;
 mod shared;
 mod task;
 mod task_folders;
+mod terminal;
 
 use std::os::unix::net::UnixListener;
 

@@ -15,7 +15,6 @@ use tokio::sync::watch;
 
 use super::control::{Control, Notice, io_failure};
 use super::decider::{Launch, TaskEvent};
-use super::input;
 use super::input::feed::Feed;
 use super::input::remote::Remote;
 use super::output::capture::Capture;
@@ -24,6 +23,7 @@ use super::processes::meter::Meter;
 use super::processes::pipeline::{Runner, Sink};
 use super::processes::setup::{StageSetup, TaskSetup};
 use super::task_folders::{FolderPool, TaskFolders};
+use super::{input, rendezvous, terminal};
 use crate::storage::shuffle::Text;
 use crate::storage::task_log::TaskLog;
 use crate::system::memory::MemoryLimit;
@@ -112,9 +112,17 @@ impl Task {
         meter: &Meter,
     ) -> Result<(TaskProduct, bool), TaskFailure> {
         let Remote { shared, control, .. } = &self.remote;
-        let setup = TaskSetup::of(&self.launch, stage_setup, folders)?;
+        let mut setup = TaskSetup::of(&self.launch, stage_setup, folders)?;
+        if let Some(peers) = &self.launch.stage.peers {
+            let address = Box::pin(rendezvous::locate(&self.remote, peers, &self.launch.task)).await?;
+            setup.set_rendezvous(&address, &self.launch.stage)?;
+        }
         let limit = self.memory_limit().map_err(io_failure)?;
         let runner = Runner { control, setup, limit, meter };
+        if self.launch.task.input == TaskInput::Terminal {
+            let attending = terminal::run(runner, &stage_setup.steps, &shared.assignment);
+            return Box::pin(attending).await.map(|()| (TaskProduct::default(), false));
+        }
         let feed = self.open_input().await?;
         if !Store::is_needed(&self.launch.stage, &self.launch.task) {
             runner.run(&stage_setup.steps, feed, stdout, stderr).await?;

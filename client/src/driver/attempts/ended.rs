@@ -107,6 +107,7 @@ impl EndedAttempt {
             TaskFailure::Exited { status: ExitStatus::Signal(_), .. } if is_being_killed => {
                 (AttemptState::Killed, Charge::Nothing)
             }
+            TaskFailure::MadeWay(_) => (AttemptState::Killed, Charge::Nothing),
             TaskFailure::FetchFailed { .. } => (AttemptState::Lost, Charge::Nothing),
             TaskFailure::InputUnavailable(_) | TaskFailure::Killed => (AttemptState::Lost, Charge::Loss),
             _ => (AttemptState::Failed, Charge::Failure),

@@ -141,7 +141,7 @@ impl Executor {
         self.awaits_adoption
     }
 
-    pub(super) fn kill_reason(&self) -> Option<KillReason> {
+    pub(crate) fn kill_reason(&self) -> Option<KillReason> {
         match self.status {
             Status::Active | Status::Retiring => None,
             Status::Condemned(reason) => Some(reason),

@@ -19,7 +19,7 @@ use hearth_common::model::application::Outcome;
 use hearth_common::model::history::{StageOutline, StageState, TaskRecord};
 use hearth_common::model::ids::{AttemptId, ExecutorId, ProfileId, StageId};
 use hearth_common::model::resources::Resources;
-use hearth_common::model::task::{Keep, StageSpec};
+use hearth_common::model::task::{Keep, Peers, StageSpec};
 use hearth_common::text::count;
 
 pub(super) use self::blocks::Location;
@@ -231,7 +231,7 @@ impl StageGraph {
     }
 
     /// Tells the coming attempts of a barrier stage the hosts of all its tasks.
-    pub(super) fn set_peers(&mut self, id: StageId, peers: Vec<String>, workers: &Workers) {
+    pub(super) fn set_peers(&mut self, id: StageId, peers: Peers, workers: &Workers) {
         let spec = StageSpec { peers: Some(peers), ..Specs::new(self, workers).stage(id) };
         self.stage_mut(id).spec = Some(Arc::new(spec));
     }

@@ -38,6 +38,7 @@ impl<'a> Specs<'a> {
             task_count: plan.partitions,
             resources: self.graph.task_resources(id).clone(),
             timeout: plan.timeout,
+            warning: plan.steps.iter().find_map(|index| job.steps[*index].warning),
             cwd: job.cwd.clone(),
             inheritance: job.inheritance.clone(),
             shuffles: plan.shuffle_readers.iter().map(|reader| self.shuffle(*reader)).collect(),
@@ -103,6 +104,7 @@ impl<'a> Specs<'a> {
                 let holders = split.nodes.iter().flat_map(|node| self.workers.holders_on(node)).collect();
                 TaskInput::Data { path: split.path.clone(), size: split.size, piece: split.piece.clone(), holders }
             }
+            (Input::Source, _) if self.graph.plan.is_interactive => TaskInput::Terminal,
             (Input::Source, _) => TaskInput::Empty,
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hearth_common::model::application::Outcome;
 use hearth_common::model::environment::Surroundings;
-use hearth_common::model::executor::ExitCause;
+use hearth_common::model::executor::{ExitCause, KillReason};
 use hearth_common::model::history::{AttemptRecord, AttemptState, BlocksRecord, Event};
 use hearth_common::model::ids::{AttemptId, ExecutorId, StageId};
 use hearth_common::model::task::{BlockKind, Keep, Payload, TaskFailure, TaskProduct, TaskReport};
@@ -108,6 +108,10 @@ impl Scheduler {
             return self.discard(ended, Charge::Nothing, now);
         }
         if let Some(failure) = failure {
+            let failure = match failure {
+                TaskFailure::Exited { status, .. } if self.is_gang_warned(id.stage) => TaskFailure::MadeWay(status),
+                failure => failure,
+            };
             return self.end_with_failure(ended, &failure, now);
         }
         ended.mark_finished();
@@ -117,6 +121,17 @@ impl Scheduler {
         } else if let Some(event) = self.attempts.hold_for_gang(ended) {
             self.follow_gang(id.stage, event, now);
         }
+    }
+
+    /// Only the tasks that are being evicted get the signal, but a gang saves and stops as one, in any order.
+    fn is_gang_warned(&self, stage: StageId) -> bool {
+        let plan = self.graph[stage].plan();
+        let has_signal = || plan.steps.iter().any(|step| self.graph.plan().steps[*step].warning.is_some());
+        let is_evicted = |id| {
+            let executor = self.attempts.get(id).and_then(|attempt| self.fleet.executor(attempt.executor));
+            matches!(executor.and_then(Executor::kill_reason), Some(KillReason::Drained | KillReason::Preempted))
+        };
+        plan.barrier && has_signal() && self.attempts.of_stage(stage).any(is_evicted)
     }
 
     /// A `duration` of zero, for an attempt that was cut short, keeps it out of the judgement of how busy cores were.

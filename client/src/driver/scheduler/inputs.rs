@@ -12,6 +12,7 @@ use hearth_common::protocol::{DriverToExecutor, ExecutorToDriver, MasterToClient
 use hearth_common::time::Timestamp;
 
 use super::{Scheduler, State};
+use crate::driver::Update;
 use crate::driver::attempts::{Attempt, Cancellation, Charge};
 use crate::driver::effect::{DeliveryError, Effect, LinkFailure};
 use crate::driver::fleet::FleetEvent;
@@ -179,12 +180,15 @@ impl Scheduler {
                 }
             }
             ExecutorToDriver::NeedInput(attempt) => {
-                if let Some(Attempt { worker, .. }) = wanted(attempt)
-                    && let Some(TaskInput::File { file, piece }) = self.specs().source_input(attempt)
-                {
-                    let worker = self.fleet.workers().info(worker).address.clone();
-                    self.effects.push_back(Effect::PushInput { executor, worker, attempt, file, piece });
-                }
+                let Some(Attempt { worker, .. }) = wanted(attempt) else { return };
+                let worker = self.fleet.workers().info(worker).address.clone();
+                self.effects.push_back(match self.specs().source_input(attempt) {
+                    Some(TaskInput::File { file, piece }) => {
+                        Effect::PushInput { executor, worker, attempt, file, piece }
+                    }
+                    Some(TaskInput::Terminal) => Effect::Update(Update::TerminalWanted { attempt, executor, worker }),
+                    _ => return,
+                });
             }
             ExecutorToDriver::WorkingDirectoryMissing => {
                 if let WorkingDirectory::Preferred(folder) = &self.graph.plan().cwd {

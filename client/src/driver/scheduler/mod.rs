@@ -14,7 +14,7 @@ mod inputs;
 use hearth_common::model::application::{ExecutorDemand, Outcome};
 use hearth_common::model::history::{AttemptState, Event};
 use hearth_common::model::ids::{AppId, Epoch, ProfileId, StageId};
-use hearth_common::model::task::Provenance;
+use hearth_common::model::task::{Peers, Provenance};
 use hearth_common::time::Timestamp;
 
 use super::alarm::Alarm;
@@ -340,9 +340,10 @@ impl Scheduler {
                 Assignment::Task(stage, launch) => self.launch(stage, launch, now),
                 Assignment::Gang(stage, launches) => {
                     let workers = self.fleet.workers();
-                    let peers =
+                    let hosts =
                         launches.iter().map(|launch| workers.info(self.worker_of(launch)).address.host.to_string());
-                    self.graph.set_peers(stage, peers.collect(), workers);
+                    let first = (workers.holder(self.worker_of(&launches[0])), launches[0].executor);
+                    self.graph.set_peers(stage, Peers { hosts: hosts.collect(), first }, workers);
                     self.attempts.form_gang(stage, launches.len() as u32);
                     for launch in launches {
                         self.launch(stage, launch, now);

@@ -11,6 +11,7 @@ use crate::plan::{
 pub(crate) fn plan(steps: impl IntoIterator<Item = Step>) -> Plan {
     Plan {
         version: PLAN_VERSION,
+        is_interactive: false,
         steps: steps.into_iter().collect(),
         only: None,
         inheritance: Default::default(),
@@ -49,6 +50,7 @@ pub(crate) fn step(name: &str, source: Source) -> Step {
         retries: 0,
         timeout: None,
         env: Environment::default(),
+        warning: None,
         weight: 1.0,
     }
 }

@@ -1,6 +1,7 @@
 use insta::assert_snapshot;
 
 use super::*;
+use crate::job::origin::Origin;
 
 #[test]
 fn every_mistake_of_a_file_is_shown_at_its_line() {

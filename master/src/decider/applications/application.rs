@@ -151,6 +151,11 @@ impl Application {
         self.life.end.is_some()
     }
 
+    /// When its time limit runs out, on the wall clock.
+    pub(crate) fn deadline(&self) -> Option<Timestamp> {
+        self.life.deadline
+    }
+
     pub(crate) fn awaits(&self) -> &[Dependency] {
         &self.life.awaits
     }

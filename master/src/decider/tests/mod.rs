@@ -16,4 +16,5 @@ mod rig;
 mod services;
 mod storing;
 mod usage;
+mod warnings;
 mod workers;

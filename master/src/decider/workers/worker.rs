@@ -113,6 +113,11 @@ impl Worker {
         self.drain.is_some()
     }
 
+    /// On the wall clock.
+    pub(crate) fn drain_deadline(&self) -> Option<Timestamp> {
+        self.drain?.deadline
+    }
+
     /// Whether it has stopped in good order, if it is gone.
     pub(crate) fn has_wound_up(&self) -> bool {
         self.has_said_farewell && self.executors.is_empty()
@@ -165,7 +170,7 @@ impl Worker {
             drivers: drivers as u32,
             safe_to_stop: self.is_drained() && is_empty,
             silent_since: self.silence.is_suspected().then(|| cx.clock.wall(self.contact.heard_at())),
-            drain_deadline: self.drain.and_then(|drain| drain.deadline),
+            drain_deadline: self.drain_deadline(),
             disk_full: self.disk_full.clone(),
             ..plain_view(&self.info, state, cx.scheduler.used_on(self.id()))
         }
@@ -276,7 +281,7 @@ impl Worker {
             cx.tell_worker(self.id(), MasterToWorker::Drained(self.is_drained()));
         }
         let timer = Timer::DrainDeadline(self.id().clone());
-        match self.drain.and_then(|drain| drain.deadline) {
+        match self.drain_deadline() {
             Some(deadline) => cx.timers.set(timer, cx.clock.steady(deadline)),
             None => cx.timers.cancel(&timer),
         }

@@ -3,6 +3,7 @@
 mod applications;
 mod cluster;
 mod fields;
+mod flags;
 mod hold;
 mod submission;
 mod tasks;

@@ -16,6 +16,7 @@ use hearth_common::model::environment::Environment;
 use hearth_common::model::giving_back::Activity;
 use hearth_common::model::ids::ExecutorId;
 use hearth_common::model::quantity::Quantity;
+use hearth_common::model::warning::Warning;
 use hearth_common::protocol::{JobFile, call};
 use hearth_common::units::Span;
 use hearth_common::view::ApplicationView;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Deserializer, de};
 use utoipa::ToSchema;
 
 use super::fields::AppPath;
+use super::flags::Flags;
 use crate::web::access::TokenHolder;
 use crate::web::context::Caller;
 use crate::web::error::{HttpError, HttpResult};
@@ -38,6 +40,10 @@ pub(super) enum Submission {
         /// Where its relative paths start: an absolute path that a worker sees.
         #[schema(value_type = Option<String>)]
         folder: Option<PathBuf>,
+        /// Any options of `hearth submit`, with `_` for `-`. As flags do, they beat the job's own keys.
+        #[serde(default)]
+        #[schema(value_type = Object, example = json!({"task_memory": "2g", "after": ["align"], "env": {"A": "1"}}))]
+        options: Flags,
     },
     /// An application that gives its own executor command.
     Service {
@@ -78,6 +84,9 @@ pub(super) enum Submission {
         /// Applications that must have ended, in any way.
         #[serde(default)]
         after_any: Vec<String>,
+        /// Sent this long before its time limit or a drain's deadline, and when a preemption warns.
+        #[schema(example = "USR1@90s")]
+        signal: Option<String>,
     },
 }
 
@@ -183,7 +192,9 @@ fn demand_of(profiles: Vec<ProfileDemand>) -> Vec<ExecutorDemand> {
     responses((status = CREATED, body = ApplicationView)))]
 pub(super) async fn submit(_: TokenHolder, caller: Caller, submission: Json<Submission>) -> Result<HttpResponse> {
     let application = match submission.into_inner() {
-        Submission::Tasks { job, folder } => submit_job(caller, JobFile { text: job, folder }).await?,
+        Submission::Tasks { job, folder, options } => {
+            submit_job(caller, JobFile { text: job, folder, flags: options.0, submitter: None }).await?
+        }
         Submission::Service {
             name,
             profiles,
@@ -200,7 +211,10 @@ pub(super) async fn submit(_: TokenHolder, caller: Caller, submission: Json<Subm
             per_node,
             after,
             after_any,
+            signal,
         } => {
+            let warning = signal.map(|text| text.parse::<Warning>()).transpose();
+            let warning = warning.map_err(|cause| HttpError::invalid(format!("signal: {cause}")))?;
             let description = ApplicationDescription {
                 name,
                 queue,
@@ -215,6 +229,7 @@ pub(super) async fn submit(_: TokenHolder, caller: Caller, submission: Json<Subm
                 constraints: Constraints { require, excluded_nodes, per_node },
                 history_link: None,
                 waiter: None,
+                warnings: warning.into_iter().collect(),
                 after: by_id(&caller, Dependency::list(&after, &after_any)).await?,
             };
             caller.call(call::register(description, demand_of(profiles))).await.map_err(HttpError::from)?

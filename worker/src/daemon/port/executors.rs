@@ -87,6 +87,13 @@ impl Port {
     }
 }
 
+/// The worker's own word to a running executor.
+pub(crate) async fn tell_executor(area: Area, id: &ProcessId, hello: &ExecutorHello) -> Result<(), TransportError> {
+    let path = area.socket(id);
+    let stream = within(&area, move || socket::connect(&path)).await?.and_then(UnixStream::from_std)?;
+    Connection::over(stream).writer.send(hello).await
+}
+
 async fn send_farewell(frames: Vec<u8>, mut connection: Connection) -> Result<(), TransportError> {
     let ExecutorHello::Driver { .. } = connection.call(&Ok::<(), String>(())).await? else { return Ok(()) };
     connection.relay(Connection::over(tokio::io::join(io::Cursor::new(frames), tokio::io::sink()))).await

@@ -18,6 +18,7 @@ use hearth_common::transport::{Connection, Listener, Peer, TransportError};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
+pub(crate) use self::executors::tell_executor;
 pub(crate) use self::locator::{FindOwner, Locate, Locator};
 use crate::daemon::shared::Shared;
 use crate::decider::{Presence, ProcessId};

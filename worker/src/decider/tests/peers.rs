@@ -82,6 +82,7 @@ fn from_driver(random: &mut Rng) -> DriverToExecutor {
             keep: None,
             map_outputs: Vec::new(),
             peers: None,
+            warning: None,
         })),
         2 => DriverToExecutor::RecallTask(attempt),
         3 => DriverToExecutor::KillTask(attempt),

@@ -37,6 +37,7 @@ impl World {
                 Effect::Delete(Ownership { app, .. }) => {
                     assert!(self.trees.keys().all(|id| id.app != app) && !self.downloads.contains(&app));
                 }
+                Effect::WarnService { .. } | Effect::WarnTasks { .. } => unreachable!("this master sends no warning"),
                 Effect::InspectBlocks => assert!(!std::mem::replace(&mut self.is_inspecting, true)),
                 Effect::Exit(_) => self.has_exited = true,
             }

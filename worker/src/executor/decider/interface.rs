@@ -7,6 +7,7 @@ use bytes::Bytes;
 use hearth_common::model::ids::{AttemptId, Epoch, StageId};
 use hearth_common::model::resources::Resources;
 use hearth_common::model::task::{BlockId, OutputStream, StageSpec, TaskReport, TaskSpec};
+use hearth_common::model::warning::SignalName;
 use hearth_common::protocol::ExecutorToDriver;
 use hearth_common::protocol::session::Frame;
 
@@ -27,6 +28,8 @@ pub enum Effect {
     /// Answered, in the end, by [`TaskEvent::Ended`].
     Start(Launch),
     Signal(AttemptId, StopSignal),
+    /// The signal of `--signal`.
+    Warn(AttemptId, SignalName),
     /// Stop reading the task's output, so that it blocks.
     PauseOutput(AttemptId),
     ResumeOutput(AttemptId),

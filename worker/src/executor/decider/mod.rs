@@ -14,7 +14,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hearth_common::model::ids::{AttemptId, Epoch, StageId};
-use hearth_common::model::task::{Payload, STREAM_WINDOW_BYTES, StageSpec, TaskFailure, TaskReport, TaskSpec};
+use hearth_common::model::task::{
+    Payload, STREAM_WINDOW_BYTES, StageSpec, TaskFailure, TaskProduct, TaskReport, TaskSpec,
+};
+use hearth_common::model::warning::{Threat, Warning};
 use hearth_common::protocol::session::{Frame, Session};
 use hearth_common::protocol::{DriverToExecutor, ExecutorToDriver, HeldState, TaskStatus, heartbeat_interval};
 use hearth_common::time::Timestamp;
@@ -74,6 +77,8 @@ struct Running {
     taken: u64,
     is_at_barrier: bool,
     has_asked_for_input: bool,
+    is_warned_of_timeout: bool,
+    is_warned_of_eviction: bool,
 }
 
 impl Running {
@@ -83,6 +88,22 @@ impl Running {
 
     fn times_out_at(&self) -> Option<Timestamp> {
         self.stage.timeout.filter(|_| self.verdict.is_none()).map(|timeout| self.run.started + timeout)
+    }
+
+    fn warn_at(&self) -> Option<Timestamp> {
+        let warning = self.stage.warning.filter(|_| !self.is_warned_of_timeout)?;
+        Some(self.times_out_at()? - warning.lead_within(self.stage.timeout?))
+    }
+
+    /// A task that saves and gives up when it is told of an eviction has not failed.
+    fn outcome(&self, result: Result<TaskProduct, TaskFailure>) -> Result<TaskProduct, TaskFailure> {
+        match (&self.verdict, result) {
+            (Some(verdict), _) => Err(verdict.clone()),
+            (None, Err(TaskFailure::Exited { status, .. })) if self.is_warned_of_eviction => {
+                Err(TaskFailure::MadeWay(status))
+            }
+            (None, result) => result,
+        }
     }
 
     fn is_paused(&self) -> bool {
@@ -201,6 +222,16 @@ impl Executor {
         self.send(message);
     }
 
+    /// The master says that this warning is due.
+    pub fn handle_warning(&mut self, warning: Warning, threat: Threat) {
+        for (attempt, task) in &mut self.running {
+            if task.stage.warning == Some(warning) && task.verdict.is_none() {
+                task.is_warned_of_eviction |= threat == Threat::Eviction;
+                self.effects.push_back(Effect::Warn(*attempt, warning.signal));
+            }
+        }
+    }
+
     /// The process got TERM.
     pub fn handle_terminate(&mut self, now: Timestamp) {
         if self.life == Life::Serving {
@@ -228,6 +259,12 @@ impl Executor {
                 self.kill(attempt);
             }
         }
+        for (attempt, task) in &mut self.running {
+            if let Some(warning) = task.stage.warning.filter(|_| is_due(task.warn_at())) {
+                task.is_warned_of_timeout = true;
+                self.effects.push_back(Effect::Warn(*attempt, warning.signal));
+            }
+        }
         if self.renew_at <= now {
             self.renew_at = now + heartbeat_interval(self.settings.lease);
             self.effects.push_back(Effect::RenewLease(self.settings.lease / 2));
@@ -247,7 +284,10 @@ impl Executor {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let tasks = self.running.values().flat_map(|task| [task.announce_at(), task.times_out_at(), task.kill_at]);
+        let tasks = self
+            .running
+            .values()
+            .flat_map(|task| [task.announce_at(), task.warn_at(), task.times_out_at(), task.kill_at]);
         let own = [Some(self.renew_at), self.leaves_at(), self.session.heartbeat_at(), self.release_at];
         tasks.chain(own).flatten().min().filter(|_| self.life != Life::Over)
     }
@@ -355,9 +395,9 @@ impl Executor {
 
     fn end(&mut self, attempt: AttemptId, mut report: Box<TaskReport>, now: Timestamp) {
         let Some(task) = self.running.remove(&attempt) else { return };
+        report.result = task.outcome(report.result);
         self.slots.give_back(&task.stage, task.resource_ids);
         if self.life == Life::Serving {
-            report.result = task.verdict.map_or(report.result, Err);
             self.results.add(attempt, task.run, &report);
             // A failure may call off the tasks that are queued.
             let delay = if report.result.is_ok() { REPORT_DELAY } else { Duration::ZERO };
@@ -406,6 +446,8 @@ impl Executor {
                 taken: 0,
                 is_at_barrier: false,
                 has_asked_for_input: false,
+                is_warned_of_timeout: false,
+                is_warned_of_eviction: false,
             };
             self.running.insert(task.id, running);
             self.effects.push_back(Effect::Start(Launch { stage, task, resource_ids }));

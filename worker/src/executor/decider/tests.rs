@@ -27,6 +27,7 @@ fn describe(resources: Resources, timeout: Option<Duration>) -> DriverToExecutor
         task_count: 100,
         resources,
         timeout,
+        warning: None,
         cwd: WorkingDirectory::Executor,
         shuffles: Vec::new(),
         keep: None,
@@ -164,6 +165,7 @@ fn effect_in_words(effect: Effect) -> String {
         Effect::Signal(attempt, signal) => format!("{signal:?} {}", attempt.index),
         Effect::PauseOutput(_) => "pause".to_owned(),
         Effect::ResumeOutput(_) => "resume".to_owned(),
+        Effect::Warn(attempt, signal) => format!("{signal} {}", attempt.index),
         Effect::PassBarrier(_) => "pass".to_owned(),
         effect => format!("{effect:?}"),
     }
@@ -385,5 +387,24 @@ fn every_launch_is_answered_once_whatever_happens() {
         let mut answered: Vec<u32> = answers.map(|line| line.split(' ').next().unwrap().parse().unwrap()).collect();
         answered.sort_unstable();
         assert_eq!(answered, Vec::from_iter(0..launched), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_task_that_gives_up_at_a_warning_has_failed_unless_it_was_being_evicted() {
+    let (own, other) = ("USR1@5s".parse().unwrap(), "USR1@6s".parse().unwrap());
+    let status = ExitStatus::Code(3);
+    let exited = TaskFailure::Exited { step: "s".to_owned(), status };
+    for (threat, expected) in [(Threat::TimeLimit, exited.clone()), (Threat::Eviction, TaskFailure::MadeWay(status))] {
+        let mut bench = Bench::with_cores(1);
+        let DescribeStage(mut stage) = describe(Resources::new(1, 0), Some(LEASE)) else { unreachable!() };
+        Arc::make_mut(&mut stage).warning = Some(own);
+        bench.send([DescribeStage(stage), launch(0)]);
+        assert_eq!(bench.executor.running[&id(0)].warn_at(), Some(bench.now + Duration::from_secs(11)));
+        bench.executor.handle_warning(other, threat);
+        assert_eq!(bench.settle(), NOTHING);
+        bench.executor.handle_warning(own, threat);
+        assert_eq!(bench.settle(), ["USR1 0"]);
+        assert_eq!(bench.executor.running[&id(0)].outcome(Err(exited.clone())), Err(expected));
     }
 }

@@ -7,17 +7,10 @@ use bytes::Bytes;
 use hearth_common::model::task::{BlockId, Holder};
 use hearth_common::protocol::remote::reach_executor;
 use hearth_common::protocol::{ExecutorHello, WorkerRequest};
-use hearth_common::transport::backoff::Backoff;
 use hearth_common::transport::{Connection, FrameReader, Resumption, TransportError};
-use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::remote::Remote;
-use crate::executor::control::Notice;
-use crate::executor::decider::TaskEvent;
-
-/// The longest wait for the driver before it is asked again, in leases.
-const MAX_DRIVER_WAIT: u32 = 8;
 
 pub(super) enum Source {
     /// The one stream that answers this request.
@@ -127,18 +120,9 @@ impl Download {
         Ok(connection.reader)
     }
 
-    /// Asks until the driver dials in, since the request or the dial can be lost, and the driver can be replaced.
     async fn ask_driver(&self) -> Result<FrameReader, TransportError> {
-        let (control, lease) = (&self.remote.control, self.remote.shared.assignment.lease);
-        let (sender, mut connection) = oneshot::channel();
-        control.notify(Notice::AwaitsInput(sender));
-        let mut waits = Backoff::new(lease / 8);
-        loop {
-            control.notify(Notice::Event(TaskEvent::NeedInput));
-            if let Ok(dialled) = timeout(waits.fail(lease.saturating_mul(MAX_DRIVER_WAIT)), &mut connection).await {
-                return dialled.map_err(|_| TransportError::Closed);
-            }
-        }
+        let connection = self.remote.control.call_driver(self.remote.shared.assignment.lease).await;
+        Ok(connection.ok_or(TransportError::Closed)?.reader)
     }
 
     async fn dial(&self, holder: &Holder) -> Result<Connection, TransportError> {

@@ -16,7 +16,7 @@ use super::remote::{Remote, fetch_failure};
 
 pub(crate) fn open(remote: &Remote, stage: &StageSpec, task: &TaskSpec) -> Result<Option<Feed>, TaskFailure> {
     Ok(Some(match &task.input {
-        TaskInput::Empty => return Ok(None),
+        TaskInput::Empty | TaskInput::Terminal => return Ok(None),
         TaskInput::File { piece, .. } | TaskInput::Data { piece, .. }
             if piece.range.is_empty() && piece.packing.is_none() =>
         {

@@ -21,7 +21,7 @@ pub(crate) struct Routes(Mutex<BTreeMap<WorkerId, Instant>>);
 
 impl Routes {
     /// If both routes fail, the error is the direct one's.
-    pub(super) async fn dial(
+    pub(crate) async fn dial(
         &self,
         endpoint: &Endpoint,
         master: &Masters,

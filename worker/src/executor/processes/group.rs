@@ -57,9 +57,9 @@ impl ProcessGroup {
         Ok(())
     }
 
-    pub(crate) fn terminate(&self) {
+    pub(crate) fn signal(&self, signal: Signal) {
         if let Some(leader) = self.leader() {
-            _ = process::kill_process_group(leader, Signal::TERM);
+            _ = process::kill_process_group(leader, signal);
         }
     }
 

@@ -1,5 +1,6 @@
 //! Running steps piped into one another, from their start until their process group is gone.
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::future::pending;
 use std::io::{self, PipeWriter};
@@ -10,6 +11,7 @@ use bytes::Bytes;
 use hearth_common::model::executor::ExitStatus;
 use hearth_common::model::task::TaskFailure;
 use rustix::buffer::spare_capacity;
+use rustix::process::Signal;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
@@ -18,10 +20,11 @@ use super::group::ProcessGroup;
 use super::meter::Meter;
 use super::setup::{Step, TaskSetup};
 use super::spawn;
-use crate::executor::control::{Control, io_failure};
+use crate::executor::control::{Control, Relay, io_failure};
 use crate::executor::decider::StopSignal;
 use crate::executor::input::feed::Feed;
 use crate::system::memory::{Exceeded, MemoryLimit, RECOUNT_INTERVAL, RecentKills};
+use crate::system::process::warning::warn;
 
 /// Where one of a task's streams goes.
 pub(crate) trait Sink {
@@ -124,7 +127,7 @@ impl Runner<'_> {
 
     /// Passes signals on, and kills the group if there is `trouble` or it takes too much memory. Returns whether it
     /// killed idle processes that a task which succeeded had left running.
-    async fn supervise(
+    pub(crate) async fn supervise(
         &self,
         steps: &[Step],
         streams: [OwnedFd; 3],
@@ -139,7 +142,7 @@ impl Runner<'_> {
         };
         let terminate = || {
             self.meter.sample(group.pids());
-            group.terminate();
+            group.signal(Signal::TERM);
         };
         let cut_short = tokio::select! {
         biased;
@@ -148,6 +151,7 @@ impl Runner<'_> {
         () = stopped(control, terminate) => Some(TaskFailure::Killed),
         exceeded = watch_memory(self.limit.as_ref(), &group, &mut kills) => Some(out_of_memory(exceeded)),
         never = self.meter.keep_sampling(|| group.pids()) => never,
+        never = relay_signals(control, &group) => match never {},
         };
         if cut_short.is_some() {
             self.meter.sample(group.pids());
@@ -209,6 +213,19 @@ async fn stopped(control: &Control, terminate: impl FnOnce()) {
     control.wait_for(|orders| orders.signal.is_some()).await;
     terminate();
     control.wait_for(|orders| orders.signal == Some(StopSignal::Kill)).await;
+}
+
+async fn relay_signals(control: &Control, group: &ProcessGroup) -> Infallible {
+    loop {
+        let last = control.orders.borrow().relayed;
+        control.wait_for(|orders| orders.relayed != last).await;
+        let Some((_, relay)) = control.orders.borrow().relayed else { continue };
+        match relay {
+            Relay::ToGroup(signal) => group.signal(signal),
+            // The first step leads the group.
+            Relay::Warning(signal) => group.pids().first().into_iter().for_each(|leader| warn(*leader, signal)),
+        }
+    }
 }
 
 /// A step that died of a broken pipe has not failed: the next stopped reading, and answers for itself.

@@ -11,6 +11,7 @@ use std::{env, io};
 use hearth_common::model::application::WorkingDirectory;
 use hearth_common::model::task::{StageSpec, StepSpec, TaskFailure};
 use hearth_common::text::OsText;
+use hearth_common::transport::address::Address;
 use rustix::io::Errno;
 use rustix::process::{Pid, Rlimit};
 
@@ -78,7 +79,7 @@ fn step_variables(mut variables: Variables, step: &StepSpec, stage: &StageSpec, 
     variables.insert("HEARTH_CORES".into(), stage.resources.cores.to_string().into());
     variables.insert("HEARTH_TASK_COUNT".into(), stage.task_count.to_string().into());
     if let Some(peers) = &stage.peers {
-        variables.insert("HEARTH_PEERS".into(), peers.join(",").into());
+        variables.insert("HEARTH_PEERS".into(), peers.hosts.join(",").into());
         variables.insert(SOCKET_VARIABLE.into(), assignment.socket.clone().into());
         // So that `hearth barrier` works where Hearth is not installed on the path.
         if let Some(own_folder) = env::current_exe().ok().as_deref().and_then(Path::parent) {
@@ -96,6 +97,7 @@ pub(crate) struct TaskSetup<'a> {
     variables: Vec<Variable>,
     temporary: Variable,
     open_files: Rlimit,
+    pub has_terminal: bool,
 }
 
 impl<'a> TaskSetup<'a> {
@@ -133,7 +135,20 @@ impl<'a> TaskSetup<'a> {
             variables,
             temporary: Variable::new(TMPDIR.as_bytes(), folders.temporary().as_os_str().as_bytes())?,
             open_files: stage_setup.open_files,
+            has_terminal: false,
         })
+    }
+
+    /// PyTorch's two names give way to a step's own `env`, and not to what the submitter happened to have set.
+    pub(crate) fn set_rendezvous(&mut self, address: &Address, stage: &StageSpec) -> Result<(), TaskFailure> {
+        let (host, port) = (address.host.to_string(), address.port.to_string());
+        for (name, value) in [("HEARTH_RENDEZVOUS", address.to_string()), ("MASTER_ADDR", host), ("MASTER_PORT", port)]
+        {
+            if stage.steps.iter().all(|step| !step.env.0.contains_key(name)) {
+                self.variables.push(Variable::new(name.as_bytes(), value.as_bytes())?);
+            }
+        }
+        Ok(())
     }
 
     fn folder(&self) -> &Path {
@@ -221,6 +236,7 @@ impl Step {
             group,
             cgroup,
             open_files: task.open_files,
+            has_terminal: task.has_terminal,
         };
         let started = match spawn.start() {
             // A script with no `#!` line, which shells and xargs give to the shell too.

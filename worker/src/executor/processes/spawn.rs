@@ -26,6 +26,8 @@ pub(crate) struct Spawn<'a> {
     pub streams: [BorrowedFd<'a>; 3],
     /// The process group to join. With none, it leads a new one.
     pub group: Option<Pid>,
+    /// It leads a new session instead, and its standard input is that session's terminal.
+    pub has_terminal: bool,
     /// A cgroup's file that the child joins by.
     pub cgroup: Option<BorrowedFd<'a>>,
     pub open_files: Rlimit,
@@ -80,7 +82,12 @@ impl Spawn<'_> {
 
     fn prepare_child(&self) -> Result<(), SpawnError> {
         let other = |errno: Errno| SpawnError::Other(errno.into());
-        rustix::process::setpgid(None, self.group).map_err(other)?;
+        if self.has_terminal {
+            rustix::process::setsid().map_err(other)?;
+            rustix::process::ioctl_tiocsctty(self.streams[0]).map_err(other)?;
+        } else {
+            rustix::process::setpgid(None, self.group).map_err(other)?;
+        }
         if let Some(cgroup) = self.cgroup {
             rustix::io::write(cgroup, b"0").map_err(other)?;
         }
@@ -111,8 +118,12 @@ extern "C" fn run_child(handover: *mut c_void) -> c_int {
 
 /// Lets the runtime wait for a pidfd or a pipe to be readable.
 pub(crate) fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    register_for(descriptor, Interest::READABLE)
+}
+
+pub(crate) fn register_for(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: it owns the descriptor, which so stays open and the same.
-    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, interest) }?)
 }
 
 /// Makes a task that stops reading its input an error of the write, instead of the end of the executor.

@@ -8,3 +8,4 @@ pub(crate) mod start;
 pub(crate) mod status;
 pub(crate) mod table;
 pub(crate) mod usage;
+pub(crate) mod warning;
