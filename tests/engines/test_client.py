@@ -1,6 +1,8 @@
 """The Python client of the HTTP API."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -133,3 +135,37 @@ def test_it_acts_as_the_user_of_its_login_or_under_its_own_name(
     assert [client.status(app)["user"] for app in (analysts, client.submit_command(["true"]))] == ["analyst", "loader"]
     with pytest.raises(Refused, match="its owner analyst"):
         client.kill(analysts)
+
+
+def test_options_beat_the_jobs_keys_and_can_be_updated(cluster: Daemons, tmp_path: Path) -> None:
+    client = cluster.client
+    gate = client.submit_command(["sleep", "1d"], name="gate", queue=None)
+    job = 'priority = 1\n[steps.s]\nenv = { A = "own" }\nrun = "echo $A $HEARTH_ITEM $HEARTH_NODE"'
+    app = client.submit(
+        job,
+        folder=tmp_path,
+        after_any=["gate"],
+        priority=2,
+        time_limit=timedelta(minutes=1),
+        env={"A": "given"},
+        array="7",
+        exclude_node={"a"},
+        fail_fast=True,
+        output=Path("out"),
+    )
+    assert (client.status(app)["priority"], client.status(app)["time_limit"]) == (2, 60)
+    assert gate in client.why(app)[0]["message"]
+    assert client.update(app, time_limit=timedelta(hours=1), queue="engines")["time_limit"] == 3600
+    client.kill(gate)
+    assert client.wait(app)["queue"] == "engines"
+    assert (tmp_path / "out" / "part-00000").read_text() == "given 7 b\n"
+
+
+def test_every_option_of_submit_is_known_and_a_misspelt_one_is_refused(master: Daemons) -> None:
+    flags = set(re.findall(r"^ +--([a-z-]+)", master.run("submit", "--help"), re.MULTILINE))
+    assert len(flags) > 50
+    for option in (flag.replace("-", "_") for flag in flags):
+        with pytest.raises(Refused, match=f"bad `{option}`"):
+            master.client.submit("[steps.s]\nrun = 'true'", **{option: "\0"})
+    with pytest.raises(Refused, match="did you mean `task_cores`"):
+        master.client.submit_command(["true"], task_core=2)

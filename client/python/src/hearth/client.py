@@ -5,8 +5,9 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast, overload
 
@@ -41,10 +42,13 @@ class Client:
     def url(self) -> str:
         return str(self._api.address)
 
-    def submit(self, job: str | os.PathLike[str], *, folder: StrPath | None = None) -> str:
+    def submit(self, job: str | os.PathLike[str], *, folder: StrPath | None = None, **options: object) -> str:
         """Starts a detached job and returns its id. A string is a job file's text, and a `Path` is the file.
 
         The job's relative paths start at `folder` on a worker, by default a file's own folder.
+
+        `options` are those of `hearth submit`, with `_` for `-`, and beat the job's own keys as flags do. The master
+        knows and checks them: `task_memory="2g"`, `time_limit=timedelta(hours=1)`, `after=[app]`, `env={"A": "1"}`.
         """
         if not isinstance(job, str):
             file = Path(job).absolute()
@@ -52,26 +56,26 @@ class Client:
         elif "\n" not in job and (job.endswith(".toml") or os.path.isfile(job)):
             raise ValueError(f"a string is a job's text: to submit the file, pass Path({job!r})")
         body = {"kind": "tasks", "job": job, "folder": None if folder is None else os.path.abspath(folder)}
-        return str(self._call("POST", "applications", body=body)["id"])
+        return str(self._call("POST", "applications", body={**body, "options": _plain(options)})["id"])
 
     def submit_command(
         self,
         command: Sequence[StrPath],
         *,
         items: Iterable[StrPath] | None = None,
-        name: str | None = None,
-        queue: str | None = None,
         folder: StrPath | None = None,
+        **options: object,
     ) -> str:
         """Runs `command` with no shell: once, or once for each item, which takes the place of `{}`.
 
         It runs in `folder`. With none it runs in its executor's own folder, so pass `folder="."` for relative paths.
+        `options` are as for `submit`.
         """
         if isinstance(command, str) or isinstance(items, str):
             raise TypeError('command and items are lists, such as ["gzip", "{}"] and ["a.txt", "b.txt"]')
-        top = _toml(name=name or os.path.basename(next(iter(command), "")), queue=queue)
+        top = _toml(name=os.path.basename(next(iter(command), "")))
         step = _toml(run=_strings(command), each=None if items is None else _strings(items))
-        return self.submit(f"{top}[steps.main]\n{step}", folder=folder)
+        return self.submit(f"{top}[steps.main]\n{step}", folder=folder, **options)
 
     def wait(self, app: str, *, timeout: float | None = None) -> Application:
         """Returns the application once it has finished. Raises `ApplicationFailed`, or `TimeoutError`."""
@@ -142,6 +146,18 @@ class Client:
         query = {"executor": executor, "task": task, "item": item, "stream": "stderr" if stderr else None}
         return self._through_election(lambda: self._api.exchange("GET", ("applications", app, "logs"), query))
 
+    def update(
+        self,
+        app: str,
+        *,
+        time_limit: str | timedelta | None = None,
+        priority: int | None = None,
+        queue: str | None = None,
+    ) -> Application:
+        """Changes those of an unfinished application, as `hearth update` does."""
+        body = _plain({"time_limit": time_limit, "priority": priority, "queue": queue})
+        return cast(Application, self._call("POST", "applications", app, "update", body=body))
+
     def kill(self, app: str, *, executor: int | None = None) -> Application:
         """Kills the application, or just one executor, which is replaced."""
         path = () if executor is None else ("executors", str(executor))
@@ -166,6 +182,19 @@ class Client:
                 if not self._api.masters.may_be_several or time.monotonic() > deadline:
                     raise
                 time.sleep(RETRY_SECONDS)
+
+
+def _plain(value: object) -> object:
+    """As JSON can hold it. An entry that is `None` counts as not given."""
+    if isinstance(value, timedelta):
+        return f"{math.ceil(value / timedelta(milliseconds=1))}ms"
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return [_plain(item) for item in value]
+    return value
 
 
 def _strings(values: Iterable[StrPath]) -> list[str]:
