@@ -26,7 +26,7 @@ fn a_shell_has_the_terminal_its_size_and_ctrl_c() {
 fn a_full_screen_program_follows_a_resize_on_an_embedded_cluster() {
     let sandbox = Sandbox::new();
     sandbox.write("text", (1..100).map(|number| format!("line {number}.\n")).collect::<String>());
-    let mut terminal = Terminal::run(&sandbox, &["run", "--env", "LESS=", "--", "less", "-Psprompt", "text"]);
+    let mut terminal = Terminal::run(&sandbox, &["run", "--export-env=false", "less", "-Psprompt", "text"]);
     terminal.shows("\x1b[?1049h");
     let screen = terminal.shows("prompt");
     assert!(screen.contains("line 9.") && !screen.contains("line 10."), "{screen:?}");

@@ -31,17 +31,14 @@ pub struct Wait {
 
 impl Wait {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        // All are looked up first, so that a misspelt name is told at once, and none comes to mean a later application.
-        let mut ids = Vec::new();
-        for app in &self.apps {
-            let id = context.application(app, &self.master).await?.1.id;
-            if !ids.contains(&id) {
-                ids.push(id);
-            }
+        // The later ones are looked up now, so that a misspelt name is told at once, and none comes to mean another.
+        let mut apps = self.apps.clone();
+        for app in apps.iter_mut().skip(1) {
+            *app = context.application(app, &self.master).await?.1.id.to_string();
         }
         let mut worst = Exit::Success;
-        for id in ids {
-            worst = worst.max(self.wait(context, id.as_str()).await?);
+        for app in apps {
+            worst = worst.max(self.wait(context, &app).await?);
         }
         Ok(worst)
     }

@@ -30,7 +30,7 @@ use super::narrator::Narrator;
 use super::progress::Screen;
 use super::{output, submit, summary};
 use crate::job::{Configured, Job, Layer};
-use crate::run::{self, Cluster, Interrupt, Observer, Report, RunError, Update};
+use crate::run::{self, Cluster, Interrupt, Observer, Report, RunError, Update, Work};
 use crate::submission;
 
 /// As a shell says that it could not start a command.
@@ -47,7 +47,7 @@ Examples:
 #[command(after_help = AFTER_HELP)]
 pub struct Run {
     /// Runs with no shell, exactly as given [default: $SHELL]
-    #[arg(last = true)]
+    #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
     flags: Flags,
@@ -74,6 +74,10 @@ impl Run {
         let (mut session, planning) = submit::open(context, &job).await?;
         let mut resolved = planning.finish(context, &mut session.link, &job).await?;
         resolved.make_interactive();
+        // It describes the terminal, so it comes along even under --export-env=false.
+        if let (Work::Tasks(plan), Some(kind)) = (&mut resolved.work, env::var_os("TERM")) {
+            plan.steps[0].env.0.entry("TERM".to_owned()).or_insert(kind.into());
+        }
         let name = resolved.description.name.clone();
         let start = submission::prepare(&mut session.link, resolved, false).await?;
 
