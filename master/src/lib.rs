@@ -4,6 +4,7 @@
 
 mod actor;
 
+mod entry;
 mod file_budget;
 mod handle;
 mod lead;

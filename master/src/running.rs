@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use hearth_common::access::Principal;
 use hearth_common::access::credential::Authority;
 use hearth_common::access::secret::Secret;
@@ -12,21 +12,21 @@ use hearth_common::home::known_masters::KnownMasters;
 use hearth_common::protocol::{Location, MasterInfo, QueueOffer};
 use hearth_common::settings::Layer;
 use hearth_common::transport::address::Address;
-use hearth_common::transport::{Endpoint, Listener, Masters};
+use hearth_common::transport::{Endpoint, Listener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::actor::Input;
 use crate::decider::{Identity, MasterDecider, Settings};
+use crate::entry::{Entry, choose_entry};
 use crate::file_budget::FileBudget;
 use crate::handle::MasterHandle;
 use crate::lead::LeadSetup;
 use crate::options::MasterOptions;
 use crate::port::Port;
 use crate::queue_watch::{QueueWatch, offer_queues};
-use crate::records::Snapshot;
-use crate::replication::{self, Enlistment, Member, ReplicaSetup, ReplicationOptions, Start};
+use crate::replication::{self, Enlistment, ReplicaSetup, ReplicationOptions};
 use crate::scheduler::SchedulerOptions;
 use crate::seat::{Order, OrderQueue, Published, Seat};
 use crate::store::{Durability, FolderIdentity, Retention, StateFolder, Store};
@@ -57,9 +57,10 @@ pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -
     let address = Address::advertised(options.advertise.as_deref(), listener.address())?;
     let (folder, stored) =
         StateFolder::open(&options.state_dir.unwrap_or_else(|| home.state_dir()), Durability::Always)?;
-    let (identity, entry) = choose_entry(&folder, stored, options.join)?;
+    let (identity, entry) = choose_entry(&folder, stored, options.join, &endpoint).await?;
 
-    let mut launch = Launch::new(folder, Some(options.retention), identity, endpoint.clone(), listener)?;
+    let mut launch =
+        Launch::new(folder, Some(options.retention), options.replication, identity, endpoint.clone(), listener)?;
     let (host, master, handle) = (options.host, address.clone(), launch.handle.clone());
     let web = web::start(&options.web, WebContext { host, master, handle, secret, endpoint, check_job }).await?;
     let own_queues = watch::Sender::new(QueueOffer { from: identity.id, text: queues });
@@ -76,7 +77,7 @@ pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -
         launch.tasks.spawn(watch.run(options.queues_interval.0, apply));
     }
     let has_to_join = matches!(entry, Entry::Joining(_));
-    let mut master = launch.take_seat(entry, leading, options.replication, Some(KnownMasters::of(home))).await?;
+    let mut master = launch.take_seat(entry, leading, Some(KnownMasters::of(home))).await?;
     master.web = Some(web);
     master.tasks.spawn(offering);
     if has_to_join {
@@ -99,8 +100,8 @@ pub async fn start_embedded(state_dir: &Path, secret: &Secret) -> anyhow::Result
         own_queues: watch::channel(QueueOffer { from: identity.id, text: None }).1,
         take_stock: MasterDecider::write_off_everything,
     };
-    let launch = Launch::new(folder, None, identity, endpoint, listener)?;
-    launch.take_seat(Entry::Alone(stored), leading, Layer::default().resolve(), None).await
+    let launch = Launch::new(folder, None, Layer::default().resolve(), identity, endpoint, listener)?;
+    launch.take_seat(Entry::Alone(stored), leading, None).await
 }
 
 /// Makes the state folder of one of several masters that of a single one. Returns the masters that it has given up.
@@ -161,46 +162,9 @@ fn secret_to_join(home: &Home) -> anyhow::Result<Secret> {
     Ok(home.initialize()?)
 }
 
-/// How a master comes to its seat.
-enum Entry {
-    Alone(Snapshot),
-    Returning(Member),
-    Joining(Masters),
-}
-
-fn choose_entry(
-    folder: &StateFolder,
-    stored: Snapshot,
-    join: Option<Masters>,
-) -> anyhow::Result<(FolderIdentity, Entry)> {
-    let shown = folder.path().display();
-    let unusable = || format!("cannot use the state folder {shown}");
-    let identity = FolderIdentity::load(folder.path()).with_context(unusable)?;
-    let is_empty = stored.applications.is_empty() && stored.logins.is_empty();
-    // The last master that is left of several may still have the flag that it once joined with.
-    let has_joined = identity.is_some_and(|identity| identity.id != identity.cluster);
-    Ok(match (Start::of(folder)?, identity, join) {
-        (Start::Member(member), Some(identity), _) => (identity, Entry::Returning(member)),
-        (Start::Member(_), None, _) => {
-            bail!("{shown} has lost its file identity.json: move the folder away, and join anew with --join")
-        }
-        (Start::HalfJoined, _, None) => bail!("the master of {shown} has not finished joining: start it with --join"),
-        (_, _, Some(masters)) if is_empty => (FolderIdentity::draw(), Entry::Joining(masters)),
-        (_, _, Some(_)) if !has_joined => bail!(
-            "{shown} holds a cluster's applications or logins, which joining would lose: move it away, or give \
-             another --state-dir"
-        ),
-        (_, Some(identity), _) => (identity, Entry::Alone(stored)),
-        (_, None, _) => {
-            let identity = FolderIdentity::draw();
-            identity.save(folder.path()).with_context(unusable)?;
-            (identity, Entry::Alone(stored))
-        }
-    })
-}
-
 /// A master whose store and port run, and which has no seat yet.
 struct Launch {
+    options: ReplicationOptions,
     identity: FolderIdentity,
     store: Store,
     endpoint: Endpoint,
@@ -214,6 +178,7 @@ impl Launch {
     fn new(
         folder: StateFolder,
         retention: Option<Retention>,
+        options: ReplicationOptions,
         identity: FolderIdentity,
         endpoint: Endpoint,
         listener: Listener,
@@ -227,24 +192,31 @@ impl Launch {
         };
         let store = Store::start(folder, retention, on_expired).context("cannot start the store's thread")?;
         let (handle, mut tasks) = (MasterHandle::new(published.clone(), sender, endpoint.clone()), JoinSet::new());
-        let budget = FileBudget::of_this_process();
+        let (budget, election_timeout) = (FileBudget::of_this_process(), options.election_timeout.0);
         tasks.spawn(
-            Port { handle: handle.clone(), endpoint: endpoint.clone(), store: store.clone(), budget }.serve(listener),
+            Port { handle: handle.clone(), endpoint: endpoint.clone(), store: store.clone(), budget, election_timeout }
+                .serve(listener),
         );
-        Ok(Self { identity, store, endpoint, handle, published, orders, tasks })
+        Ok(Self { options, identity, store, endpoint, handle, published, orders, tasks })
     }
 
     async fn take_seat(
         self,
         entry: Entry,
         leading: LeadSetup,
-        options: ReplicationOptions,
         known_masters: Option<KnownMasters>,
     ) -> anyhow::Result<RunningMaster> {
-        let Self { identity, store, endpoint, handle, published, orders, mut tasks } = self;
+        let Self { options, identity, store, endpoint, handle, published, orders, mut tasks } = self;
         let location = Location { address: leading.identity.address.clone(), web: leading.identity.web.clone() };
-        let own = Enlistment { id: identity.id, location };
-        let setup = ReplicaSetup { options, identity, store, endpoint: endpoint.clone() };
+        let own = Enlistment { id: identity.id, location, election_timeout: options.election_timeout.0 };
+        let setup = ReplicaSetup {
+            options,
+            identity,
+            store,
+            endpoint: endpoint.clone(),
+            own: own.clone(),
+            standing: handle.standing(),
+        };
         let mut seat = Seat::new(own.clone(), leading, setup, known_masters, published);
         match entry {
             Entry::Alone(stored) => seat.lead_alone(stored)?,

@@ -245,7 +245,9 @@ impl Seat {
         if let Some(leader) = standing.leader.filter(|_| standing.leader != earlier.leader && !standing.leads()) {
             log::info!("following master {leader}");
         }
-        if let Some(known) = self.known_masters.as_ref().filter(|_| standing.masters != earlier.masters) {
+        // Only a cluster that has a leader, since this master may be left over from one that was replaced.
+        let is_news = standing.leader.is_some() && (earlier.leader.is_none() || standing.masters != earlier.masters);
+        if let Some(known) = self.known_masters.as_ref().filter(|_| is_news) {
             known.note(std::slice::from_ref(&self.own.location.address), &standing);
         }
         self.published.standing.send_replace(standing);

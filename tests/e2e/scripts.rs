@@ -129,7 +129,8 @@ fn start_all_and_stop_all_take_in_the_masters_file() {
     let line = |folder| format!("standby --state-dir {folder} --port {} --webui-port 0\r\n", free_port());
     fs::write(sandbox.home().join("masters"), line("second") + &line("third")).unwrap();
     fs::write(sandbox.home().join("workers"), "one --node one --port 0").unwrap();
-    let start = format!("HEARTH_SSH='sh ./ssh' start-all.sh --port {} --webui-port 0", free_port());
+    let start =
+        format!("HEARTH_SSH='sh ./ssh' start-all.sh --port {} --webui-port 0 --election-timeout 1200ms", free_port());
     for _ in 0..2 {
         script(&sandbox, &start).succeeds();
         let is_up = |master: &&serde_json::Value| master["votes"] == true && master["role"] != "unreachable";
@@ -137,7 +138,15 @@ fn start_all_and_stop_all_take_in_the_masters_file() {
             sandbox.json(&["masters"]).as_array().unwrap().iter().filter(is_up).count() == 3
         });
         assert_eq!(alive_nodes(&sandbox), ["one"]);
+        for master in sandbox.json(&["masters"]).as_array().unwrap() {
+            let again = format!("HEARTH_SSH='sh ./ssh' start-workers.sh {}", master["address"].as_str().unwrap());
+            assert!(script(&sandbox, &again).succeeds().stdout.contains("running already"));
+        }
         script(&sandbox, "HEARTH_SSH='sh ./ssh' stop-all.sh").succeeds();
         sandbox.wait_for_no_process_but(&[]);
     }
+
+    fs::remove_dir_all(sandbox.home().join("state")).unwrap();
+    script(&sandbox, &start).exits(1, "this state folder is not that one's");
+    script(&sandbox, "HEARTH_SSH='sh ./ssh' stop-all.sh").succeeds();
 }

@@ -18,11 +18,26 @@ pub struct KnownMasters(PathBuf);
 
 /// One that has several masters, or has had. The last that is left need not be one that anybody was given.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct KnownCluster {
-    cluster: MasterId,
+pub(crate) struct KnownCluster {
+    pub cluster: MasterId,
+    pub last_seen: LastSeen,
     /// The addresses under which it was asked for, which may be aliases or those of masters that have gone.
     given: BTreeSet<Address>,
-    masters: Vec<Address>,
+    pub masters: Vec<Address>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum LastSeen {
+    Single,
+    Several,
+    /// None of its masters answered, and a master of another cluster did in their place. They may yet come back.
+    Replaced,
+}
+
+impl KnownCluster {
+    fn is_at_any(&self, addresses: &[Address]) -> bool {
+        self.given.iter().chain(&self.masters).any(|address| addresses.contains(address))
+    }
 }
 
 impl KnownMasters {
@@ -30,25 +45,48 @@ impl KnownMasters {
         Self(home.path().join("known-masters.json"))
     }
 
-    /// The masters of the cluster that any of these addresses is known of.
-    pub fn recall(&self, given: &[Address]) -> Vec<Address> {
-        let is_meant = |known: &KnownCluster| known.given.iter().chain(&known.masters).any(|it| given.contains(it));
-        self.read().into_iter().find(is_meant).map(|known| known.masters).unwrap_or_default()
+    /// The cluster that any of these addresses is known of.
+    pub(crate) fn recall(&self, given: &[Address]) -> Option<KnownCluster> {
+        self.read().into_iter().find(|known| known.is_at_any(given))
     }
 
     /// Dialling `given` has led to that master.
     pub fn note(&self, given: &[Address], standing: &Standing) {
+        let last_seen = if standing.term.is_some() { LastSeen::Several } else { LastSeen::Single };
+        let taken = [given, &standing.addresses()].concat();
+        self.edit(|clusters| {
+            let same = clusters.extract_if(.., |known| known.cluster == standing.cluster).next();
+            // A single master may be one of several that has lost its state folder, so it takes no address from them.
+            let yields = |other: &KnownCluster| last_seen == LastSeen::Several || other.last_seen == LastSeen::Single;
+            for other in clusters.iter_mut().filter(|other| yields(other)) {
+                other.given.retain(|address| !taken.contains(address));
+                other.masters.retain(|address| !taken.contains(address));
+            }
+            clusters.retain(|other| !other.masters.is_empty());
+            if last_seen == LastSeen::Several || same.is_some() {
+                let given = same.into_iter().flat_map(|known| known.given).chain(given.to_vec()).collect();
+                clusters.push(KnownCluster {
+                    cluster: standing.cluster,
+                    last_seen,
+                    given,
+                    masters: standing.addresses(),
+                });
+            }
+        });
+    }
+
+    pub(crate) fn note_replaced(&self, cluster: MasterId) {
+        self.edit(|clusters| {
+            for known in clusters.iter_mut().filter(|known| known.cluster == cluster) {
+                known.last_seen = LastSeen::Replaced;
+            }
+        });
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Vec<KnownCluster>)) {
         let earlier = self.read();
-        let (same, mut clusters): (Vec<_>, _) = earlier.iter().cloned().partition(|it| it.cluster == standing.cluster);
-        for other in &mut clusters {
-            other.given.retain(|address| !given.contains(address));
-            other.masters.retain(|address| !given.contains(address));
-        }
-        clusters.retain(|other| !other.masters.is_empty());
-        if standing.term.is_some() || !same.is_empty() {
-            let given = same.into_iter().flat_map(|known| known.given).chain(given.to_vec()).collect();
-            clusters.push(KnownCluster { cluster: standing.cluster, given, masters: standing.addresses() });
-        }
+        let mut clusters = earlier.clone();
+        change(&mut clusters);
         if clusters != earlier {
             let text = serde_json::to_string(&clusters).expect("it has no map");
             replace_private_file(&self.0, &text)

@@ -10,7 +10,7 @@ use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
 use self::discovery::Announcement;
-use self::known_masters::KnownMasters;
+use self::known_masters::{KnownMasters, LastSeen};
 use crate::access::Principal;
 use crate::access::credential::{Authority, Keys};
 use crate::access::login::{Login, MAX_LOGIN_BYTES};
@@ -98,7 +98,9 @@ impl Home {
         }
         let has_fellows = |master: &String| {
             let Ok(own) = Address::parse(master, MASTER_PORT) else { return false };
-            KnownMasters::of(self).recall(std::slice::from_ref(&own)).iter().any(|known| *known != own)
+            let known = KnownMasters::of(self).recall(std::slice::from_ref(&own));
+            known
+                .is_some_and(|known| known.last_seen != LastSeen::Replaced && known.masters.iter().any(|it| *it != own))
         };
         Ok(Announcement::last(self).map(|last| last.master).filter(has_fellows))
     }

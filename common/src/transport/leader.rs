@@ -65,12 +65,13 @@ impl<'a> Search<'a> {
             tokio::select! {
                 biased;
                 probed = self.probes.next() => match probed {
-                    Some((address, Ok((connection, standing)))) => match self.masters.hear(&standing) {
+                    Some((address, Ok((connection, standing)))) => match self.masters.hear(&address, &standing) {
                         Verdict::Leader => return Ok((connection, standing)),
                         Verdict::Standby => self.stay_with(address, connection, standing),
                         Verdict::Stranger => self.note_failure(address, TransportError::StrangeMaster),
                     },
                     Some((address, Err(error))) => self.note_failure(address, error),
+                    None if self.settles_for_stranger() => self = Self::new(self.endpoint, self.masters),
                     None => return Err(self.give_up()),
                 },
                 () = sleep(HEAD_START), if !self.untried.is_empty() => {}
@@ -123,17 +124,22 @@ impl<'a> Search<'a> {
         self.failures.push((address, error));
     }
 
+    fn settles_for_stranger(&self) -> bool {
+        let mut strangers = self.failures.iter().filter(|(_, error)| matches!(error, TransportError::StrangeMaster));
+        self.standbys.is_empty() && strangers.any(|(address, _)| self.masters.settle_for(address))
+    }
+
     fn give_up(self) -> TransportError {
         if let Some(latest) = self.standbys.values().max_by_key(|standing| standing.term) {
             let hears = |id| self.standbys.values().any(|standing| standing.id == id);
             return TransportError::NoLeader(Standing { leader: None, ..latest.clone() }.views(hears));
         }
-        let errors = Vec::from_iter(self.failures.into_iter().map(|(_, error)| error));
-        if errors.iter().all(|error| matches!(error, TransportError::Refused | TransportError::StrangeMaster)) {
-            self.masters.forget_cluster();
-        }
-        // That nothing listens says least.
-        let telling = errors.into_iter().find(|error| !matches!(error, TransportError::Refused));
+        let telling = self.failures.into_iter().map(|(_, error)| error).min_by_key(|error| match error {
+            TransportError::StrangeMaster => 0,
+            // That nothing listens says least.
+            TransportError::Refused => 2,
+            _ => 1,
+        });
         telling.unwrap_or(TransportError::Refused)
     }
 }

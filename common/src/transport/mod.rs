@@ -50,7 +50,10 @@ pub enum TransportError {
     /// Some masters answer, and none of them leads.
     #[error("{}", Quorum::of(.0).warning().filter(|_| Quorum::of(.0).to_spare() < 0).unwrap_or(NO_LEADER.to_owned()))]
     NoLeader(Vec<MasterView>),
-    #[error("the master there is of another cluster, or has lost its state folder: start it with --join")]
+    #[error(
+        "the master that answers has lost its state folder or is of another cluster, and would end all that runs: start \
+         the other masters, and that one with --join. To join its cluster instead, stop this program and start it anew"
+    )]
     StrangeMaster,
     #[error("the peer does not speak Hearth's protocol")]
     Foreign,

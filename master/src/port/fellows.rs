@@ -6,48 +6,64 @@ use anyhow::anyhow;
 use hearth_common::access::Principal;
 use hearth_common::model::ids::MasterId;
 use hearth_common::protocol::{MasterHello, MastersChange, Refusal, RefusalKind, Standing};
-use hearth_common::transport::{Connection, Peer, TransportError};
+use hearth_common::transport::{Connection, TransportError};
+use hearth_common::units::Span;
 
 use super::Port;
 use crate::handle::unreached;
-use crate::replication::{Enlistment, Greeting, Opening, Roster};
+use crate::replication::{Dialler, Enlistment, Greeting, Opening, Rejection, Roster, ServeError};
 use crate::seat::Order;
 
 /// How long a change that is committed may take to show in this master's standing.
 const PUBLISHING_PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) async fn converse(port: &Port, mut connection: Connection, from: &Peer) -> Result<(), TransportError> {
+pub(super) async fn converse(port: &Port, mut connection: Connection) -> Result<(), TransportError> {
     match (connection.reader.receive().await?, port.handle.replica()) {
-        (Opening::Enlist(enlistment), _) => connection.writer.send(&enlist(port, enlistment).await).await,
-        (Opening::Replicate(greeting), Some(replica)) => replica.serve(greeting, connection).await,
-        (Opening::Replicate(greeting), None) => {
-            give_way(port, greeting, from).await;
-            Ok(())
+        (Opening::Enlist(enlistment), _) => connection.writer.send(&enlist(port, enlistment).await).await?,
+        (Opening::Replicate(greeting, dialler), Some(replica)) => {
+            match replica.serve(greeting, &dialler.master, connection).await {
+                Ok(()) => {}
+                Err(ServeError::Connection(error)) => return Err(error),
+                // It would still answer heartbeats, and so count as a master that can take over.
+                Err(error @ ServeError::Unstorable(_)) => port.handle.order(Order::Fail(error.into())).await,
+            }
         }
+        (Opening::Replicate(greeting, dialler), None) => give_way(port, greeting, dialler).await,
     }
+    Ok(())
 }
 
 /// A master that lost its state folder, and was started without `--join`, would take workers from the real leader.
-async fn give_way(port: &Port, Greeting { to, cluster, .. }: Greeting, from: &Peer) {
+/// A dialler that does not lead may be left over from the cluster that this master has replaced.
+async fn give_way(port: &Port, Greeting { to, cluster, .. }: Greeting, dialler: Dialler) {
     let standing = port.handle.standing().borrow().clone();
-    if standing.leads() && standing.cluster != cluster {
+    if dialler.leads && standing.leads() && standing.cluster != cluster {
+        let leader = dialler.master.location.address;
         let error = anyhow!(
-            "the masters at {} count this address as their master {to}, and this state folder is not that one's: start \
-             with --join and the address of one of them, or have them run `hearth masters remove {to}`",
-            from.address.ip()
+            "the leader at {leader} counts this address as its master {to}, and this state folder is not that one's: \
+             move the folder away, and start with --join {leader}. To go on from this folder instead, first stop \
+             those masters and move theirs away"
         );
         port.handle.order(Order::Fail(error)).await;
     }
 }
 
-async fn enlist(port: &Port, enlistment: Enlistment) -> Result<(), Refusal> {
+async fn enlist(port: &Port, enlistment: Enlistment) -> Result<(), Rejection> {
     let standing = port.handle.standing().borrow().clone();
-    if standing.master(enlistment.id).is_none_or(|listed| listed.location != enlistment.location) {
+    let listed = standing.master(enlistment.id);
+    // Only of a newcomer, since masters that change their timeout restart one at a time.
+    if listed.is_none() && enlistment.election_timeout != port.election_timeout {
+        return Err(Rejection::Refused(RefusalKind::Conflict.because(format!(
+            "all masters need the same election timeout: give this one --election-timeout {}, as the leader has",
+            Span(port.election_timeout)
+        ))));
+    }
+    if listed.is_none_or(|listed| listed.location != enlistment.location) {
         check_reachable(port, &enlistment).await?;
         log::info!("master {} is at {}", enlistment.id, enlistment.location.address);
     }
     match port.handle.replica() {
-        Some(replica) => replica.enlist(&enlistment).await?,
+        Some(replica) => replica.enlist(&enlistment).await.map_err(Rejection::Refused)?,
         None if standing.leads() => port.handle.order(Order::Admit(enlistment)).await,
         None => {}
     }
@@ -55,16 +71,16 @@ async fn enlist(port: &Port, enlistment: Enlistment) -> Result<(), Refusal> {
 }
 
 /// Before anything changes, so that a wrong address costs the cluster nothing.
-async fn check_reachable(port: &Port, Enlistment { id, location }: &Enlistment) -> Result<(), Refusal> {
-    let cause = match port.endpoint.dial_one_master(&location.address).await {
-        Ok((_, standing)) if standing.id == *id => return Ok(()),
-        Ok(_) => "another master answers there".to_owned(),
-        Err(error) => error.to_string(),
+async fn check_reachable(port: &Port, Enlistment { id, location, .. }: &Enlistment) -> Result<(), Rejection> {
+    let address = &location.address;
+    let explain = |cause: &str| {
+        format!("the leader cannot reach this master at {address} ({cause}): check its --host and --advertise")
     };
-    Err(RefusalKind::Invalid.because(format!(
-        "the leader cannot reach this master at {} ({cause}): check its --host and --advertise",
-        location.address
-    )))
+    match port.endpoint.dial_one_master(address).await {
+        Ok((_, standing)) if standing.id == *id => Ok(()),
+        Ok(_) => Err(Rejection::Refused(RefusalKind::Invalid.because(explain("another master answers there")))),
+        Err(error) => Err(Rejection::Unreached(explain(&error.to_string()))),
+    }
 }
 
 pub(super) async fn change(port: &Port, caller: &Principal, change: MastersChange) -> Result<(), Refusal> {

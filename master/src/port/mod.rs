@@ -8,6 +8,7 @@ mod peers;
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hearth_common::access::{Action, Policy, Principal, Privilege};
 use hearth_common::protocol::{MasterHello, Refusal, RefusalKind};
@@ -25,6 +26,7 @@ pub(crate) struct Port {
     pub endpoint: Endpoint,
     pub store: Store,
     pub budget: FileBudget,
+    pub election_timeout: Duration,
 }
 
 /// One connection, and how many others were open when it came.
@@ -78,7 +80,7 @@ impl Port {
             }
             MasterHello::Fellow => {
                 match Policy::default().permit(&arrival.caller, Action::Cluster(Privilege::ActAsMaster)) {
-                    Ok(()) => Box::pin(fellows::converse(self, connection, from)).await?,
+                    Ok(()) => Box::pin(fellows::converse(self, connection)).await?,
                     Err(refusal) => refuse(refusal, from, connection).await?,
                 }
                 return Ok(None);

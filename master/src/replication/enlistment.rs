@@ -10,18 +10,22 @@ use hearth_common::transport::backoff::Backoff;
 use hearth_common::transport::{Connection, Endpoint, Masters, TransportError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::wire::Opening;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// How long the leader may fail to dial this master before its address counts as wrong.
+const UNREACHED_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A master, and where it can be reached now.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Enlistment {
     pub id: MasterId,
     pub location: Location,
+    /// The leader's lease is safe only if no follower's timeout is shorter than its own.
+    pub election_timeout: Duration,
 }
 
 impl Enlistment {
@@ -29,14 +33,56 @@ impl Enlistment {
     pub(crate) fn is_settled_at(&self, standing: &Standing) -> bool {
         standing.master(self.id).is_some_and(|listed| listed.votes && listed.location == self.location)
     }
+}
 
-    /// What the leader has done about it shows in its next standing. The error is a refusal that will not pass.
-    async fn ask(&self, mut leader: Connection) -> anyhow::Result<()> {
+/// The leader's reasons not to take a master in.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Rejection {
+    /// Its dial to that master failed, as these words say. The next may not.
+    Unreached(String),
+    Refused(Refusal),
+}
+
+/// A master that asks the leader, again and again, to list it as a voter.
+struct Applicant<'a> {
+    own: &'a Enlistment,
+    unreached_since: Option<Instant>,
+}
+
+impl<'a> Applicant<'a> {
+    fn new(own: &'a Enlistment) -> Self {
+        Self { own, unreached_since: None }
+    }
+
+    /// What the leader has done about it shows in its next standing. The error is a rejection that will not pass.
+    async fn ask(&mut self, mut leader: Connection) -> anyhow::Result<()> {
         leader.writer.queue(&MasterHello::Fellow)?;
-        match leader.call::<Result<(), Refusal>>(&Opening::Enlist(self.clone())).await {
-            Ok(Err(refusal)) if refusal.kind != RefusalKind::Unavailable => bail!(refusal.message),
-            Ok(_) | Err(_) => Ok(()),
+        match leader.call::<Result<(), Rejection>>(&Opening::Enlist(self.own.clone())).await {
+            Ok(Err(Rejection::Unreached(words))) => match self.unreached_since {
+                Some(since) if since.elapsed() >= UNREACHED_PATIENCE => bail!(words),
+                Some(_) => {}
+                None => {
+                    log::warn!("{words}; trying again");
+                    self.unreached_since = Some(Instant::now());
+                }
+            },
+            Ok(Err(Rejection::Refused(refusal))) if refusal.kind != RefusalKind::Unavailable => bail!(refusal.message),
+            Ok(_) => self.unreached_since = None,
+            Err(_) => {}
         }
+        Ok(())
+    }
+
+    async fn check_with_leader(&mut self, endpoint: &Endpoint, masters: &Masters) -> anyhow::Result<()> {
+        let Ok((connection, leader)) = endpoint.find_leader(masters).await else { return Ok(()) };
+        if leader.master(self.own.id).is_none() {
+            bail!(
+                "this master ({}) has been removed from its cluster: delete its state folder, which holds users' \
+                 commands and variables. To join again, then start it with --join",
+                self.own.id
+            );
+        }
+        if self.own.is_settled_at(&leader) { Ok(()) } else { self.ask(connection).await }
     }
 }
 
@@ -47,12 +93,13 @@ pub(crate) async fn await_admission(
     own: &Enlistment,
 ) -> anyhow::Result<(Standing, Timestamp)> {
     let (mut backoff, mut problem) = (Backoff::eager(SHORTEST_PAUSE), String::new());
+    let mut applicant = Applicant::new(own);
     loop {
         match endpoint.find_leader(masters).await {
             Ok((_, leader @ Standing { term: Some(term), .. })) if leader.master(own.id).is_some() => {
                 return Ok((leader, term.founded));
             }
-            Ok((connection, _)) => own.ask(connection).await?,
+            Ok((connection, _)) => applicant.ask(connection).await?,
             Err(
                 error
                 @ (TransportError::OtherCluster | TransportError::WrongDaemon(_) | TransportError::Version { .. }),
@@ -76,7 +123,7 @@ pub(crate) async fn stay_enlisted(
     own: Enlistment,
     mut standing: watch::Receiver<Standing>,
 ) -> anyhow::Error {
-    let mut backoff = Backoff::new(SHORTEST_PAUSE);
+    let (mut backoff, mut applicant) = (Backoff::new(SHORTEST_PAUSE), Applicant::new(&own));
     loop {
         let is_in_doubt = |standing: &Standing| {
             standing.term.is_some() && (standing.leader.is_none() || !own.is_settled_at(standing))
@@ -86,21 +133,9 @@ pub(crate) async fn stay_enlisted(
             backoff.reset();
         }
         let masters = Masters::from(&*standing.borrow());
-        if let Err(error) = check_with_leader(&endpoint, &masters, &own).await {
+        if let Err(error) = applicant.check_with_leader(&endpoint, &masters).await {
             return error;
         }
         sleep(backoff.fail(LONGEST_PAUSE)).await;
     }
-}
-
-async fn check_with_leader(endpoint: &Endpoint, masters: &Masters, own: &Enlistment) -> anyhow::Result<()> {
-    let Ok((connection, leader)) = endpoint.find_leader(masters).await else { return Ok(()) };
-    if leader.master(own.id).is_none() {
-        bail!(
-            "this master ({}) has been removed from its cluster: to join again, move its state folder away and start \
-             it with --join",
-            own.id
-        );
-    }
-    if own.is_settled_at(&leader) { Ok(()) } else { own.ask(connection).await }
 }

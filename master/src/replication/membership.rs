@@ -26,7 +26,7 @@ pub(crate) struct Roster {
 
 impl Roster {
     /// The next step on a master's way to being a voter at its address, if it needs one now.
-    pub(super) fn enlist(&self, Enlistment { id, location }: &Enlistment) -> Result<Option<Edit>, Refusal> {
+    pub(super) fn enlist(&self, Enlistment { id, location, .. }: &Enlistment) -> Result<Option<Edit>, Refusal> {
         let entry = BTreeMap::from([(*id, location.clone())]);
         // A master whose state folder was wiped has a new id, and takes the place of its old one.
         let replaced = |votes| -> BTreeSet<_> {
@@ -95,7 +95,8 @@ impl Roster {
     fn find(&self, id: MasterId) -> Result<&MasterInfo, Refusal> {
         let found = self.masters.iter().find(|master| master.id == id);
         found.ok_or_else(|| {
-            RefusalKind::NotFound.because(format!("there is no master {id}: `hearth masters` lists them"))
+            RefusalKind::NotFound
+                .because(format!("there is no master {id}, or it is removed already: see `hearth masters`"))
         })
     }
 }

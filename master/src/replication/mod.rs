@@ -3,6 +3,7 @@
 //! openraft does the agreeing. Here are its `log`, its state `machine` and its `network`, and the rules of
 //! `membership`. A single master has none of this.
 
+mod diallers;
 mod enlistment;
 mod log;
 mod machine;
@@ -16,8 +17,9 @@ mod transitions;
 mod types;
 mod wire;
 
-pub(crate) use self::enlistment::{Enlistment, await_admission, stay_enlisted};
+pub(crate) use self::enlistment::{Enlistment, Rejection, await_admission, stay_enlisted};
 pub(crate) use self::membership::Roster;
 pub(crate) use self::replica::{Changes, Mandate, Replica, ReplicaSetup, ReplicationOptions, Status};
+pub(crate) use self::serving::ServeError;
 pub(crate) use self::transitions::{Member, Start, begin_as_first, begin_as_newcomer, dissolve, recover};
-pub(crate) use self::wire::{Greeting, Opening};
+pub(crate) use self::wire::{Dialler, Greeting, Opening};

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use hearth_common::model::ids::MasterId;
-use hearth_common::protocol::{Location, MasterHello};
+use hearth_common::protocol::{Location, MasterHello, Standing};
 use hearth_common::time::Timestamp;
 use hearth_common::transport::address::Address;
 use hearth_common::transport::{Chunk, Connection, Endpoint, TransportError};
@@ -17,11 +17,14 @@ use openraft::raft::{
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::diallers::Diallers;
+use super::enlistment::Enlistment;
 use super::machine::Snapshot;
 use super::types::{Change, Types, Vote};
-use super::wire::{self, Greeting, Opening, Rpc};
+use super::wire::{self, Dialler, Greeting, Opening, Rpc};
 use crate::records::BlobFile;
 use crate::store::{Image, Store};
 
@@ -36,6 +39,9 @@ pub(super) struct Network {
     pub founded: Timestamp,
     pub election_timeout: Duration,
     pub store: Store,
+    pub own: Enlistment,
+    pub standing: watch::Receiver<Standing>,
+    pub diallers: Diallers,
 }
 
 impl Network {
@@ -131,10 +137,15 @@ impl FellowLink {
         if let Some(connection) = self.connection.take() {
             return Ok(connection);
         }
-        let Network { endpoint, cluster, founded, .. } = &self.network;
+        let Network { endpoint, cluster, founded, own, standing, diallers, .. } = &self.network;
+        if let Some(address) = diallers.address_of(self.to) {
+            self.address = address;
+        }
         let (mut connection, _) = endpoint.dial_one_master(&self.address).await?;
+        let greeting = Greeting { to: self.to, cluster: *cluster, founded: *founded };
+        let dialler = Dialler { master: own.clone(), leads: standing.borrow().leads() };
         connection.writer.queue(&MasterHello::Fellow)?;
-        connection.writer.queue(&Opening::Replicate(Greeting { to: self.to, cluster: *cluster, founded: *founded }))?;
+        connection.writer.queue(&Opening::Replicate(greeting, dialler))?;
         Ok(connection)
     }
 

@@ -9,11 +9,11 @@ use anyhow::{Context, anyhow};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hearth_common::model::ids::MasterId;
-use hearth_common::protocol::{MasterInfo, Refusal, RefusalKind, Term};
+use hearth_common::protocol::{MasterInfo, Refusal, RefusalKind, Standing, Term};
 use hearth_common::settings;
 use hearth_common::settings::text;
 use hearth_common::time::Timestamp;
-use hearth_common::transport::{Connection, Endpoint, TransportError};
+use hearth_common::transport::{Connection, Endpoint};
 use hearth_common::units::Span;
 use openraft::alias::{SerdeInstantOf, WatchReceiverOf};
 use openraft::async_runtime::WatchReceiver;
@@ -21,15 +21,16 @@ use openraft::raft::WriteOption;
 use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{Config, Instant, LogIdOptionExt, RaftMetrics, ServerState, SnapshotPolicy};
 use tokio::runtime;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use super::diallers::Diallers;
 use super::enlistment::Enlistment;
 use super::log::Log;
 use super::machine::Machine;
 use super::membership::{Edit, Roster};
 use super::network::Network;
-use super::serving;
+use super::serving::{self, ServeError};
 use super::types::{Applied, Change, Membership, Raft, Types};
 use super::wire::Greeting;
 use crate::records::{Batch, BlobFile};
@@ -42,7 +43,7 @@ const MEMBERSHIP_PATIENCE: Duration = Duration::from_secs(10);
 settings! {
     pub(crate) struct ReplicationOptions under "Several masters" {
         /// How long the leader may be silent before the others elect one, which takes half as long again or more
-        election_timeout: Span = text("DURATION", election_timeout).or(Span::seconds(1)),
+        pub election_timeout: Span = text("DURATION", election_timeout).or(Span::seconds(1)),
         /// A master that was away for longer catches up from a copy of the whole store
         catch_up_window: Span = text("DURATION", crate::options::timeout).or(Span::minutes(1)),
     }
@@ -60,6 +61,8 @@ pub(crate) struct ReplicaSetup {
     pub identity: FolderIdentity,
     pub endpoint: Endpoint,
     pub store: Store,
+    pub own: Enlistment,
+    pub standing: watch::Receiver<Standing>,
 }
 
 /// Its thread ends with the last clone.
@@ -83,13 +86,16 @@ pub(crate) struct Status {
 
 impl Replica {
     pub(super) async fn start(setup: &ReplicaSetup, applied: Applied) -> anyhow::Result<Self> {
-        let ReplicaSetup { options, identity, endpoint, store } = setup.clone();
+        let ReplicaSetup { options, identity, endpoint, store, own, standing } = setup.clone();
         let network = Network {
             endpoint,
             cluster: identity.cluster,
             founded: applied.founded,
             election_timeout: options.election_timeout.0,
             store: store.clone(),
+            own,
+            standing,
+            diallers: Diallers::default(),
         };
         let (log, machine) = (Log::open(&store.path)?, Machine::new(store.clone(), applied));
         let (runtime, thread) = start_thread()?;
@@ -176,6 +182,7 @@ impl Replica {
 
     /// Takes one step for a master that joins or has moved. It asks again until it is a voter.
     pub(crate) async fn enlist(&self, enlistment: &Enlistment) -> Result<(), Refusal> {
+        self.network.diallers.note(enlistment);
         match self.roster()?.enlist(enlistment)? {
             Some(edit) => self.edit(edit).await,
             None => Ok(()),
@@ -205,10 +212,23 @@ impl Replica {
     }
 
     /// Answers another master's calls, if that means this one.
-    pub(crate) async fn serve(&self, greeting: Greeting, connection: Connection) -> Result<(), TransportError> {
-        let Network { cluster, founded, store, .. } = &self.network;
+    pub(crate) async fn serve(
+        &self,
+        greeting: Greeting,
+        dialler: &Enlistment,
+        connection: Connection,
+    ) -> Result<(), ServeError> {
+        let Network { cluster, founded, store, own, diallers, .. } = &self.network;
         if greeting != (Greeting { to: *self.raft.node_id(), cluster: *cluster, founded: *founded }) {
             return Ok(());
+        }
+        if diallers.note(dialler) && dialler.election_timeout != own.election_timeout {
+            log::warn!(
+                "master {} has an --election-timeout of {} and this one of {}: give all the same, or two may lead at once",
+                dialler.id,
+                Span(dialler.election_timeout),
+                Span(own.election_timeout)
+            );
         }
         serving::serve(&self.raft, &store.blobs, connection).await
     }

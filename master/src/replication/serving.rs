@@ -1,7 +1,5 @@
 //! The answering side of Raft's calls.
 
-use std::io;
-
 use hearth_common::transport::{Connection, TransportError};
 use openraft::raft::StreamAppendResult;
 
@@ -11,8 +9,27 @@ use super::wire::{self, Rpc};
 use crate::records::BlobFile;
 use crate::store::{BlobFolder, Image, UploadError};
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ServeError {
+    #[error(transparent)]
+    Connection(#[from] TransportError),
+    /// This master's disk does not take what the leader sends, so it can follow no further.
+    #[error("this master cannot follow the others: {0}")]
+    Unstorable(String),
+}
+
+impl From<UploadError> for ServeError {
+    fn from(error: UploadError) -> Self {
+        match error {
+            UploadError::Connection(error) => error.into(),
+            UploadError::Unstorable(cause) => Self::Unstorable(cause),
+            UploadError::TooLarge => TransportError::Malformed("a blob is too large".to_owned()).into(),
+        }
+    }
+}
+
 /// Runs until the fellow hangs up.
-pub(super) async fn serve(raft: &Raft, blobs: &BlobFolder, mut connection: Connection) -> Result<(), TransportError> {
+pub(super) async fn serve(raft: &Raft, blobs: &BlobFolder, mut connection: Connection) -> Result<(), ServeError> {
     let connection = &mut connection;
     loop {
         match wire::receive(connection).await? {
@@ -37,21 +54,21 @@ async fn install_snapshot(
     blobs: &BlobFolder,
     vote: Vote,
     connection: &mut Connection,
-) -> Result<(), TransportError> {
-    let image = Image::receive(blobs, &mut connection.reader).await.map_err(explain)?;
+) -> Result<(), ServeError> {
+    let image = Image::receive(blobs, &mut connection.reader).await?;
     let meta = Applied::parse(image.applied()).map_err(TransportError::Local)?.snapshot_meta();
     let response = raft.install_full_snapshot(vote, Snapshot { meta, snapshot: image }).await.map_err(stopped)?;
     log::info!("caught up from a copy of the leader's store");
-    wire::send(connection, &response).await
+    Ok(wire::send(connection, &response).await?)
 }
 
 async fn receive_files(
     blobs: &BlobFolder,
     mut files: Vec<BlobFile>,
     connection: &mut Connection,
-) -> Result<(), TransportError> {
+) -> Result<(), ServeError> {
     if !files.iter().all(|file| file.name.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
-        return Err(TransportError::Malformed("a blob's name is a path".to_owned()));
+        return Err(TransportError::Malformed("a blob's name is a path".to_owned()).into());
     }
     files.retain(|file| blobs.open(file).is_err());
     wire::send(connection, &files).await?;
@@ -59,7 +76,7 @@ async fn receive_files(
         match blobs.receive_copy(file.name, &mut connection.reader).await {
             // The leader has deleted it, and a later entry says so.
             Ok(()) | Err(UploadError::Connection(TransportError::StreamFailed(_))) => {}
-            Err(error) => return Err(explain(error)),
+            Err(error) => return Err(error.into()),
         }
         wire::send(connection, &()).await?;
     }
@@ -69,12 +86,4 @@ async fn receive_files(
 /// Why Raft has stopped is reported where the master stops for it.
 fn stopped(_: impl std::error::Error) -> TransportError {
     TransportError::Closed
-}
-
-fn explain(error: UploadError) -> TransportError {
-    match error {
-        UploadError::Connection(error) => error,
-        UploadError::Unstorable(cause) => TransportError::Local(io::Error::other(cause)),
-        UploadError::TooLarge => TransportError::Malformed("a blob is too large".to_owned()),
-    }
 }

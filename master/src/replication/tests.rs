@@ -33,6 +33,10 @@ fn at(host: u64) -> Location {
     Location { address: Address { host: format!("m{host}").into(), port: 1 }, web: None }
 }
 
+fn master(id: u64, host: u64) -> Enlistment {
+    Enlistment { id: id.into(), location: at(host), election_timeout: Default::default() }
+}
+
 /// One letter a master, of which the first leads: `v` votes, `l` learns and has caught up, `b` learns and is behind. A
 /// capital is unreachable. Each has its position as its id and as its host.
 fn roster(letters: &str) -> Roster {
@@ -58,7 +62,7 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, Refusal>, words: &str) 
 
 #[test]
 fn a_newcomer_learns_first_and_votes_once_it_has_caught_up() {
-    let enlist = |letters, id: u64, host| roster(letters).enlist(&Enlistment { id: id.into(), location: at(host) });
+    let enlist = |letters, id: u64, host| roster(letters).enlist(&master(id, host));
     let add = |id: u64, host, replaced| {
         Edit::Batch(vec![Edit::RemoveNodes(replaced), Edit::AddNodes([(id.into(), at(host))].into())])
     };
@@ -75,7 +79,7 @@ fn a_newcomer_learns_first_and_votes_once_it_has_caught_up() {
 
     let mut wiped = roster("vvVl");
     wiped.masters[3].location = at(2);
-    assert_eq!(wiped.enlist(&Enlistment { id: 3.into(), location: at(2) }), Ok(Some(promote(3, ids([2])))));
+    assert_eq!(wiped.enlist(&master(3, 2)), Ok(Some(promote(3, ids([2])))));
 }
 
 #[test]

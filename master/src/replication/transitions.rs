@@ -32,7 +32,12 @@ pub(crate) struct Member(Applied);
 
 impl Start {
     pub(crate) fn of(folder: &StateFolder) -> anyhow::Result<Self> {
-        let Some(json) = folder.applied()? else { return Ok(Self::Single) };
+        let Some(json) = folder.applied()? else {
+            // A crash in `dissolve` leaves the log behind, with users' variables in it.
+            Log::delete(folder.path())
+                .with_context(|| format!("cannot delete the masters' log in {}", folder.path().display()))?;
+            return Ok(Self::Single);
+        };
         let applied = Applied::parse(Some(&json))?;
         let Some(last) = applied.last else { return Ok(Self::HalfJoined) };
         // Without its log it could vote twice in a term, or against what it has acknowledged.
@@ -72,8 +77,9 @@ async fn begin(setup: &ReplicaSetup, applied: Applied) -> anyhow::Result<Replica
     let (identity, json) = (setup.identity, applied.to_json()?);
     let marking = setup.store.writer.with_folder(move |folder| {
         Log::delete(folder.path())?;
-        identity.save(folder.path())?;
-        folder.begin_following(&json)
+        folder.begin_following(&json)?;
+        // Last, or a crash would leave a newcomer's empty folder looking like that of the cluster's last master.
+        Ok(identity.save(folder.path())?)
     });
     marking.await?;
     Replica::start(setup, applied).await

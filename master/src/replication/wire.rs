@@ -13,10 +13,10 @@ use crate::records::BlobFile;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Opening {
-    /// For the leader. Answered by a `Result<(), Refusal>`.
+    /// For the leader. Answered by a `Result<(), Rejection>`.
     Enlist(Enlistment),
     /// Any number of [`Rpc`]s follow. A master that is not the one meant hangs up.
-    Replicate(Greeting),
+    Replicate(Greeting, Dialler),
 }
 
 /// Whom the dialler means. An address may have passed to another master, or lead back to the dialler.
@@ -25,6 +25,14 @@ pub(crate) struct Greeting {
     pub to: MasterId,
     pub cluster: MasterId,
     pub founded: Timestamp,
+}
+
+/// What the dialler says of itself.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Dialler {
+    pub master: Enlistment,
+    /// With a majority behind it. Raft's calls do not show that: a former leader that starts alone makes them too.
+    pub leads: bool,
 }
 
 /// The first four are answered as openraft does.

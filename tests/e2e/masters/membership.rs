@@ -104,6 +104,8 @@ fn a_join_that_cannot_work_says_why_and_changes_nothing() {
     join(&group, &["--state-dir", "new", "--advertise", &nowhere]).exits(2, "check its --host and --advertise");
     join(&group, &["--state-dir", "new", "--advertise", group.address(0)]).exits(2, "another master answers there");
 
+    join(&group, &["--state-dir", "new", "--election-timeout", "2s"]).exits(2, "give this one --election-timeout 1s");
+
     let elsewhere = Sandbox::new();
     join(&elsewhere, &[]).exits(2, "needs the cluster's secret");
     elsewhere.run(&["submit", "--", "true"]).succeeds();

@@ -3,6 +3,7 @@
 mod chaos;
 mod failover;
 mod membership;
+mod mishaps;
 mod restoring;
 
 use std::ops::Deref;

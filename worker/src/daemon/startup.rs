@@ -100,6 +100,7 @@ impl Setup {
         }
         let setup = Self::new(master, options, home, &standing::keys(home, Home::secret)?)?;
         estate.fixtures.identity.check_unchanged(&setup.identity)?;
+        setup.identity.master().succeed(estate.fixtures.identity.master());
         setup.offer.check_keeps(&estate.decider)?;
         Ok(setup)
     }
