@@ -102,6 +102,10 @@ def test_four_applications_on_four_cores_all_finish(job_jar: Path, tmp_path: Pat
         cluster.client.wait(app, timeout=PATIENCE_SECONDS)
     assert [result.read_text() for result in results] == ["10"] * 4
 
+    cluster.kill("master")
+    cluster.start_master()
+    assert [cluster.client.status(app)["state"] for app in apps] == ["finished"] * 4
+
 
 def test_tasks_that_run_spark_on_every_core_all_finish_in_their_queue(
     job_jar: Path, tmp_path: Path, master: Daemons

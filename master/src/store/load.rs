@@ -182,8 +182,11 @@ fn check_references(workers: &[WorkerInfo], applications: &[StoredApplication]) 
     let workers: BTreeSet<_> = workers.iter().map(|worker| &worker.id).collect();
     for StoredApplication { spec, status, executors } in applications {
         let id = &spec.id;
+        // A driven service drops a profile once it has dismissed that one's executors.
+        let may_drop_profiles = spec.description.workload.driver_profile().is_some() && !spec.profiles.is_empty();
         let is_sound = |executor: &ExecutorRecord| {
-            executor.profile.index() < spec.profiles.len()
+            let is_active = executor.end.is_none() && executor.dismissal.is_none();
+            (executor.profile.index() < spec.profiles.len() || (may_drop_profiles && !is_active))
                 && executor.id < status.next_executor
                 && (executor.end.is_some() || workers.contains(&executor.worker))
         };

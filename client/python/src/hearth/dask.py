@@ -230,6 +230,7 @@ class HearthCluster(Cluster):
             for task in self._tasks:
                 task.cancel()
             if self.scheduler:
+                await self._let_nannies_register(self.scheduler)
                 joined = {str(worker.name) for worker in self.scheduler.workers.values()}
                 await self.scheduler.close()
                 await self._let_exit(joined)
@@ -242,6 +243,14 @@ class HearthCluster(Cluster):
                     await asyncio.to_thread(self._service.end, error)
             await super()._close()
             self._silence.close()
+
+    async def _let_nannies_register(self, scheduler: Scheduler) -> None:
+        """A nanny ends its registration just after its worker has joined, and crashes if the scheduler has closed."""
+        deadline = time.monotonic() + EXIT_SECONDS
+        while time.monotonic() < deadline:
+            if scheduler._starting_nannies.isdisjoint(worker.nanny for worker in scheduler.workers.values()):
+                return
+            await asyncio.sleep(EXIT_POLL_SECONDS)
 
     async def _let_exit(self, names: set[str]) -> None:
         """A worker that gets TERM while it is closing can hang, and hold its cores until KILL."""

@@ -41,6 +41,7 @@ fn it_ends_as_its_driver_does_unless_that_starts_again() {
             let (worker, app) = submit(&mut rig, supervise);
             rig.report(worker, &app, 0, end.clone());
             rig.pass(SECOND);
+            rig.restart();
             assert_eq!(rig.status(&app).state, state, "{end:?}");
             assert_eq!(active(&mut rig, &app), Vec::from_iter((state == Running).then_some((3, 0))), "{end:?}");
         }
@@ -57,6 +58,21 @@ fn the_next_driver_brings_other_shapes_and_the_last_is_fenced_off() {
     assert_eq!(ask_for(&mut rig, &app, 0, "first", 1).unwrap_err().kind, RefusalKind::Conflict);
     ask_for(&mut rig, &app, 3, "second", 1).unwrap();
     assert_eq!(active(&mut rig, &app), [(3, 0), (4, 1)]);
+}
+
+#[test]
+fn the_store_opens_at_each_step_after_the_driver_has_dropped_its_profiles() {
+    let killed = |executor| (executor, KILLED);
+    for ends in 0..=3 {
+        let mut rig = Rig::new();
+        let (worker, app) = submit(&mut rig, false);
+        rig.ask(call::driver_demand(&app, ExecutorId(0), Some(Vec::new()), Vec::new())).unwrap();
+        for (executor, end) in [killed(1), killed(2), (0, DONE)].into_iter().take(ends) {
+            rig.report(worker, &app, executor, end);
+        }
+        rig.restart();
+        assert_eq!(active(&mut rig, &app), Vec::from_iter((ends < 3).then_some((0, 0))));
+    }
 }
 
 #[test]
