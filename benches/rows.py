@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from benches import many_jobs, masters, words
+from benches import many_jobs, masters, sheets, words
 from benches.cluster import fresh_hearth, resident_mib, seconds
 from benches.peer_figures import PeerFigures
 
@@ -291,6 +291,15 @@ def three_masters(bench: Bench) -> Iterator[Row]:
     yield Row("100,000 `/bin/true` tasks with three masters", result, f"one {one:.1f} s", "no election", not elections)
 
 
+def long_sheet(bench: Bench) -> Iterator[Row]:
+    small, large = sheets.costs(bench.binary, 10_000), sheets.costs(bench.binary, 100_000)
+    for phase, (time_taken, memory_taken) in large.items():
+        times, memories = time_taken / small[phase][0], memory_taken / small[phase][1]
+        result = f"{time_taken:.2f} s and {memory_taken:.0f} MiB: {times:.1f} x and {memories:.1f} x 10,000 rows"
+        work = f"a sheet of 100,000 rows through three `after_each` steps: {phase}"
+        yield Row(work, result, "", "linear, at most 15 x", max(times, memories) <= 15)
+
+
 ROWS = [
     true_tasks,
     cold_start,
@@ -307,4 +316,5 @@ ROWS = [
     executor_cost,
     failover,
     three_masters,
+    long_sheet,
 ]

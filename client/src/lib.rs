@@ -34,6 +34,7 @@ mod job;
 mod link;
 #[doc(hidden)]
 pub mod plan;
+mod revision;
 mod run;
 mod shell;
 mod submission;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use hearth_common::access::credential::Keys;
-use hearth_common::model::application::{ApplicationKind, Waiter, Workload};
+use hearth_common::model::application::{ApplicationDescription, ApplicationKind, Waiter, Workload};
 use hearth_common::model::dependency::Dependency;
 use hearth_common::model::ids::{AppId, random_hex};
 use hearth_common::protocol::call;
@@ -12,6 +12,8 @@ use hearth_common::transport::{Endpoint, Masters};
 
 use crate::job::{self, Configured, Resolved, input_files};
 use crate::link::Link;
+use crate::plan::Plan;
+use crate::revision::Original;
 use crate::run::{self, Cluster, Start, Work};
 use crate::survey;
 
@@ -64,31 +66,40 @@ pub(crate) async fn detach(cluster: Cluster, job: &Configured) -> anyhow::Result
     Ok(run::detach(&link.cluster, start).await?)
 }
 
-/// Takes up a stored plan again, provided that its input files are still the same.
-pub(crate) async fn prepare_resumption(link: &mut Link, app: &AppId, detached: bool) -> anyhow::Result<Start> {
-    let mut description = *link.call(call::description(app)).await?;
+/// The description of an application that has a plan.
+pub(crate) async fn resumable_description(link: &mut Link, app: &AppId) -> anyhow::Result<ApplicationDescription> {
+    let description = *link.call(call::description(app)).await?;
     if description.workload.kind() == ApplicationKind::Service {
         bail!("{app} is a service, which has no tasks to resume: submit it again");
     }
     if let Workload::JobFile { .. } = description.workload {
         bail!("{app} was never planned, so there is nothing to resume: submit it again");
     }
-    let plan = run::stored_plan(&link.cluster, app).await?.plan;
-    if plan.is_interactive {
-        bail!("{app} was a `hearth run`, which never runs twice: start another");
-    }
+    Ok(description)
+}
+
+/// A stored plan is of use only while its input files are the same.
+pub(crate) async fn check_inputs(link: &mut Link, app: &AppId, plan: &Plan) -> anyhow::Result<()> {
+    let fix = "give its job file too, to plan it again";
     if let Some(file) = plan.steps.iter().flat_map(input_files).find(|file| !file.matches()) {
         let change = if file.path.as_path().exists() { "has changed" } else { "is gone" };
-        bail!("cannot resume {app}, because its input {} {change}: submit the job again", file.path);
+        bail!("cannot resume {app}, because its input {} {change}: {fix}", file.path);
     }
-    if let Some((path, node)) = survey::changed_data(link, &plan).await? {
-        bail!("cannot resume {app}, because its input data:{path} has changed on {node}: submit the job again");
+    if let Some((path, node)) = survey::changed_data(link, plan).await? {
+        bail!("cannot resume {app}, because its input data:{path} has changed on {node}: {fix}");
     }
+    Ok(())
+}
+
+/// Takes up a stored plan again, as it is.
+pub(crate) async fn prepare_resumption(link: &mut Link, original: Original, detached: bool) -> anyhow::Result<Start> {
+    let Original { app, mut description, plan, .. } = original;
+    check_inputs(link, &app, &plan).await?;
     description.workload = if detached {
         Workload::DetachedJob { nodes: survey::driver_nodes(link, &plan).await? }
     } else {
         Workload::AttachedJob
     };
     description.waiter = Waiter::of_this_process().filter(|_| !detached);
-    Ok(Start::Resume { app: app.clone(), description, plan: Box::new(plan) })
+    Ok(Start::Resume { app, description, plan: Box::new(plan) })
 }

@@ -31,22 +31,6 @@ impl OsText {
     pub fn as_path(&self) -> &Path {
         Path::new(self.as_os_str())
     }
-
-    /// This text with every `marker` replaced by `value`. What is put in is not searched again.
-    pub fn replace(&self, marker: &[u8], value: &[u8]) -> Self {
-        if marker.is_empty() {
-            return self.clone();
-        }
-        let mut replaced = Vec::with_capacity(self.0.len());
-        let mut rest = self.as_bytes();
-        while let Some(at) = rest.windows(marker.len()).position(|window| window == marker) {
-            replaced.extend_from_slice(&rest[..at]);
-            replaced.extend_from_slice(value);
-            rest = &rest[at + marker.len()..];
-        }
-        replaced.extend_from_slice(rest);
-        replaced.into()
-    }
 }
 
 impl From<Bytes> for OsText {
@@ -188,11 +172,6 @@ mod tests {
             assert_eq!(serde_json::to_string(&text).unwrap(), json);
             assert_eq!(serde_json::from_str::<OsText>(json).unwrap(), text);
         }
-    }
-
-    #[test]
-    fn a_replacement_is_not_replaced_again() {
-        assert_eq!(OsText::from("{}-{}.x").replace(b"{}", b"a{}"), "a{}-a{}.x".into());
     }
 
     #[test]

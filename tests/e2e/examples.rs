@@ -43,6 +43,22 @@ fn the_sweep_names_its_best_throw() {
 }
 
 #[test]
+fn the_samples_are_counted_one_by_one() {
+    let sandbox = Sandbox::new();
+    sandbox.shell(&format!("cp '{}'/*.* .", example("samples"))).succeeds();
+    let report = sandbox.run(&["submit", "job.toml"]).succeeds().stdout;
+    assert_eq!(report, "s01\tcontrol\t6\ns02\ttreated\t2\ns03\ttreated\t7\n");
+}
+
+#[test]
+fn the_grid_shares_a_gpu_and_names_its_best_run() {
+    let mut cluster = Cluster::start(0, 0);
+    cluster.add_worker(&["--cores", "2", "--resource", "gpu=[3]"]);
+    let best = cluster.run(&["submit", &example("grid/job.toml")]).succeeds().stdout;
+    assert_eq!(best, "0.0010 is the loss of lr 0.5 and seed 2, on GPU 3\n");
+}
+
+#[test]
 fn the_barrier_jobs_ranks_meet() {
     let printed = output_of("barrier");
     assert!(printed.starts_with("rank 0 of 2 is ready, among "), "{printed}");

@@ -26,6 +26,7 @@ mod recovery;
 mod replacement;
 mod results;
 mod scripts;
+mod sheets;
 mod shuffle;
 mod submit;
 mod surroundings;

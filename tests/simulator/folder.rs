@@ -31,7 +31,7 @@ impl Folder {
                 self.staging = Some(epoch);
             }
             FolderStep::Publish | FolderStep::Close if self.staging == Some(epoch) => self.remove_staging(),
-            FolderStep::Publish | FolderStep::Close => {}
+            FolderStep::Inherit { .. } | FolderStep::Publish | FolderStep::Close => {}
             _ if self.staging != Some(epoch) => return Err(FENCED.to_owned()),
             FolderStep::Unseal => self.is_sealed = false,
             FolderStep::Seal { parts } => {

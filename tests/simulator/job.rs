@@ -51,6 +51,8 @@ impl Job {
         let plan = Plan {
             version: PLAN_VERSION,
             is_interactive: false,
+            recipe: None,
+            descent: Default::default(),
             steps,
             only: None,
             inheritance: Default::default(),

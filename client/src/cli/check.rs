@@ -100,7 +100,9 @@ fn source(plan: &Plan, step: &Step) -> Option<String> {
     let files = |files: usize, bytes: u64| format!("{}, {}", count(files as u64, "file"), Size(bytes));
     Some(match &step.source {
         Source::Nothing => return None,
-        Source::Items(items) => count(items.count(), "item"),
+        Source::Items(items) if items.names().is_empty() => count(items.count(), "item"),
+        Source::Items(items) => format!("{} with {}", count(items.count(), "item"), items.names().join(", ")),
+        Source::AfterEach(parent) => format!("after each of {}", plan.steps[*parent].name),
         Source::Files(_) => files(input_files(step).count(), input_files(step).map(|file| file.size).sum()),
         Source::Data(splits) => {
             let whole = splits.iter().filter(|split| split.piece.is_first());

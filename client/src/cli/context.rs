@@ -128,7 +128,7 @@ impl Context {
             Some(Master::Embedded { cores }) => (cores, anyhow::anyhow!("no embedded run is called {app}")),
             None => (None, Absent(format!("no embedded run is called {app}, and {}", no_master(&self.home))).into()),
         };
-        let is_meant = |(_, label): &(_, Label)| label.app.as_str() == app || label.name == app;
+        let is_meant = |(_, label): &(_, Label)| label.knows(app);
         let mut session = self.reopen(RunFolder::labelled(&self.home).find(is_meant).ok_or(not_found)?, cores)?;
         let view = session.link.application(app).await?;
         Ok((session, view))

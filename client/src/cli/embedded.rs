@@ -1,6 +1,7 @@
 //! Embedded runs. Each has a folder with its store and logs, on which a later command starts a cluster again.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io, thread};
@@ -33,6 +34,15 @@ pub(super) struct Label {
     pub(super) app: AppId,
     pub(super) name: String,
     pub(super) cores: Option<u32>,
+    /// The ids and names of the applications that this one revises, which are in the same store.
+    #[serde(default)]
+    earlier: BTreeSet<String>,
+}
+
+impl Label {
+    pub(super) fn knows(&self, app: &str) -> bool {
+        self.app.as_str() == app || self.name == app || self.earlier.contains(app)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -57,14 +67,17 @@ impl RunFolder {
 
     /// The runs that got as far as an application, newest first.
     pub(super) fn labelled(home: &Home) -> impl Iterator<Item = (Self, Label)> {
-        Self::all(home).into_iter().filter_map(|folder| {
-            let label = serde_json::from_slice(&fs::read(folder.0.join("label.json")).ok()?).ok()?;
-            Some((folder, label))
-        })
+        Self::all(home).into_iter().filter_map(|folder| folder.label().map(|label| (folder, label)))
     }
 
-    fn label(&self, label: &Label) -> io::Result<()> {
-        fs::write(self.0.join("label.json"), serde_json::to_vec(label)?)
+    fn label(&self) -> Option<Label> {
+        serde_json::from_slice(&fs::read(self.0.join("label.json")).ok()?).ok()
+    }
+
+    fn relabel(&self, app: AppId, name: String, cores: Option<u32>) -> io::Result<()> {
+        let known = |label: Label| label.earlier.into_iter().chain([label.app.to_string(), label.name]);
+        let earlier = self.label().into_iter().flat_map(known).collect();
+        fs::write(self.0.join("label.json"), serde_json::to_vec(&Label { app, name, cores, earlier })?)
     }
 
     /// The master of the `submit` or `resume` that is running in it.
@@ -124,7 +137,7 @@ impl OpenRun {
         self.announced = Some(announcement.publish(&Home::at(&self.folder.0)?)?);
         let (folder, cores) = (self.folder.clone(), self.cores);
         Ok(move |app: &AppId| {
-            if let Err(error) = folder.label(&Label { app: app.clone(), name, cores }) {
+            if let Err(error) = folder.relabel(app.clone(), name, cores) {
                 log::warn!("later commands will not find this run: {error}");
             }
         })

@@ -17,6 +17,7 @@ mod nodes;
 mod output;
 mod progress;
 mod queues;
+mod resume;
 mod signals;
 mod spark_submit;
 mod status;
@@ -65,7 +66,7 @@ pub enum Command {
     /// Change an unfinished application's time limit, priority or queue
     Update(steering::Update),
     /// Run what a failed or killed application did not finish, under the same id
-    Resume(submit::Resume),
+    Resume(resume::Resume),
     /// Give a node no new work, and let its running work finish
     Drain(nodes::Drain),
     /// Give a drained node work again

@@ -1,23 +1,20 @@
-//! `hearth submit` and `hearth resume`.
+//! `hearth submit`.
 
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
 use anyhow::bail;
-use hearth_common::access::Access;
-use hearth_common::model::application::ApplicationState;
-use hearth_common::protocol::{DataQuery, call};
-use hearth_common::units::Span;
+use hearth_common::protocol::DataQuery;
 
 use super::attended::attend;
-use super::context::{AppArgument, Context, PatienceFlag, Session};
+use super::context::{Context, Session};
 use super::deferred::{self, Planning};
 use super::embedded::RunFolder;
 use super::exit::Exit;
 use super::output;
 use crate::finding::Master;
-use crate::job::{self, Configured, DataListing, Job, Layer, Requirement};
+use crate::job::{self, Configured, DataListing, Job, Layer};
 use crate::run::{self, Start};
 use crate::submission;
 
@@ -30,7 +27,7 @@ Examples:
   hearth submit --array 1-100 -- ./simulate --seed {}
   ls *.wav | hearth submit --each-line - -- flac {}
   hearth submit --detach pipeline.toml";
-const CANNOT_DETACH: &str =
+pub(super) const CANNOT_DETACH: &str =
     "an embedded cluster ends with this command, so it cannot --detach: start a master with `hearth master`";
 
 #[derive(clap::Args)]
@@ -140,66 +137,7 @@ async fn embed(context: &Context, job: &Configured, cores: Option<u32>) -> anyho
     Ok((session, Planning::Done(resolved.into())))
 }
 
-async fn detach(session: &Session, start: Start) -> anyhow::Result<Exit> {
+pub(super) async fn detach(session: &Session, start: Start) -> anyhow::Result<Exit> {
     let app = run::detach(&session.link.cluster, start).await?;
     output::print(app.as_str()).map(|()| Exit::Success)
-}
-
-#[derive(clap::Args)]
-pub struct Resume {
-    #[command(flatten)]
-    app: AppArgument,
-    /// Print its id and return
-    #[arg(long)]
-    detach: bool,
-    /// Run in this queue instead
-    #[arg(long)]
-    queue: Option<String>,
-    /// Have this time limit instead; 0 is none
-    #[arg(long, value_name = "DURATION")]
-    time_limit: Option<Span>,
-    /// Have this priority instead
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    priority: Option<i32>,
-    /// Require these values of a label, in place of those that the whole job did
-    #[arg(long, value_name = "KEY=VALUE[,VALUE]", value_parser = job::requirement)]
-    require: Vec<Requirement>,
-    /// Keep away from this node too
-    #[arg(long, value_name = "NODE", value_delimiter = ',', value_parser = job::node)]
-    exclude_node: Vec<String>,
-    /// Have at most this many executors on a node instead; 0 is no limit
-    #[arg(long, value_name = "N")]
-    per_node: Option<u32>,
-    #[command(flatten)]
-    patience: PatienceFlag,
-}
-
-impl Resume {
-    pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
-        let (mut session, view) = context.application(&self.app.app, &self.app.master).await?;
-        session.link.call(call::check(&self.app.app, Access::Drive)).await?;
-        match view.state {
-            ApplicationState::Failed | ApplicationState::Killed => {}
-            ApplicationState::Finished => bail!("{} has finished, so there is nothing to resume", view.id),
-            state => bail!("{} is still {state}: only a failed or killed application can be resumed", view.id),
-        }
-        if self.detach && session.embedded.is_some() {
-            bail!(CANNOT_DETACH);
-        }
-        session.link.cluster.patience = context.patience(&self.patience)?;
-        let mut start = submission::prepare_resumption(&mut session.link, &view.id, self.detach).await?;
-        let (Start::New { description, .. } | Start::Resume { description, .. }) = &mut start;
-        description.queue = self.queue.or(description.queue.take()).filter(|_| session.embedded.is_none());
-        description.time_limit =
-            self.time_limit.map(|limit| limit.0).or(description.time_limit).filter(|limit| !limit.is_zero());
-        description.priority = self.priority.unwrap_or(description.priority);
-        let constraints = &mut description.constraints;
-        constraints.require.extend(self.require);
-        constraints.excluded_nodes.extend(self.exclude_node);
-        constraints.per_node = self.per_node.or(constraints.per_node).filter(|most| *most > 0);
-        if description.ships_files {
-            output::notice("resuming with the --file files as they were shipped: to use changed ones, submit it again");
-        }
-        if self.detach { detach(&session, start).await } else { attend(context, session, start, false).await }
-    }
 }

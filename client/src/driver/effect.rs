@@ -128,6 +128,9 @@ impl OutputFolder {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FolderStep {
+    /// If the folder holds the output of these applications, prepares to replace it, and takes over parts of the last
+    /// of them: each by the index that it had, and the one that it gets.
+    Inherit { predecessors: Vec<AppId>, parts: Vec<(u32, u32)> },
     /// Makes the staging folder and removes those of earlier epochs, which fences off their drivers.
     /// It fails if the `committed` parts are gone or replaced or, without `overwrite`, on another's output.
     Open { overwrite: bool, committed: Vec<u32> },

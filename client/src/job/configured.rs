@@ -1,9 +1,11 @@
 //! A job under its flags and over its defaults, checked as far as that takes no file and no cluster.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 
 use hearth_common::model::application::{ApplicationDescription, Workload};
 use hearth_common::model::dependency::Dependency;
+use hearth_common::model::ids::AppId;
 use hearth_common::protocol::DataQuery;
 use hearth_common::units::Size;
 
@@ -17,8 +19,18 @@ use super::{graph, values};
 use crate::plan::Items;
 
 /// The settings that a service has no use for.
-const OF_TASKS: [&str; 8] =
-    ["array", "each_line", "only", "output", "task_cores", "task_memory", "retries", "task_timeout"];
+const OF_TASKS: [&str; 10] = [
+    "array",
+    "each",
+    "each_row",
+    "each_line",
+    "only",
+    "output",
+    "task_cores",
+    "task_memory",
+    "retries",
+    "task_timeout",
+];
 
 pub(crate) struct Configured {
     /// The job, with its steps in an order that can run.
@@ -28,12 +40,23 @@ pub(crate) struct Configured {
     pub(super) flags: Settings,
     /// The defaults, the job and the flags together, for the places of their values.
     pub(super) merged: Layer,
+    /// The flags, as they were typed.
+    pub(super) typed: Layer,
+    /// The applications that it revises, oldest first, whose output it may replace.
+    pub(crate) predecessors: Vec<AppId>,
 }
 
 impl Configured {
     pub(crate) fn new(job: Job, defaults: Layer, flags: &Layer) -> Result<Self, JobError> {
         let merged = defaults.under(&job.settings).under(flags);
-        let mut this = Self { job, settings: merged.settings(), flags: flags.settings(), merged };
+        let mut this = Self {
+            job,
+            settings: merged.settings(),
+            flags: flags.settings(),
+            merged,
+            typed: flags.clone(),
+            predecessors: Vec::new(),
+        };
         let mut mistakes = Mistakes::default();
         let checks = [
             this.check_sizes(),
@@ -162,20 +185,32 @@ impl Configured {
         }
     }
 
-    /// `--array` and `--each-line` are the source of a job's only step.
+    /// `--array`, `--each`, `--each-line` and `--each-row` are the source of a job's only step, or of the only one
+    /// that has items of its own.
     fn apply_items(&mut self) -> Result<(), Mistake> {
-        let (key, source) = match (self.settings.work.array.clone(), self.settings.work.each_line.clone()) {
-            (Some(numbers), _) => ("array", Source::Each(Items::Numbers(numbers.0))),
-            (_, Some(path)) => ("each_line", Source::EachLine(Placed { value: path, place: self.place("each_line") })),
+        let work = &self.settings.work;
+        let file = |key, path: &PathBuf| Placed { value: path.clone(), place: self.place(key) };
+        let (key, source) = match (&work.array, &work.each_line, &work.each_row) {
+            (Some(numbers), ..) => ("array", Source::Each(Items::Numbers(numbers.0.clone()))),
+            (_, Some(path), _) => ("each_line", Source::EachLine(file("each_line", path))),
+            (.., Some(path)) => ("each_row", Source::EachRow(file("each_row", path))),
+            _ if !work.each.is_empty() => ("each", Source::Each(Items::Grid(work.each.clone()))),
             _ => return Ok(()),
         };
-        let [Step { source: own @ (Source::Nothing | Source::Each(_) | Source::EachLine(_)), .. }] =
-            &mut *self.job.steps
-        else {
-            let problem = format!("{} needs a job of one step that reads no files", self.spelled(key));
+        let is_alone = self.job.steps.len() == 1;
+        let mut takers = self.job.steps.iter_mut().filter(|step| match step.source {
+            Source::Each(_) | Source::EachLine(_) | Source::EachRow(_) => true,
+            Source::Nothing => is_alone,
+            _ => false,
+        });
+        let (Some(step), None) = (takers.next(), takers.next()) else {
+            let problem = format!(
+                "{} needs a job of one step that reads no files, or with one that has items",
+                self.spelled(key)
+            );
             return Err(Mistake::new(problem).fix("give a step `each` or `each_line`").at(&self.place(key)));
         };
-        *own = source;
+        step.source = source;
         Ok(())
     }
 

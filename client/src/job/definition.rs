@@ -1,9 +1,10 @@
 //! A job: its steps, its settings and its folder.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
+use hearth_common::files::split::Fingerprint;
 use hearth_common::text::{decode_document, printable, read_document};
 
 use super::file;
@@ -26,13 +27,15 @@ pub struct Job {
     pub(super) steps: Vec<Step>,
     pub(super) origin: Origin,
     pub(super) document: Option<Arc<Document>>,
+    /// Where the document was read from, if it can be read again.
+    pub(super) file: Option<Fingerprint>,
 }
 
 impl Job {
     /// A job with no steps yet, in the current folder.
     pub fn new(name: impl Into<String>) -> Self {
         let origin = Origin::User { folder: PathBuf::new() };
-        Self { name: name.into(), settings: Layer::default(), steps: Vec::new(), origin, document: None }
+        Self { name: name.into(), settings: Layer::default(), steps: Vec::new(), origin, document: None, file: None }
     }
 
     /// Reads a job file. The job's folder is the file's own.
@@ -83,7 +86,8 @@ impl Job {
         let name = path.file_stem().map_or(job.name.clone(), |stem| stem.to_string_lossy().into_owned());
         // A pipe, such as a shell's <(...), has no folder worth running in.
         let folder = path.parent().filter(|_| path.is_file() && path != "/dev/stdin").unwrap_or(Path::new(""));
-        Ok(Self { name, ..job }.folder(folder))
+        let file = path::absolute(path).and_then(|path| Fingerprint::of(&path)).ok();
+        Ok(Self { name, file, ..job }.folder(folder))
     }
 
     pub(crate) fn from_text(file_name: &str, text: &str) -> Result<Self, JobError> {

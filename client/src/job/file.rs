@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use hearth_common::model::item::field_name;
 use hearth_common::units::{Size, Span};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -9,18 +10,20 @@ use toml::de::{DeTable, DeValue};
 use super::layer::Layer;
 use super::mistake::{Mistake, Mistakes, Placed};
 use super::step::{Run, Source, Step};
-use super::values;
-use crate::plan::Items;
+use super::{grid, values};
+use crate::plan::{Axis, Items};
 
 pub(super) const MAX_BYTES: u64 = 16 << 20;
 
-const SOURCES: [&str; 5] = ["input", "each", "each_line", "from", "shuffle"];
-pub(super) const STEP_KEYS: [&str; 28] = [
+const SOURCES: [&str; 7] = ["input", "each", "each_line", "each_row", "after_each", "from", "shuffle"];
+pub(super) const STEP_KEYS: [&str; 30] = [
     "run",
     "shell",
     "input",
     "each",
     "each_line",
+    "each_row",
+    "after_each",
     "from",
     "shuffle",
     "split",
@@ -49,7 +52,7 @@ pub(super) const STEP_KEYS: [&str; 28] = [
 const OTHER_WORDS: [(&str, &[&str]); 8] = [
     ("run", &["command", "cmd", "script"]),
     ("after", &["needs", "depends", "depends_on", "deps"]),
-    ("each", &["array", "items"]),
+    ("each", &["array", "items", "grid", "matrix"]),
     ("cores", &["task_cores", "cpus"]),
     ("memory", &["task_memory"]),
     ("timeout", &["task_timeout", "time_limit"]),
@@ -185,6 +188,8 @@ fn read_key(step: &mut Step, key: &str, value: &Value<'_>) -> Result<(), Mistake
         "input" => step.source = Source::Input(list(value)?),
         "each" => step.source = Source::Each(items(value)?),
         "each_line" => step.source = Source::EachLine(path()?),
+        "each_row" => step.source = Source::EachRow(path()?),
+        "after_each" => step.source = Source::AfterEach(scalar(value)?),
         "from" => {
             let parent = scalar(value).map_err(|mistake| mistake.fix("`shuffle` can read several steps"))?;
             step.source = Source::From(parent);
@@ -258,11 +263,20 @@ fn command(value: &Value<'_>) -> Result<Placed<Run>, Mistake> {
 fn items(value: &Value<'_>) -> Result<Items, Mistake> {
     match value.get_ref() {
         DeValue::Array(_) => Ok(Items::List(list(value)?.into_iter().map(|item| item.value.into()).collect())),
+        DeValue::Table(axes) => entries(axes).into_iter().map(axis).collect::<Result<_, _>>().map(Items::Grid),
         DeValue::Integer(number) => Err(Mistake::new("`each` takes a range in quotes, or a list")
             .fix(format!("for {number} tasks, write \"1-{number}\""))
             .at(&Some(value.span()))),
         _ => Ok(Items::Numbers(parsed("each", scalar(value)?, values::numbers)?.value.0)),
     }
+}
+
+fn axis((name, value): (Placed<&str>, &Value<'_>)) -> Result<Axis, Mistake> {
+    let values = match value.get_ref() {
+        DeValue::Array(_) => items(value)?,
+        _ => parsed("each", scalar(value)?, grid::axis_values)?.value,
+    };
+    Ok(Axis { name: field_name(name.value), values })
 }
 
 /// A string, number or boolean, as it would be typed after a flag.

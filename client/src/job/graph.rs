@@ -7,7 +7,8 @@ use hearth_common::model::resources::is_resource_name;
 
 use super::mistake::{Mistake, Mistakes, Placed};
 use super::step::{Run, Source, Step};
-use super::values;
+use super::{grid, values};
+use crate::plan::Items;
 
 const MAX_STEPS: usize = 100_000;
 const MAX_PARTITIONS: u32 = 10_000;
@@ -130,6 +131,9 @@ fn check_source(step: &Step) -> Result<(), Mistake> {
     match step {
         Step { source: Source::Input(names) | Source::Shuffle(names), .. } if names.is_empty() => {
             Err(Mistake::new(format!("step `{}` reads an empty list", step.name.value)))
+        }
+        Step { source: Source::Each(Items::Grid(axes)), .. } if let Err(cause) = grid::check(axes) => {
+            Err(Mistake::new("bad `each`").fix(cause))
         }
         Step { partitions: Some(count), .. } if !is_shuffle => Err(needs("partitions", "shuffle").at(&count.place)),
         Step { combine: Some(combine), .. } if !is_shuffle => Err(needs("combine", "shuffle").at(&combine.place)),

@@ -9,11 +9,14 @@ use std::path::{self, Path};
 use anyhow::{anyhow, bail};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use hearth_common::home::config::Config;
+use hearth_common::model::application::ApplicationDescription;
+use hearth_common::model::dependency::Dependency;
 use hearth_common::settings::{self, SourceError};
 use hearth_common::text::OsText;
+use hearth_common::units::Span;
 
 use super::mistake::{Mistake, Place};
-use super::settings::Settings;
+use super::settings::{Settings, time_limit};
 
 const COMMAND: &str = "submit";
 
@@ -51,7 +54,13 @@ impl Layer {
     pub(super) fn with_paths_from(self, folder: &Path) -> Self {
         let Self(mut layer) = self;
         let given = layer.given_mut();
-        let items = given.work.each_line.iter_mut().flatten().filter(|path| path.as_os_str() != "-");
+        let items = given
+            .work
+            .each_line
+            .iter_mut()
+            .chain(&mut given.work.each_row)
+            .flatten()
+            .filter(|path| path.as_os_str() != "-");
         let files = given.surroundings.file.iter_mut().flatten();
         let folders = given.surroundings.cwd.iter_mut().chain(&mut given.output.output).flatten();
         for path in items.chain(files).chain(folders) {
@@ -70,6 +79,24 @@ impl Layer {
         self.0.texts().iter().map(|(key, value)| (key.to_string(), value.clone().into())).collect()
     }
 
+    /// The same, with paths that mean the same from any folder.
+    pub(super) fn to_absolute_texts(&self) -> Vec<(String, OsText)> {
+        let Settings { work, surroundings, output, .. } = self.settings();
+        let paths = [
+            ("each_line", Vec::from_iter(work.each_line)),
+            ("each_row", Vec::from_iter(work.each_row)),
+            ("file", surroundings.file),
+            ("cwd", Vec::from_iter(surroundings.cwd)),
+            ("output", Vec::from_iter(output.output)),
+        ];
+        let mut texts = self.to_texts();
+        for (key, paths) in paths {
+            texts.retain(|(other, _)| other != key);
+            texts.extend(paths.into_iter().map(|path| (key.to_owned(), path.into())));
+        }
+        texts
+    }
+
     pub(super) fn from_texts(texts: &[(String, OsText)]) -> Result<Self, Mistake> {
         let mut layer = Self::default();
         for (key, value) in texts {
@@ -86,13 +113,36 @@ impl Layer {
     }
 
     /// This layer, with `upper` on top of it.
-    pub(super) fn under(self, upper: &Self) -> Self {
+    pub(crate) fn under(self, upper: &Self) -> Self {
         Self(self.0.under(&upper.0))
     }
 
     /// Which settings were given, and where.
     pub(super) fn given(&self) -> &Given {
         &self.0
+    }
+
+    pub(crate) fn has_any(&self, keys: &[&str]) -> bool {
+        self.0.first_of(keys).is_some()
+    }
+
+    /// Changes an application's description by what this layer gives. A label's values replace those that it had.
+    pub(crate) fn amend(&self, description: &mut ApplicationDescription) {
+        let settings = self.settings();
+        let (given, constraints) = (settings.constraints(), &mut description.constraints);
+        let Settings { application, executors, .. } = settings;
+        constraints.require.extend(given.require);
+        constraints.excluded_nodes.extend(given.excluded_nodes);
+        constraints.per_node = executors.per_node.or(constraints.per_node).filter(|most| *most > 0);
+        description.name = application.name.unwrap_or_else(|| description.name.clone());
+        description.queue = application.queue.or(description.queue.take());
+        description.time_limit = time_limit(application.time_limit.or(description.time_limit.map(Span)));
+        description.assign = executors.assign.or(description.assign);
+        description.total_cores = executors.total_cores.or(description.total_cores);
+        description.after.extend(Dependency::list(&application.after, &application.after_any));
+        if self.has_any(&["priority"]) {
+            description.priority = application.priority;
+        }
     }
 
     pub(crate) fn settings(&self) -> Settings {

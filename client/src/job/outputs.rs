@@ -11,20 +11,21 @@ use hearth_common::text::OsText;
 use super::inputs::input_files;
 use super::mistake::{Mistake, Mistakes, Place};
 use crate::driver::output_folders;
-use crate::plan::{Items, Plan, Source};
+use crate::plan::{Plan, Source};
 use crate::run::folder;
 
 /// `places` has, for each step of the plan, where its `output` was written.
 pub(super) fn check(plan: &Plan, places: &[Place], mistakes: &mut Mistakes) {
     let (written, mut writers) = (BTreeSet::from_iter(output_folders(plan)), BTreeMap::new());
+    let replaces = |folder: &Path| plan.overwrite || folder::is_output_of(folder, &plan.descent.predecessors);
     for (step, place) in plan.steps.iter().zip(places) {
         let Some(folder) = step.output.as_ref().filter(|it| written.contains(it)).map(OsText::as_path) else {
             continue;
         };
-        mistakes.keep(check_folder(folder, plan.overwrite).map_err(|mistake| mistake.at(place)));
+        mistakes.keep(check_folder(folder, replaces(folder)).map_err(|mistake| mistake.at(place)));
         let is_partial =
             plan.only.as_ref().is_some_and(|only| only.partitions.is_some() && plan.steps[only.step].name == step.name);
-        if is_partial && plan.overwrite && folder.join(SUCCESS).exists() {
+        if is_partial && replaces(folder) && folder.join(SUCCESS).exists() {
             let problem = format!("some partitions cannot replace the whole output in {}", folder.display());
             mistakes.add(Mistake::new(problem).fix("write them elsewhere with --output, or run them all").at(place));
         }
@@ -39,12 +40,10 @@ pub(super) fn check(plan: &Plan, places: &[Place], mistakes: &mut Mistakes) {
             mistakes.add(Mistake::new(problem).fix("give each a folder of its own").at(place));
         }
     }
-    if plan.overwrite {
-        for (folder, (_, place)) in &writers {
-            if let Some(input) = endangered_input(plan, folder) {
-                let problem = format!("overwriting this output would put the input {} at risk", input.display());
-                return mistakes.add(Mistake::new(problem).fix("write to another folder").at(place));
-            }
+    for (folder, (_, place)) in writers.iter().filter(|(folder, _)| replaces(folder)) {
+        if let Some(input) = endangered_input(plan, folder) {
+            let problem = format!("overwriting this output would put the input {} at risk", input.display());
+            return mistakes.add(Mistake::new(problem).fix("write to another folder").at(place));
         }
     }
 }
@@ -71,8 +70,8 @@ fn endangered_input<'a>(plan: &'a Plan, folder: &Path) -> Option<&'a Path> {
             .iter()
             .find(|split| part_size(split.path.as_path()) == Some(split.size))
             .map(|split| split.path.as_path()),
-        Source::Items(Items::List(items)) => items.iter().map(OsText::as_path).find(names_part),
-        Source::Items(Items::Numbers(_)) | Source::Nothing | Source::From(_) | Source::Shuffle { .. } => None,
+        Source::Items(items) => items.texts().map(OsText::as_path).find(names_part),
+        Source::AfterEach(_) | Source::Nothing | Source::From(_) | Source::Shuffle { .. } => None,
     })
 }
 

@@ -1,6 +1,7 @@
 //! Resolves a configured job into what the master and a driver are given.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
 use hearth_common::model::application::{
     ApplicationDescription, Count, ExecutorDemand, Profile, Program, ServiceCommand, Sizing, WorkingDirectory,
@@ -14,13 +15,14 @@ use hearth_common::units::{Size, Span};
 
 use super::configured::Configured;
 use super::inputs::{DataListing, Inputs};
+use super::items::ItemFiles;
 use super::mistake::{JobError, Mistake, Mistakes, Place, Placed};
 use super::settings::time_limit;
 use super::shipping::Shipment;
 use super::step::{Run, Source, Step};
 use super::values::{MAX_TASKS, Selection, Variable, too_many_tasks};
 use super::{items, outputs, surroundings, values, warnings};
-use crate::plan::{self, Command, Items, Only, PLAN_VERSION, Plan, Printing, StepIndex};
+use crate::plan::{self, Command, Descent, Only, PLAN_VERSION, Plan, Printing, StepIndex};
 use crate::run::Work;
 use crate::shell;
 
@@ -60,6 +62,7 @@ pub(crate) fn resolve(configured: &Configured, data: &DataListing) -> Result<Res
     let mut planner = Planner {
         configured,
         data,
+        item_files: ItemFiles::new(&job.origin),
         positions: job.steps.iter().enumerate().map(|(position, step)| (&*step.name.value, position)).collect(),
         shapes: Vec::new(),
         tasks_left: MAX_TASKS.into(),
@@ -87,6 +90,7 @@ pub(crate) fn resolve(configured: &Configured, data: &DataListing) -> Result<Res
 struct Planner<'a> {
     configured: &'a Configured,
     data: &'a DataListing,
+    item_files: ItemFiles<'a>,
     positions: HashMap<&'a str, StepIndex>,
     /// The shape of each step that is planned so far.
     shapes: Vec<Shape>,
@@ -97,10 +101,11 @@ struct Planner<'a> {
     surroundings: Surroundings,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Shape {
     partitions: u32,
-    has_items: bool,
+    /// Of its items' columns or axes, if it has items.
+    fields: Option<Rc<[String]>>,
     /// The step's lines come from a shuffle, perhaps through other steps.
     is_shuffled: bool,
 }
@@ -193,7 +198,8 @@ impl Planner<'_> {
 
     fn plan(&mut self, env: &Environment, cwd: WorkingDirectory) -> Plan {
         let Configured { job, settings, .. } = self.configured;
-        let steps = job.steps.iter().map(|step| self.step(step, env)).collect();
+        let steps: Vec<_> = job.steps.iter().map(|step| self.step(step, env)).collect();
+        let recipe = Some(self.configured.recipe(&steps, self.item_files.files()));
         let only = settings.work.only.as_ref().and_then(|selection| {
             let only = self.only(selection).map_err(|mistake| mistake.at(&self.configured.place("only")));
             self.mistakes.keep(only)
@@ -217,6 +223,8 @@ impl Planner<'_> {
             allocation,
             scheduling,
             is_interactive: false,
+            recipe,
+            descent: Descent { predecessors: self.configured.predecessors.clone(), ..Descent::default() },
         };
         let places: Vec<Place> = job.steps.iter().map(|step| step.output.as_ref()?.place.clone()).collect();
         outputs::check(&plan, &places, &mut self.mistakes);
@@ -268,6 +276,8 @@ impl Planner<'_> {
         let items = match &step.source {
             Source::Nothing => return Ok(plan::Source::Nothing),
             Source::From(parent) => return Ok(plan::Source::From(self.positions[&*parent.value])),
+            Source::AfterEach(parent) => return Ok(plan::Source::AfterEach(self.positions[&*parent.value])),
+            Source::Found(files) => return Ok(files.clone()),
             Source::Input(globs) => {
                 let (splitting, unpacks) = (step.splitting(), step.unpack.as_ref().is_none_or(|unpack| unpack.value));
                 let mut inputs =
@@ -284,30 +294,30 @@ impl Planner<'_> {
                 let combine = step.combine.as_ref().map(|combine| self.command(step, &combine.value));
                 return Ok(plan::Source::Shuffle { parents, partitions, combine });
             }
-            Source::Each(Items::List(listed)) => {
-                let checked = listed.iter().try_for_each(|item| items::check(item.as_bytes()));
+            Source::Each(listed) => {
+                let checked = listed.texts().try_for_each(|item| items::check(item.as_bytes()));
                 checked.map_err(|cause| Mistake::new(format!("an item of step `{}` {cause}", step.name.value)))?;
-                Items::List(listed.clone())
+                listed.clone()
             }
-            Source::Each(numbers) => numbers.clone(),
-            Source::EachLine(file) => {
-                Items::List(items::read(&file.value, origin).map_err(|mistake| mistake.at(&file.place))?)
-            }
+            Source::EachLine(file) => self.item_files.lines(&file.value).map_err(|mistake| mistake.at(&file.place))?,
+            Source::EachRow(file) => self.item_files.rows(&file.value).map_err(|mistake| mistake.at(&file.place))?,
         };
         Ok(plan::Source::Items(items))
     }
 
     fn note_shape(&mut self, step: &Step, source: &plan::Source) {
-        let shape = |partitions, has_items| Shape { partitions, has_items, is_shuffled: false };
+        let shape = |partitions| Shape { partitions, fields: None, is_shuffled: false };
         let shape = match source {
-            plan::Source::Nothing => shape(1, false),
-            plan::Source::Items(items) => shape(items.count(), true),
-            plan::Source::Files(splits) => shape(splits.len() as u32, false),
-            plan::Source::Data(splits) => shape(splits.len() as u32, false),
-            plan::Source::From(parent) => self.shapes[*parent],
-            plan::Source::Shuffle { partitions, .. } => Shape { is_shuffled: true, ..shape(*partitions, false) },
+            plan::Source::Nothing => shape(1),
+            plan::Source::Items(items) => {
+                Shape { fields: Some(items.names().into_iter().map(str::to_owned).collect()), ..shape(items.count()) }
+            }
+            plan::Source::Files(splits) => shape(splits.len() as u32),
+            plan::Source::Data(splits) => shape(splits.len() as u32),
+            plan::Source::From(parent) => self.shapes[*parent].clone(),
+            plan::Source::AfterEach(parent) => Shape { is_shuffled: false, ..self.shapes[*parent].clone() },
+            plan::Source::Shuffle { partitions, .. } => Shape { is_shuffled: true, ..shape(*partitions) },
         };
-        self.shapes.push(shape);
         if !matches!(source, plan::Source::From(_)) {
             let left = self.tasks_left.checked_sub(shape.partitions.into());
             let left = left.ok_or_else(|| Mistake::new(too_many_tasks()).at(&step.name.place));
@@ -317,9 +327,12 @@ impl Planner<'_> {
             self.warnings.extend(warnings::of_items(step, items));
         }
         self.warnings.extend(warnings::of_pieces(step, source));
-        if shape.has_items {
-            self.warnings.extend(warnings::of_marker(step, &self.configured.settings.work.replace.to_string()));
+        if let Some(fields) = &shape.fields {
+            let marker = self.configured.settings.work.replace.to_string();
+            self.warnings.extend(warnings::of_markers(step, &marker, fields));
+            self.warnings.extend(warnings::of_unknown_field(step, fields));
         }
+        self.shapes.push(shape);
     }
 
     fn only(&self, Selection { step: name, partitions }: &Selection) -> Result<Only, Mistake> {

@@ -13,8 +13,9 @@ use hearth_common::settings::{bytes, number, optional_switch, parsed, path, swit
 use hearth_common::text::OsText;
 use hearth_common::units::{Size, Span};
 
+use super::grid;
 use super::values::{self, Numbers, Requirement, Selection, Variable, at_least_one, fraction, label, positive, whole};
-use crate::plan::{Allocation, Scheduling};
+use crate::plan::{Allocation, Axis, Scheduling};
 
 const DYNAMIC_BOUNDS: [&str; 3] = ["min_executors", "initial_executors", "max_executors"];
 
@@ -36,9 +37,13 @@ settings! {
     pub(super) struct WorkSettings under "What to run" {
         /// One task a number: 1-1000, 0-90:10 or 1,5,9
         pub(super) array: Option<Numbers> =
-            text("RANGES", values::numbers).optional().of_one_job().ruling_out(&["each_line"]),
+            text("RANGES", values::numbers).optional().of_one_job().ruling_out(&["each_line", "each_row", "each"]),
         /// One task a line of FILE; - is standard input
-        pub(super) each_line: Option<PathBuf> = path("FILE").optional().of_one_job(),
+        pub(super) each_line: Option<PathBuf> = path("FILE").optional().of_one_job().ruling_out(&["each_row", "each"]),
+        /// One task a row of a CSV or TSV sheet with a header; {COLUMN} becomes its value
+        pub(super) each_row: Option<PathBuf> = path("FILE").optional().of_one_job().ruling_out(&["each"]),
+        /// An axis of a grid, such as lr=0.1,0.01 or seed=1-3: one task a combination; {NAME} becomes its value
+        pub(super) each: Vec<Axis> = text("NAME=VALUES", grid::axis).repeated().of_one_job(),
         /// What in an argument becomes the item
         pub(super) replace: OsText = bytes("STR", |marker| Ok(OsText::from(marker))).or("{}".into()),
         /// Run the command as the executors themselves, not as tasks
@@ -133,7 +138,7 @@ settings! {
         /// Put no executor on this node
         exclude_node: Vec<String> = text("NODE", values::node).comma_separated().adding_up(),
         /// Put at most this many executors on a node; 0 is no limit
-        per_node: Option<u32> = text("N", whole).optional(),
+        pub(super) per_node: Option<u32> = text("N", whole).optional(),
         /// A fixed number of executors, instead of as many as the tasks need
         pub(super) executors: Option<u32> = text("N", at_least_one).optional().ruling_out(&DYNAMIC_BOUNDS),
         /// Keep at least this many executors

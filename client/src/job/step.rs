@@ -7,19 +7,21 @@ use std::time::Duration;
 
 use hearth_common::files::split::Splitting;
 use hearth_common::model::constraints::Constraints;
+use hearth_common::model::item::field_name;
 use hearth_common::model::warning::Warning;
 use hearth_common::text::OsText;
 
 use super::mistake::{JobError, Mistake, Placed};
 use super::values::Variable;
 use crate::error::Error;
-use crate::plan::Items;
+use crate::plan::{self, Axis, Items};
 
 /// One step of a [`Job`](crate::Job): a command, and where its input comes from.
 ///
 /// Each method stands for the job file's key of the same name. A step has at most one source, so of
-/// [`input`](Self::input), [`each`](Self::each), [`each_line`](Self::each_line), [`from`](Self::from) and
-/// [`shuffle`](Self::shuffle) the last call counts. With none, it is a single task.
+/// [`input`](Self::input), [`each`](Self::each), [`each_line`](Self::each_line), [`each_row`](Self::each_row),
+/// [`after_each`](Self::after_each), [`from`](Self::from) and [`shuffle`](Self::shuffle) the last call counts. With
+/// none, it is a single task.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Step {
@@ -62,7 +64,11 @@ pub(super) enum Source {
     Input(Vec<Placed<String>>),
     Each(Items),
     EachLine(Placed<PathBuf>),
+    EachRow(Placed<PathBuf>),
+    /// The input files of a stored plan.
+    Found(plan::Source),
     From(Placed<String>),
+    AfterEach(Placed<String>),
     Shuffle(Vec<Placed<String>>),
 }
 
@@ -152,6 +158,23 @@ impl Step {
     /// Runs one task for each line of a file.
     pub fn each_line(self, file: impl Into<PathBuf>) -> Self {
         Self { source: Source::EachLine(Placed::from(file.into())), ..self }
+    }
+
+    /// Runs one task for each row of a CSV or TSV sheet with a header.
+    pub fn each_row(self, file: impl Into<PathBuf>) -> Self {
+        Self { source: Source::EachRow(Placed::from(file.into())), ..self }
+    }
+
+    /// Adds an axis to the grid that `each` is, with one task for each combination.
+    pub fn axis(self, name: &str, values: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let mut axes = if let Source::Each(Items::Grid(axes)) = &self.source { axes.clone() } else { Vec::new() };
+        axes.push(Axis { name: field_name(name), values: Items::List(texts(values)) });
+        Self { source: Source::Each(Items::Grid(axes)), ..self }
+    }
+
+    /// Has the items of another step. Each task waits for its own item's task there, and for no other.
+    pub fn after_each(self, step: impl Into<String>) -> Self {
+        Self { source: Source::AfterEach(Placed::from(step.into())), ..self }
     }
 
     /// Reads another step's output, partition by partition.
@@ -269,10 +292,10 @@ impl Step {
         })
     }
 
-    /// The steps whose output it reads.
+    /// The steps whose output it reads, or whose items it has.
     pub(super) fn parents(&self) -> &[Placed<String>] {
         match &self.source {
-            Source::From(parent) => std::slice::from_ref(parent),
+            Source::From(parent) | Source::AfterEach(parent) => std::slice::from_ref(parent),
             Source::Shuffle(parents) => parents,
             _ => &[],
         }

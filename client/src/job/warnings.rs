@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use hearth_common::model::item::{FIELD_PREFIX, field_variable, placeholder};
 use hearth_common::text::OsText;
 
 use super::step::{Run, Source, Step};
@@ -36,22 +37,50 @@ pub(super) fn of_pieces(step: &Step, source: &plan::Source) -> Option<String> {
 }
 
 /// An item in a shell's script would be run as code, and a marker in a `run` string is left as it is.
-pub(super) fn of_marker(step: &Step, marker: &str) -> Option<String> {
+pub(super) fn of_markers(step: &Step, marker: &str, fields: &[String]) -> Option<String> {
+    let of_field = |name: &String| of_marker(step, &format!("{{{name}}}"), &field_variable(name));
+    of_marker(step, marker, "HEARTH_ITEM").or_else(|| fields.iter().find_map(of_field))
+}
+
+/// A misspelt column would reach the command as it is written, or as nothing.
+pub(super) fn of_unknown_field(step: &Step, fields: &[String]) -> Option<String> {
+    let in_variables = |text: &str| {
+        let ends = |rest: &str| rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len());
+        let mut variables =
+            text.split(FIELD_PREFIX).skip(1).map(|rest| format!("{FIELD_PREFIX}{}", &rest[..ends(rest)]));
+        variables
+            .find(|variable| fields.iter().all(|name| field_variable(name) != *variable))
+            .map(|it| format!("${it}"))
+    };
+    let in_braces = |text: &[u8]| {
+        let mut names = (0..text.len()).filter_map(|at| placeholder(text, at));
+        names.find(|name| !fields.contains(name)).map(|name| format!("{{{name}}}"))
+    };
+    let unknown = match &step.run.value {
+        _ if fields.is_empty() => None,
+        Run::Shell(script) => in_variables(script),
+        Run::Arguments(words) => {
+            words.iter().find_map(|word| in_braces(word.as_bytes()).or(in_variables(&word.to_string())))
+        }
+    }?;
+    Some(format!("step `{}` has {unknown}, and its items have only {}", step.name.value, fields.join(", ")))
+}
+
+fn of_marker(step: &Step, marker: &str, variable: &str) -> Option<String> {
     const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
     let is_shell =
         |word: &OsText| SHELLS.iter().any(|shell| word.as_path().file_name().map(Path::new) == Some(shell.as_ref()));
     let is_script_flag = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    let is_in = |script: &str| script.match_indices(marker).any(|(at, _)| !script[..at].ends_with('$'));
     let problem = match &step.run.value {
         _ if marker.is_empty() => None,
-        Run::Shell(script) => (script.contains(marker) && !script.contains("HEARTH_ITEM"))
+        Run::Shell(script) => (is_in(script) && !script.contains(variable))
             .then(|| format!("{marker} is not replaced in the `run` string of step `{}`", step.name.value)),
         Run::Arguments(arguments) => {
             let words = arguments.iter().skip_while(|word| !is_shell(word)).map(OsText::to_string);
             let script = words.skip_while(|word| !is_script_flag(word)).find(|word| !word.starts_with('-'))?;
-            script
-                .contains(marker)
-                .then(|| format!("{marker} lands inside a shell script, where an item can run as code"))
+            is_in(&script).then(|| format!("{marker} lands inside a shell script, where an item can run as code"))
         }
     };
-    problem.map(|problem| format!("{problem}: write \"$HEARTH_ITEM\" there instead"))
+    problem.map(|problem| format!("{problem}: write \"${variable}\" there instead"))
 }

@@ -2,6 +2,8 @@
 //!
 //! The master keeps it as JSON for `resume` and for detached drivers, so a new field needs a default.
 
+mod descent;
+mod items;
 mod stored;
 
 use std::collections::BTreeSet;
@@ -16,6 +18,9 @@ use hearth_common::model::warning::Warning;
 use hearth_common::text::OsText;
 use serde::{Deserialize, Serialize};
 
+pub use self::descent::{Descent, Recipe};
+pub(crate) use self::descent::{KeptTask, digest};
+pub use self::items::{Axis, Items, NumberRange};
 pub(crate) use self::stored::Stored;
 
 pub const PLAN_VERSION: u32 = 2;
@@ -38,6 +43,11 @@ pub struct Plan {
     /// Of `hearth run`: its one task has the client's own streams.
     #[serde(default)]
     pub is_interactive: bool,
+    /// `None` in a plan of version 1.
+    #[serde(default)]
+    pub recipe: Option<Recipe>,
+    #[serde(default)]
+    pub descent: Descent,
 }
 
 /// A position in [`Plan::steps`].
@@ -71,7 +81,7 @@ pub struct Step {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
-    /// For bash, which stops at the first failure. Items reach it only as `$HEARTH_ITEM`.
+    /// For bash, which stops at the first failure. Items reach it only as variables.
     Script(String),
     /// Run with no shell. Where the task has an item, it replaces each `marker`, unless that is empty.
     Arguments { arguments: Vec<OsText>, marker: OsText },
@@ -85,6 +95,8 @@ pub enum Source {
     Files(Vec<FileSplit>),
     Data(Vec<DataSplit>),
     From(StepIndex),
+    /// The tasks of that step again, each once its own there has finished. No data passes.
+    AfterEach(StepIndex),
     Shuffle {
         parents: Vec<StepIndex>,
         partitions: u32,
@@ -102,44 +114,17 @@ impl Source {
         match self {
             Self::From(parent) => std::slice::from_ref(parent),
             Self::Shuffle { parents, .. } => parents,
-            Self::Nothing | Self::Items(_) | Self::Files(_) | Self::Data(_) => &[],
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Items {
-    Numbers(Vec<NumberRange>),
-    List(Vec<OsText>),
-}
-
-/// `first`, `first + stride`, and so on: `count` numbers, padded with zeros to `width` digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NumberRange {
-    pub first: u64,
-    pub stride: u64,
-    pub count: u32,
-    pub width: usize,
-}
-
-impl Items {
-    pub fn count(&self) -> u32 {
-        match self {
-            Self::Numbers(ranges) => ranges.iter().map(|range| range.count).sum(),
-            Self::List(items) => items.len() as u32,
+            Self::Nothing | Self::Items(_) | Self::Files(_) | Self::Data(_) | Self::AfterEach(_) => &[],
         }
     }
 
-    pub fn get(&self, mut index: u32) -> Option<OsText> {
+    /// What tells a task from the others: its item, or the name of its input file.
+    pub(crate) fn label(&self, index: u32) -> Option<OsText> {
         match self {
-            Self::List(items) => items.get(index as usize).cloned(),
-            Self::Numbers(ranges) => ranges.iter().find_map(|&NumberRange { first, stride, count, width }| {
-                if index < count {
-                    return Some(format!("{:0width$}", first + stride * u64::from(index)).into());
-                }
-                index -= count;
-                None
-            }),
+            Self::Items(items) => items.get(index),
+            Self::Files(splits) => Some(splits[index as usize].file.path.clone()),
+            Self::Data(splits) => Some(splits[index as usize].path.clone()),
+            Self::Nothing | Self::From(_) | Self::AfterEach(_) | Self::Shuffle { .. } => None,
         }
     }
 }

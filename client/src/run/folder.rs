@@ -44,6 +44,7 @@ impl Folders {
                 self.locks.insert(folder.staging.clone(), output.open(overwrite, committed)?);
                 Ok(())
             }
+            FolderStep::Inherit { predecessors, parts } => output.inherit(&predecessors, &parts),
             FolderStep::Unseal => output.unseal(),
             FolderStep::Seal { parts } => output.seal(parts).inspect_err(|_| _ = output.remove_staging()),
             FolderStep::Publish => output.replace_parts().and_then(|()| output.remove_staging()),
@@ -56,6 +57,25 @@ impl Folders {
 /// Whether this entry of an output folder is Hearth's own, and no output.
 pub(crate) fn is_bookkeeping(entry: &Path) -> bool {
     OutputFolder::owner(entry).is_some() || is_applications_own(entry) || entry.ends_with(AUTHOR_FILE)
+}
+
+/// Whether one of these applications wrote the output in `folder`, or was replacing it.
+pub(crate) fn is_output_of(folder: &Path, apps: &[AppId]) -> bool {
+    apps.iter().any(|app| is_author(folder, app) || replacement(folder, app).is_dir())
+}
+
+/// Where a part is that `app` committed, if it is still there.
+pub(crate) fn find_part(folder: &Path, app: &AppId, index: u32) -> Option<PathBuf> {
+    let waiting = Some(replacement(folder, app).join(part_name(index))).filter(|part| part.exists());
+    waiting.or_else(|| Some(folder.join(part_name(index))).filter(|part| part.exists() && is_author(folder, app)))
+}
+
+fn is_author(folder: &Path, app: &AppId) -> bool {
+    author(folder).is_some_and(|author| author == app.as_str().as_bytes())
+}
+
+fn replacement(folder: &Path, app: &AppId) -> PathBuf {
+    folder.join(format!("{REPLACEMENT_PREFIX}{app}"))
 }
 
 /// The application whose staging folder this is, if its driver is known to live.
@@ -138,10 +158,23 @@ impl<'a> Output<'a> {
             path,
             staging,
             attempts: folder.attempts.as_path(),
-            replacement: path.join(format!("{REPLACEMENT_PREFIX}{app}")),
+            replacement: replacement(path, &app),
             app,
             epoch,
         })
+    }
+
+    /// Kept parts are linked, so the old output stays whole until the new one is. One that is gone is missed on opening.
+    fn inherit(&self, predecessors: &[AppId], parts: &[(u32, u32)]) -> io::Result<()> {
+        let Some(last) = predecessors.last().filter(|_| is_output_of(self.path, predecessors)) else { return Ok(()) };
+        fs::create_dir_all(&self.replacement)?;
+        for &(was, index) in parts {
+            let link = self.replacement.join(part_name(index));
+            if let Some(part) = find_part(self.path, last, was).filter(|_| !link.exists()) {
+                fs::hard_link(part, link)?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns the lock of the staging folder.
@@ -149,7 +182,7 @@ impl<'a> Output<'a> {
         self.check_parts(committed)?;
         let holds_output = self.path.is_dir() && (self.path.join(SUCCESS).exists() || !parts_in(self.path)?.is_empty());
         let is_replacing = holds_output && !self.is_author();
-        if is_replacing && !overwrite {
+        if is_replacing && !overwrite && !self.replacement.is_dir() {
             return Err(io::Error::other("it holds another job's output; move that away, or submit with --overwrite"));
         }
         // A detached job may have been submitted long before, while nobody wrote here.
@@ -243,7 +276,7 @@ impl<'a> Output<'a> {
     }
 
     fn is_author(&self) -> bool {
-        author(self.path).is_some_and(|author| author == self.app.as_str().as_bytes())
+        is_author(self.path, &self.app)
     }
 
     fn check_parts(&self, committed: impl IntoIterator<Item = u32>) -> io::Result<()> {

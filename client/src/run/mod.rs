@@ -9,6 +9,7 @@ mod links;
 mod wall_clock;
 
 use std::cell::Cell;
+use std::fmt::Display;
 use std::io;
 use std::rc::Rc;
 
@@ -89,20 +90,34 @@ fn adopt_umask(plan: &Plan) {
 
 /// The plan that the master keeps for a task application that has not finished well.
 pub(crate) async fn stored_plan(cluster: &Cluster, app: &AppId) -> Result<Fetched, RunError> {
-    let unusable = |cause: &dyn std::fmt::Display| {
-        RunError::Unusable(format!("the stored plan of {app} cannot be used: {cause}; submit the job again"))
-    };
     let mut connection = dial(cluster).await?;
-    let mut fetch = async |attachment| {
-        download_over(&mut connection, cluster, app, attachment).await?.map_err(|cause| unusable(&cause))
-    };
-    let plan = match Plan::from_stored(&fetch(Attachment::Plan).await?).map_err(|error| unusable(&error))? {
+    let plan = match fetch_plan(&mut connection, cluster, app).await? {
         Stored::Whole(plan) => plan,
         Stored::WithoutVariables(plan) => {
-            plan.with_variables(&fetch(Attachment::Environment).await?).map_err(|error| unusable(&error))?
+            let variables = download_over(&mut connection, cluster, app, Attachment::Environment).await?;
+            plan.with_variables(&variables.map_err(|cause| unusable(app, cause))?)
+                .map_err(|error| unusable(app, error))?
         }
     };
     Ok(Fetched { plan, connection })
+}
+
+/// The same for one that has, and whether its variables are still in it.
+pub(crate) async fn plan_of_finished(cluster: &Cluster, app: &AppId) -> Result<(Plan, bool), RunError> {
+    Ok(match fetch_plan(&mut dial(cluster).await?, cluster, app).await? {
+        Stored::Whole(plan) => (plan, true),
+        Stored::WithoutVariables(plan) => (plan, false),
+    })
+}
+
+async fn fetch_plan(connection: &mut Connection, cluster: &Cluster, app: &AppId) -> Result<Stored, RunError> {
+    let json =
+        download_over(connection, cluster, app, Attachment::Plan).await?.map_err(|cause| unusable(app, cause))?;
+    Plan::from_stored(&json).map_err(|error| unusable(app, error))
+}
+
+fn unusable(app: &AppId, cause: impl Display) -> RunError {
+    RunError::Unusable(format!("the stored plan of {app} cannot be used: {cause}; submit the job again"))
 }
 
 /// The inner error is the master's word that it cannot send the attachment.
@@ -166,19 +181,21 @@ async fn resume_detached(
     description: ApplicationDescription,
     plan: Plan,
 ) -> Result<(), RunError> {
-    let (mut link, mut history) = (Link::new(cluster.clone()), Vec::<TaskRecord>::new());
+    let mut link = Link::new(cluster.clone());
+    // Resuming gives every task its retries anew.
+    let afresh = |record| TaskRecord { failures: 0, has_failed: false, unended: Vec::new(), ..record };
+    let history = task_records(&mut link, app).await?.into_iter().map(afresh).collect();
+    link.call(call::resume(app, description, opening_demand(plan, history))).await.map(drop)
+}
+
+pub(crate) async fn task_records(link: &mut Link, app: &AppId) -> Result<Vec<TaskRecord>, RunError> {
+    let mut records = Vec::<TaskRecord>::new();
     loop {
-        let page = link.call(call::task_records(app, history.last().map(|last| (last.stage, last.index)))).await?;
+        let page = link.call(call::task_records(app, records.last().map(|last| (last.stage, last.index)))).await?;
         if page.is_empty() {
-            return link.call(call::resume(app, description, opening_demand(plan, history))).await.map(drop);
+            return Ok(records);
         }
-        // Resuming gives every task its retries anew.
-        history.extend(page.into_iter().map(|record| TaskRecord {
-            failures: 0,
-            has_failed: false,
-            unended: Vec::new(),
-            ..record
-        }));
+        records.extend(page);
     }
 }
 

@@ -9,6 +9,7 @@ pub mod fair_order;
 pub mod giving_back;
 pub mod history;
 pub mod ids;
+pub mod item;
 pub mod quantity;
 pub mod resources;
 pub mod task;

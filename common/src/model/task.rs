@@ -12,6 +12,7 @@ use crate::model::environment::{Environment, Inheritance};
 use crate::model::executor::ExitStatus;
 use crate::model::history::{LeftFiles, Locality};
 use crate::model::ids::{AttemptId, ExecutorId, StageId, WorkerId};
+use crate::model::item::Field;
 use crate::model::resources::Resources;
 use crate::model::usage::AttemptUsage;
 use crate::model::warning::Warning;
@@ -128,6 +129,8 @@ pub struct TaskSpec {
     pub id: AttemptId,
     /// `$HEARTH_ITEM`. It follows a partition through narrow steps.
     pub item: Option<OsText>,
+    /// The item's columns or axes.
+    pub fields: Vec<Field>,
     /// `$HEARTH_INPUT`. It follows a partition through narrow steps.
     pub input_name: Option<OsText>,
     pub input: TaskInput,

@@ -147,7 +147,9 @@ fn put_tasks(database: &Database, app: i64, facts: &[TaskFact]) -> Result<()> {
             }
             TaskFact::Invalidated { stage, indices } => {
                 for index in indices {
-                    let sql = "UPDATE tasks SET finished = NULL WHERE app = ?1 AND stage = ?2 AND task = ?3";
+                    // A task that its plan kept from an earlier application has no row yet.
+                    let sql = "INSERT INTO tasks (app, stage, task, attempts) VALUES (?1, ?2, ?3, 0)
+                               ON CONFLICT DO UPDATE SET finished = NULL";
                     database.execute(sql, (app, stage.0, index))?;
                 }
             }

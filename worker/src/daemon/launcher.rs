@@ -10,6 +10,7 @@ use hearth_common::access::login::Login;
 use hearth_common::model::application::{self, ServiceCommand};
 use hearth_common::model::environment::Environment;
 use hearth_common::model::ids::ExecutorId;
+use hearth_common::model::item::FIELD_PREFIX;
 use hearth_common::protocol::DriverAssignment;
 use hearth_common::spark;
 use hearth_common::text::OsText;
@@ -108,7 +109,10 @@ fn home_order(shared: &Shared, launch: &Launch, area: &Area) -> Option<HomeOrder
 }
 
 fn is_task_variable(name: &OsStr) -> bool {
-    name.to_str().is_some_and(|name| TASK_VARIABLES.contains(&name) || name.starts_with("HEARTH_RESOURCE_"))
+    name.to_str().is_some_and(|name| {
+        TASK_VARIABLES.contains(&name)
+            || ["HEARTH_RESOURCE_", FIELD_PREFIX].iter().any(|prefix| name.starts_with(prefix))
+    })
 }
 
 fn executor_variables(shared: &Shared, launch: &Launch, id: ExecutorId) -> Vec<(&'static str, OsText)> {

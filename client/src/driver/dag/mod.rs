@@ -18,7 +18,7 @@ use hearth_common::text::OsText;
 use crate::plan::{Allocation, Plan, Source, Step, StepIndex};
 
 #[derive(Debug)]
-pub(super) struct Dag {
+pub(crate) struct Dag {
     /// Parents come before their children.
     pub stages: Vec<StagePlan>,
     /// By [`ProfileId`].
@@ -26,7 +26,7 @@ pub(super) struct Dag {
 }
 
 #[derive(Debug)]
-pub(super) struct StagePlan {
+pub(crate) struct StagePlan {
     /// Piped into one another. Never empty.
     pub steps: Vec<StepIndex>,
     /// The step that gives the partitions their items or files, across narrow dependencies.
@@ -35,6 +35,9 @@ pub(super) struct StagePlan {
     /// The stages that it reads or waits for, and those that read or wait for it.
     pub parents: Vec<StageId>,
     pub children: Vec<StageId>,
+    /// The stage in which each task waits for the one of its own index, and the stages that so wait for it.
+    pub follows: Option<StageId>,
+    pub followers: Vec<StageId>,
     pub narrow_readers: Vec<StageId>,
     pub shuffle_readers: Vec<StageId>,
     pub partitions: u32,
@@ -43,7 +46,8 @@ pub(super) struct StagePlan {
     pub sink: Sink,
     pub keep: Option<Keep>,
     pub profile: ProfileId,
-    /// The last stage of the first job that needs it, which is its place in FIFO order.
+    /// Its place in FIFO order: that of the first job that needs it. It comes behind its followers, so that items which
+    /// have begun get through.
     pub job: StageId,
     pub barrier: bool,
     pub prefer: Vec<String>,
@@ -53,7 +57,7 @@ pub(super) struct StagePlan {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Input {
+pub(crate) enum Input {
     /// Nothing, items or files, as its first step says.
     Source,
     Narrow(StageId),
@@ -62,7 +66,7 @@ pub(super) enum Input {
 
 /// Where the last step's output goes, besides its readers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Sink {
+pub(crate) enum Sink {
     None,
     Print,
     Folder(OsText),
@@ -70,7 +74,7 @@ pub(super) enum Sink {
 
 /// The executor for one size of task, under one set of constraints.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     pub executor: Resources,
     pub slots: u32,
     pub constraints: Constraints,
@@ -93,12 +97,15 @@ struct Use {
     /// How many steps that will run read it.
     readers: u32,
     is_awaited: bool,
+    /// Whether it is a job only for the sake of an `after_each`, which may want few of its tasks.
+    is_only_followed: bool,
+    is_followed: bool,
     /// Whether any step reads it, even one that will not run.
     is_read: bool,
 }
 
 impl Dag {
-    pub(super) fn new(plan: &Plan) -> Self {
+    pub(crate) fn new(plan: &Plan) -> Self {
         let uses = uses(plan);
         let mut dag = Self { stages: Vec::new(), shapes: Vec::new() };
         let mut profiles = BTreeMap::new();
@@ -141,13 +148,22 @@ impl Dag {
                 let parent = &self.stages[stage_of[*step].index()];
                 (Input::Narrow(stage_of[*step]), parent.partitions, parent.origin)
             }
+            Source::AfterEach(step) => {
+                let followed = &self.stages[stage_of[*step].index()];
+                (Input::Source, followed.partitions, followed.origin)
+            }
             Source::Shuffle { parents, partitions, .. } => {
                 let parents: BTreeSet<_> = parents.iter().map(|step| stage_of[*step]).collect();
                 (Input::Shuffle(parents.into_iter().collect()), *partitions, first)
             }
         };
         let awaited = all().flat_map(|step| &step.after).map(|step| stage_of[*step]);
-        let parents: BTreeSet<_> = awaited.chain(input.stages().iter().copied()).collect();
+        let mut parents: BTreeSet<_> = awaited.chain(input.stages().iter().copied()).collect();
+        let barrier = all().any(|step| step.barrier);
+        let mut follows =
+            if let Source::AfterEach(step) = plan.steps[first].source { Some(stage_of[step]) } else { None };
+        // A gang starts all at once, and a stage with no tasks must still pass a wait on.
+        parents.extend(follows.take_if(|_| barrier || partitions == 0));
         let only = plan.only.as_ref().filter(|only| only.step == last);
         let sink = match &plan.steps[last].output {
             Some(folder) if uses[last].is_job => Sink::Folder(folder.clone()),
@@ -159,18 +175,20 @@ impl Dag {
             input,
             parents: parents.into_iter().collect(),
             children: Vec::new(),
+            follows,
+            followers: Vec::new(),
             narrow_readers: Vec::new(),
             shuffle_readers: Vec::new(),
             partitions,
             only: match only {
                 Some(only) => only.partitions.as_ref().map(|wanted| wanted.range(..partitions).copied().collect()),
-                None => (!uses[last].is_job).then(BTreeSet::new),
+                None => (!uses[last].is_job || uses[last].is_only_followed).then(BTreeSet::new),
             },
             sink,
             keep: None,
             profile,
             job: stage_of[last],
-            barrier: all().any(|step| step.barrier),
+            barrier,
             prefer: all().rfind(|step| !step.prefer.is_empty()).map_or_else(Vec::new, |step| step.prefer.clone()),
             retries: all().map(|step| step.retries).max().unwrap_or(0),
             timeout: all().filter_map(|step| step.timeout).max(),
@@ -192,6 +210,14 @@ impl Dag {
         }
         for parent in &stage.parents {
             earlier[parent.index()].children.push(id);
+            if !stage.input.stages().contains(parent) {
+                earlier[parent.index()].only = None;
+            }
+        }
+        if let Some(followed) = stage.follows.map(|followed| &mut earlier[followed.index()]) {
+            followed.followers.push(id);
+            followed.job = followed.job.max(StageId(stage.job.0 + 1));
+            followed.want_too(stage.only.as_ref());
         }
         for parent in stage.input.stages() {
             let parent = &mut earlier[parent.index()];
@@ -207,10 +233,7 @@ impl Dag {
             let may_run_again = plan.scheduling.max_losses > 0;
             let caches = plan.steps[parent.last_step()].cache && has_same_size && may_run_again;
             parent.keep = Some(if caches && parent.keep != Some(Keep::Disk) { Keep::Memory } else { Keep::Disk });
-            match (&mut parent.only, &stage.only) {
-                (Some(wanted), Some(more)) => wanted.extend(more),
-                (wanted, _) => *wanted = None,
-            }
+            parent.want_too(stage.only.as_ref());
         }
     }
 }
@@ -226,12 +249,17 @@ fn uses(plan: &Plan) -> Vec<Use> {
         let own = &mut uses[index];
         own.is_job = own.is_awaited
             || plan.only.as_ref().map_or(step.output.is_some() || !own.is_read, |only| only.step == index);
+        own.is_only_followed = own.is_followed && !own.is_job && plan.only.is_some();
+        own.is_job |= own.is_followed;
         let runs = own.is_job || own.readers > 0;
         for parent in step.source.steps() {
             uses[*parent].is_read = true;
             if runs {
                 uses[*parent].readers += 1;
             }
+        }
+        if let Source::AfterEach(followed) = step.source {
+            uses[followed].is_followed |= runs;
         }
         for awaited in &step.after {
             uses[*awaited].is_awaited |= runs;
@@ -262,37 +290,45 @@ fn pipes(plan: &Plan, uses: &[Use]) -> impl Iterator<Item = Vec<StepIndex>> {
 }
 
 impl StagePlan {
-    pub(super) fn last_step(&self) -> StepIndex {
+    pub(crate) fn last_step(&self) -> StepIndex {
         self.steps[self.steps.len() - 1]
     }
 
-    pub(super) fn wanted(&self) -> u32 {
+    /// `None` is all partitions.
+    fn want_too(&mut self, partitions: Option<&BTreeSet<u32>>) {
+        match (&mut self.only, partitions) {
+            (Some(wanted), Some(more)) => wanted.extend(more),
+            (wanted, _) => *wanted = None,
+        }
+    }
+
+    pub(crate) fn wanted(&self) -> u32 {
         self.only.as_ref().map_or(self.partitions, |only| only.len() as u32)
     }
 
-    pub(super) fn wants(&self, index: u32) -> bool {
+    pub(crate) fn wants(&self, index: u32) -> bool {
         self.only.as_ref().map_or(index < self.partitions, |only| only.contains(&index))
     }
 
-    pub(super) fn readers(&self) -> impl Iterator<Item = StageId> {
+    pub(crate) fn readers(&self) -> impl Iterator<Item = StageId> {
         self.narrow_readers.iter().chain(&self.shuffle_readers).copied()
     }
 
-    pub(super) fn is_read(&self) -> bool {
+    pub(crate) fn is_read(&self) -> bool {
         self.readers().next().is_some()
     }
 
-    pub(super) fn folder(&self) -> Option<&OsText> {
+    pub(crate) fn folder(&self) -> Option<&OsText> {
         match &self.sink {
             Sink::Folder(folder) => Some(folder),
             Sink::None | Sink::Print => None,
         }
     }
 
-    pub(super) fn outline(&self, plan: &Plan) -> StageOutline {
+    pub(crate) fn outline(&self, plan: &Plan) -> StageOutline {
         StageOutline {
             steps: self.steps.iter().map(|step| plan.steps[*step].name.clone()).collect(),
-            parents: self.parents.clone(),
+            parents: BTreeSet::from_iter(self.parents.iter().chain(&self.follows).copied()).into_iter().collect(),
             tasks: self.wanted(),
             prints: self.sink == Sink::Print,
         }
@@ -300,7 +336,7 @@ impl StagePlan {
 }
 
 impl Input {
-    pub(super) fn stages(&self) -> &[StageId] {
+    pub(crate) fn stages(&self) -> &[StageId] {
         match self {
             Self::Source => &[],
             Self::Narrow(parent) => std::slice::from_ref(parent),

@@ -143,6 +143,7 @@ impl StageGraph {
                 if stage.tasks.phase(index) == Phase::Idle {
                     self.requeue(id, index);
                 }
+                self.requeue_followers(id, index, Phase::Pending);
             }
         }
         if !invalidated.is_empty() {

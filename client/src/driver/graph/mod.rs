@@ -6,6 +6,7 @@
 //! delivered, or the time.
 
 mod blocks;
+mod following;
 mod lineage;
 mod spec;
 mod stage;
@@ -55,7 +56,9 @@ pub(super) enum GraphEvent {
     Closed(StageId),
     /// A task is pending again.
     Requeued(StageId, u32),
-    /// The stage's pending tasks will never run.
+    /// A task must wait for the one that it follows.
+    Blocked(StageId, u32),
+    /// The stage's pending or blocked tasks will never run.
     GivenUp(StageId),
     /// The stage needs blocks that are gone, of tasks that may not run twice.
     InputLost(StageId),
@@ -82,9 +85,17 @@ impl StageGraph {
     pub(super) fn new(plan: Plan, stages: Vec<StagePlan>) -> Self {
         let mut unfinished = Counter::default();
         unfinished.add(stages.len() as u32);
+        let mut stages: Vec<_> = stages.into_iter().map(Stage::new).collect();
+        for stage in &mut stages {
+            for task in plan.descent.kept(stage.plan.last_step()) {
+                if stage.plan.wants(task.index) {
+                    stage.keep(*task);
+                }
+            }
+        }
         Self {
             plan,
-            stages: stages.into_iter().map(Stage::new).collect(),
+            stages,
             unfinished,
             lineage_due: BTreeSet::new(),
             unsettled: BTreeSet::new(),
@@ -121,12 +132,13 @@ impl StageGraph {
     /// The profiles of the tasks that run first, or `None` if any of those needs particular executors.
     pub(super) fn first_profiles(&self) -> Option<BTreeSet<ProfileId>> {
         let mut profiles = BTreeSet::new();
-        for root in self.stages.iter().map(Stage::plan).filter(|plan| plan.parents.is_empty()) {
+        for root in self.stages.iter().map(Stage::plan).filter(|plan| plan.parents.is_empty() && plan.follows.is_none())
+        {
             let reads_data = matches!(self.plan.steps[root.origin].source, Source::Data(_));
             if root.barrier || reads_data || !root.prefer.is_empty() {
                 return None;
             }
-            if root.wanted() > 0 {
+            if root.wanted() as usize > self.plan.descent.kept(root.last_step()).len() {
                 profiles.insert(root.profile);
             }
         }
@@ -178,8 +190,9 @@ impl StageGraph {
         if has_failed {
             stage.tasks.set_phase(index, Phase::Failed);
         }
+        // A task that the plan kept has a record only if it was invalidated, or began again.
+        stage.tasks.set_finished(index, record.finished.is_some());
         let finished = record.finished.as_ref()?;
-        stage.tasks.set_finished(index, true);
         if !finished.released {
             stage.tasks.note_run(index);
         }
@@ -204,8 +217,10 @@ impl StageGraph {
 
     /// Call it once, after the last [`restore`](Self::restore).
     pub(super) fn start(&mut self) {
-        for stage in &mut self.stages {
-            stage.start();
+        for id in self.ids() {
+            let (earlier, [stage, ..]) = self.stages.split_at_mut(id.index()) else { break };
+            let followed = stage.plan.follows.map(|followed| &earlier[followed.index()]);
+            stage.start(|index| following::phase_when_due(followed, index));
         }
         self.lineage_due.extend(self.ids());
         self.unsettled.extend(self.ids());
@@ -262,11 +277,16 @@ impl StageGraph {
         stage.tasks.add_failure(index, node) > stage.plan.retries
     }
 
-    /// Makes a task pending, whether or not it has finished before.
+    /// Has a task run, whether or not it has finished before.
     pub(super) fn requeue(&mut self, id: StageId, index: u32) {
+        let phase = following::phase_when_due(self.followed(id), index);
         let stage = self.stage_mut(id);
-        stage.tasks.set_phase(index, Phase::Pending);
+        stage.tasks.set_phase(index, phase);
         stage.is_cleaned_up = false;
+        if phase == Phase::Blocked {
+            self.unsettled.insert(id);
+            return self.events.push_back(GraphEvent::Blocked(id, index));
+        }
         let plan = &self[id].plan;
         if plan.barrier || plan.input.stages().iter().any(|parent| self[*parent].blocks.may_have_gaps()) {
             self.lineage_due.insert(id);
@@ -291,6 +311,7 @@ impl StageGraph {
         let is_new = stage.tasks.set_finished(index, true);
         stage.tasks.note_run(index);
         self.end_task(id, index, Phase::Idle);
+        self.requeue_followers(id, index, Phase::Blocked);
         is_new
     }
 
@@ -337,14 +358,17 @@ impl StageGraph {
         if let Some(state) = self.early_end(id) {
             let stage = self.stage_mut(id);
             stage.early_end = Some(state);
-            for index in stage.tasks.in_phase(Phase::Pending).collect::<Vec<_>>() {
-                stage.tasks.set_phase(index, Phase::Idle);
-            }
+            stage.tasks.give_up(Phase::Pending);
+            stage.tasks.give_up(Phase::Blocked);
             self.events.push_back(GraphEvent::GivenUp(id));
         }
+        self.give_up_stranded(id);
 
         let is_ready = self.parent_states(id).all(|state| state == StageState::Finished);
-        if is_ready && self[id].tasks.has_work() && self[id].early_end.is_none() {
+        let Stage { tasks, is_open, early_end, .. } = &self[id];
+        // A follower stays open between its items, as opening takes a pass over all its tasks.
+        let is_active = tasks.count(Phase::Pending) > 0 || tasks.any_in_flight() || (*is_open && tasks.has_work());
+        if is_ready && is_active && early_end.is_none() {
             self.open(id);
         } else {
             self.close(id);
@@ -359,6 +383,8 @@ impl StageGraph {
             StageState::Failed
         } else if let Some(state) = stage.early_end {
             state
+        } else if stage.tasks.finished_count() < stage.plan.wanted() {
+            StageState::Skipped
         } else if !is_ready && stage.is_empty_and_not_over() {
             StageState::Waiting
         } else if has_open_folder {
@@ -374,7 +400,7 @@ impl StageGraph {
     fn early_end(&self, id: StageId) -> Option<StageState> {
         let stage = &self[id];
         let is_interrupted = self.is_stopped && !stage.is_done();
-        let awaits_parents = stage.tasks.count(Phase::Pending) > 0 || stage.is_empty_and_not_over();
+        let awaits_parents = stage.tasks.any_unstarted() || stage.is_empty_and_not_over();
         if stage.early_end.is_some() {
             stage.early_end
         } else if stage.has_failed_barrier() || (is_interrupted && stage.state == StageState::Running) {
@@ -406,7 +432,7 @@ impl StageGraph {
             (true, false) => self.unfinished.add(1),
             _ => {}
         }
-        self.unsettled.extend(&stage.plan.children);
+        self.unsettled.extend(stage.plan.children.iter().chain(&stage.plan.followers));
         self.events.push_back(GraphEvent::StateChanged(id));
         // When the application ends, the workers drop all its blocks without being asked.
         if self[id].is_over() && !self.is_stopped && !self.is_over() {

@@ -58,14 +58,15 @@ impl<'a> Specs<'a> {
         stderr: Destination,
         provenance: Provenance,
     ) -> TaskSpec {
-        let (item, input_name) = self.labels(id);
-        TaskSpec { id, item, input_name, input: self.input(id), stdout, stderr, provenance }
+        let (item, fields, input_name) = match self.origin(id.stage) {
+            Source::Items(items) => (items.get(id.index), items.fields(id.index), None),
+            files => (None, Vec::new(), files.label(id.index)),
+        };
+        TaskSpec { id, item, fields, input_name, input: self.input(id), stdout, stderr, provenance }
     }
 
-    /// What tells the task from the others of its stage: its item, or the name of its input file.
     pub(crate) fn label(&self, id: AttemptId) -> Option<OsText> {
-        let (item, input_name) = self.labels(id);
-        item.or(input_name)
+        self.origin(id.stage).label(id.index)
     }
 
     /// The task's input, if that is nothing, a file or data, and not a parent's blocks.
@@ -77,13 +78,8 @@ impl<'a> Specs<'a> {
         &self.graph.plan.steps[self.graph[id].plan.steps[0]]
     }
 
-    fn labels(&self, AttemptId { stage, index, .. }: AttemptId) -> (Option<OsText>, Option<OsText>) {
-        match &self.graph.plan.steps[self.graph[stage].plan.origin].source {
-            Source::Items(items) => (items.get(index), None),
-            Source::Files(splits) => (None, Some(splits[index as usize].file.path.clone())),
-            Source::Data(splits) => (None, Some(splits[index as usize].path.clone())),
-            Source::Nothing | Source::From(_) | Source::Shuffle { .. } => (None, None),
-        }
+    fn origin(&self, id: StageId) -> &Source {
+        &self.graph.plan.steps[self.graph[id].plan.origin].source
     }
 
     fn input(&self, AttemptId { stage, index, .. }: AttemptId) -> TaskInput {

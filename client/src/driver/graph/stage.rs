@@ -10,6 +10,7 @@ use super::blocks::Blocks;
 use super::tasks::{Phase, Tasks};
 use crate::driver::dag::StagePlan;
 use crate::driver::fleet::WorkerKey;
+use crate::plan::KeptTask;
 
 #[derive(Debug)]
 pub(crate) struct Stage {
@@ -76,13 +77,23 @@ impl Stage {
         StageProgress { state: self.state, running, finished, failed }
     }
 
-    /// Makes pending what is wanted and not finished, unless it failed for good under an earlier driver.
-    pub(super) fn start(&mut self) {
+    /// The task finished in the application that this one revises. Its blocks are gone.
+    pub(super) fn keep(&mut self, KeptTask { index, checksum, .. }: KeptTask) {
+        self.tasks.set_finished(index, true);
+        self.blocks.note_gap();
+        if let Some(checksum) = checksum.filter(|_| self.plan.is_read()) {
+            self.blocks.insert(index, checksum, None);
+        }
+    }
+
+    /// Gives what is wanted and not finished the phase that `due` says, unless it failed for good under an earlier
+    /// driver.
+    pub(super) fn start(&mut self, due: impl Fn(u32) -> Phase) {
         for index in 0..self.plan.partitions {
             if self.plan.wants(index) && !self.tasks.is_finished(index) {
                 let has_failed =
                     self.tasks.phase(index) == Phase::Failed || self.tasks.failures(index) > self.plan.retries;
-                self.tasks.set_phase(index, if has_failed { Phase::Failed } else { Phase::Pending });
+                self.tasks.set_phase(index, if has_failed { Phase::Failed } else { due(index) });
             }
         }
     }

@@ -12,7 +12,7 @@ const MAX_RESTORED_ATTEMPTS: u32 = u32::MAX / 2;
 pub(crate) struct Tasks {
     tasks: Vec<Task>,
     /// How many tasks are in each [`Phase`].
-    counts: [Counter; 5],
+    counts: [Counter; 6],
     finished: Counter,
     /// The nodes where each unfinished task has failed, latest last.
     failed_on: BTreeMap<u32, Vec<NodeKey>>,
@@ -36,6 +36,8 @@ pub(crate) enum Phase {
     /// Finished, unwanted or given up.
     #[default]
     Idle,
+    /// It waits for its own item's task in the stage that it follows.
+    Blocked,
     Pending,
     Running,
     /// One attempt has won, or the last has failed, and its output is on its way.
@@ -45,7 +47,7 @@ pub(crate) enum Phase {
 
 impl Tasks {
     pub(super) fn new(count: u32) -> Self {
-        let mut counts = [Counter::default(); 5];
+        let mut counts = [Counter::default(); 6];
         counts[Phase::Idle as usize].add(count);
         let tasks = vec![Task::default(); count as usize];
         Self { tasks, counts, finished: Counter::default(), failed_on: BTreeMap::new() }
@@ -82,7 +84,18 @@ impl Tasks {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.count(Phase::Pending) > 0 || self.any_in_flight()
+        self.any_unstarted() || self.any_in_flight()
+    }
+
+    pub(super) fn any_unstarted(&self) -> bool {
+        self.count(Phase::Pending) > 0 || self.count(Phase::Blocked) > 0
+    }
+
+    /// Gives up every task that is in `phase`.
+    pub(super) fn give_up(&mut self, phase: Phase) {
+        for index in self.in_phase(phase).collect::<Vec<_>>() {
+            self.set_phase(index, Phase::Idle);
+        }
     }
 
     pub(crate) fn failed_on(&self, index: u32) -> &[NodeKey] {
@@ -172,7 +185,7 @@ impl Tasks {
     }
 
     pub(super) fn check_invariants(&self) {
-        let mut counts = [Counter::default(); 5];
+        let mut counts = [Counter::default(); 6];
         for task in &self.tasks {
             counts[task.phase as usize].add(1);
         }

@@ -7,6 +7,7 @@ use hearth_common::model::ids::{AppId, Epoch, StageId};
 use crate::driver::counter::Counter;
 use crate::driver::dag::StagePlan;
 use crate::driver::effect::{Effect, Effects, FolderStep, OutputFolder};
+use crate::plan::Descent;
 
 #[derive(Debug)]
 pub(super) struct Folders {
@@ -62,6 +63,7 @@ impl Folders {
         &mut self,
         stage: StageId,
         plan: &StagePlan,
+        descent: &Descent,
         committed: impl Iterator<Item = u32>,
         (app, epoch): (&AppId, Epoch),
         effects: &mut Effects,
@@ -75,6 +77,10 @@ impl Folders {
             steps_in_flight: Counter::default(),
         };
         self.folders.insert(stage, folder);
+        if !descent.predecessors.is_empty() {
+            let parts = descent.kept(plan.last_step()).iter().map(|task| (task.was, task.index)).collect();
+            self.take_step(stage, FolderStep::Inherit { predecessors: descent.predecessors.clone(), parts }, effects);
+        }
         self.open(stage, committed, effects);
     }
 
@@ -130,6 +136,7 @@ impl Folders {
     fn take_step(&mut self, stage: StageId, step: FolderStep, effects: &mut Effects) {
         let folder = self.folders.get_mut(&stage).expect("only a stage with a folder takes its steps");
         folder.state = match step {
+            FolderStep::Inherit { .. } => folder.state,
             FolderStep::Open { .. } => State::Open,
             FolderStep::Unseal => State::Unsealed,
             FolderStep::Seal { .. } | FolderStep::Publish | FolderStep::Close => State::Closed,

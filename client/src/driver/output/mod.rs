@@ -21,7 +21,7 @@ use self::stream::Stream;
 use super::attempts::EndedAttempt;
 use super::dag::{Sink, StagePlan};
 use super::effect::{Effect, Effects};
-use crate::plan::{Plan, Printing};
+use crate::plan::{Descent, Plan, Printing};
 
 #[derive(Debug)]
 pub(super) struct Output {
@@ -88,6 +88,7 @@ impl Output {
         &mut self,
         id: StageId,
         plan: &StagePlan,
+        descent: &Descent,
         finished: impl Iterator<Item = u32>,
         (app, epoch): (&AppId, Epoch),
         effects: &mut Effects,
@@ -96,7 +97,7 @@ impl Output {
         if finished.peek().is_some() {
             self.note_printed(id);
         }
-        self.folders.start(id, plan, finished, (app, epoch), effects);
+        self.folders.start(id, plan, descent, finished, (app, epoch), effects);
     }
 
     /// Whether nothing is on its way, to the console or to a folder.

@@ -74,6 +74,12 @@ impl<'a> WaitingStage<'a> {
     }
 }
 
+/// Whether ordered output waits for a task of another stage, which may need the cores that this one would hold idle.
+fn awaits_followed(stage: StageId, view: View) -> bool {
+    let next = view.output.deliveries().next_to_print(stage);
+    next.is_some_and(|index| view.graph[stage].tasks().phase(index) == Phase::Blocked)
+}
+
 /// The free slots of those of these executors that take tasks.
 pub(super) fn offers(executors: &BTreeSet<ExecutorId>, fleet: &Fleet) -> Vec<Offer> {
     let executors = executors.iter().filter_map(|id| fleet.executor(*id)).filter(|executor| executor.takes_tasks());
@@ -121,7 +127,7 @@ pub(super) fn run_round(
             }
             // Slots are held for a gang that lacks some, or it might never see them free together.
             free = free.saturating_sub(size.into());
-        } else if deliveries.is_window_full(waiting.stage) {
+        } else if deliveries.is_window_full(waiting.stage) && !awaits_followed(waiting.stage, view) {
             // While ordered output waits for one task, only that one may start.
             if let Some(index) = deliveries.next_to_print(waiting.stage)
                 && stage.tasks().phase(index) == Phase::Pending

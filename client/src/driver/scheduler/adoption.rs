@@ -204,7 +204,7 @@ impl Scheduler {
         (record.state, record.error) = (state, Some(format!("executor {executor} ended: {cause}")));
         let (tasks, at_most_once) = (self.graph[id.stage].tasks(), self.graph.runs_at_most_once());
         let is_owed = match tasks.phase(id.index) {
-            Phase::Pending => charge == Charge::Loss || at_most_once,
+            Phase::Blocked | Phase::Pending => charge == Charge::Loss || at_most_once,
             // It finished before a resume, and this attempt was making its data again. A reader would start another.
             Phase::Idle => at_most_once && !tasks.has_run(id.index),
             Phase::Running | Phase::Delivering | Phase::Failed => false,

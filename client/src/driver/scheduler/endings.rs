@@ -275,8 +275,9 @@ impl Scheduler {
 
     pub(super) fn release_in_order(&mut self, id: StageId) {
         let (plan, tasks) = (self.graph[id].plan(), self.graph[id].tasks());
-        let must_wait_for =
-            |index| index == plan.partitions || matches!(tasks.phase(index), Phase::Pending | Phase::Running);
+        let must_wait_for = |index| {
+            index == plan.partitions || matches!(tasks.phase(index), Phase::Blocked | Phase::Pending | Phase::Running)
+        };
         if self.output.release_in_order(id, must_wait_for, &mut self.effects) {
             self.placement.reoffer(plan.profile);
         }
@@ -310,6 +311,7 @@ impl Scheduler {
         if self.graph.finish_task(id.stage, id.index, attempt.stage_attempt) {
             self.history.count_finished_task(attempt.locality);
         }
+        self.follow_graph(now);
         self.history.note_progress(id.stage);
     }
 
@@ -362,7 +364,7 @@ impl Scheduler {
                     self.cancel(self.attempts.contenders(stage, index).collect(), Cancellation::StaleInput)
                 }
                 Phase::Delivering => self.output.mark_stale(stage, index),
-                Phase::Idle | Phase::Pending | Phase::Failed => {}
+                Phase::Idle | Phase::Blocked | Phase::Pending | Phase::Failed => {}
             }
         }
         if !invalidated.is_empty() {

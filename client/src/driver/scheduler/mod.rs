@@ -208,7 +208,14 @@ impl Scheduler {
             if stage.tasks().finished_count() > 0 {
                 self.history.note_progress(id);
             }
-            self.output.start_stage(id, stage.plan(), stage.tasks().finished(), (app, epoch), &mut self.effects);
+            self.output.start_stage(
+                id,
+                stage.plan(),
+                &self.graph.plan().descent,
+                stage.tasks().finished(),
+                (app, epoch),
+                &mut self.effects,
+            );
         }
     }
 
@@ -268,6 +275,10 @@ impl Scheduler {
                 GraphEvent::Requeued(stage, index) => {
                     self.output.handle_requeued(stage, index);
                     self.placement.requeue(stage, index, &self.graph, &self.fleet, now);
+                }
+                GraphEvent::Blocked(stage, index) => {
+                    self.output.handle_requeued(stage, index);
+                    self.placement.forget(stage, self.graph[stage].plan(), index);
                 }
                 GraphEvent::GivenUp(stage) => self.release_in_order(stage),
                 GraphEvent::InputLost(stage) => {

@@ -12,6 +12,8 @@ pub(crate) fn plan(steps: impl IntoIterator<Item = Step>) -> Plan {
     Plan {
         version: PLAN_VERSION,
         is_interactive: false,
+        recipe: None,
+        descent: Default::default(),
         steps: steps.into_iter().collect(),
         only: None,
         inheritance: Default::default(),
@@ -25,6 +27,10 @@ pub(crate) fn plan(steps: impl IntoIterator<Item = Step>) -> Plan {
 
 pub(crate) fn each(name: &str, count: u32) -> Step {
     step(name, Source::Items(Items::Numbers(vec![NumberRange { first: 0, stride: 1, count, width: 0 }])))
+}
+
+pub(crate) fn after_each(name: &str, followed: StepIndex) -> Step {
+    step(name, Source::AfterEach(followed))
 }
 
 pub(crate) fn from(name: &str, parent: StepIndex) -> Step {

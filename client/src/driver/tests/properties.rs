@@ -18,9 +18,10 @@ pub(super) fn random_plan(rng: &mut Rng) -> Plan {
     let mut plan = plan([]);
     for at in 0..rng.usize(1..6) {
         let name = format!("s{at}");
-        let mut step = match rng.u8(..5) {
+        let mut step = match rng.u8(..6) {
             kind if at == 0 || kind == 0 => each(&name, rng.u32(..=CORES)),
             1 | 2 => from(&name, rng.usize(..at)),
+            3 => after_each(&name, rng.usize(..at)),
             _ => shuffle(&name, &[rng.usize(..at), rng.usize(..at)], rng.u32(1..=CORES)),
         };
         step.after.extend((at > 0 && rng.u8(..5) == 0).then(|| rng.usize(..at)));

@@ -238,7 +238,7 @@ impl World {
                 match step {
                     FolderStep::Seal { .. } => _ = self.sealed.insert(folder.path.to_string()),
                     FolderStep::Unseal => _ = self.sealed.remove(&folder.path.to_string()),
-                    FolderStep::Open { .. } | FolderStep::Publish | FolderStep::Close => {}
+                    FolderStep::Inherit { .. } | FolderStep::Open { .. } | FolderStep::Publish | FolderStep::Close => {}
                 }
                 self.driver.handle_folder_step(stage, Ok(()), now);
             }

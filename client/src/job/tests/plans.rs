@@ -18,6 +18,12 @@ fn items_of(plan: &Plan) -> Vec<String> {
     (0..items.count()).map(|index| items.get(index).unwrap().to_string()).collect()
 }
 
+/// Their recipes say that they were asked for in different ways.
+#[track_caller]
+fn assert_same_work(one: &Plan, other: Plan) {
+    assert_eq!(*one, Plan { recipe: one.recipe.clone(), ..other });
+}
+
 #[test]
 fn with_no_settings_the_plan_has_its_own_defaults() {
     let folder = Folder::with(&[]);
@@ -38,7 +44,7 @@ fn every_field_of_allocation_and_scheduling_is_a_flag_and_a_key() {
     let keys: String = pairs().map(|(key, value)| format!("{key} = '{value}'\n")).collect();
     let folder = Folder::with(&[]);
     let plan = folder.plan(&(keys + ONE_STEP), &[]);
-    assert_eq!(plan, folder.plan(ONE_STEP, &flags.iter().map(String::as_str).collect::<Vec<_>>()));
+    assert_same_work(&plan, folder.plan(ONE_STEP, &flags.iter().map(String::as_str).collect::<Vec<_>>()));
 
     let seconds = Duration::from_secs;
     let allocation = Allocation {
@@ -116,7 +122,7 @@ fn a_program_builds_the_same_plan_as_a_file() {
         .step(step("d").from("c").after(["b"]))
         .step(step("e").shuffle(["a", "d"]).partitions(3).combine("z").output("out"));
     let job = Configured::new(job.set("fair", "true").unwrap(), Layer::default(), &Layer::default()).unwrap();
-    assert_eq!(plan_of(resolve(&job, &DataListing::new()).unwrap()), folder.plan(text, &[]));
+    assert_same_work(&plan_of(resolve(&job, &DataListing::new()).unwrap()), folder.plan(text, &[]));
 }
 
 #[test]

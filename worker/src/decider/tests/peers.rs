@@ -95,6 +95,7 @@ fn from_driver(random: &mut Rng) -> DriverToExecutor {
             let task = TaskSpec {
                 id: attempt,
                 item: None,
+                fields: Vec::new(),
                 input_name: None,
                 input: TaskInput::Empty,
                 stdout,

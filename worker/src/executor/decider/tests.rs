@@ -41,6 +41,7 @@ fn launch(index: u32) -> DriverToExecutor {
     LaunchTask(Arc::new(TaskSpec {
         id: id(index),
         item: None,
+        fields: Vec::new(),
         input_name: None,
         input: TaskInput::Empty,
         stdout,

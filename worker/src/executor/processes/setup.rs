@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::{env, io};
 
 use hearth_common::model::application::WorkingDirectory;
+use hearth_common::model::item::{self, Field};
 use hearth_common::model::task::{StageSpec, StepSpec, TaskFailure};
 use hearth_common::text::OsText;
 use hearth_common::transport::address::Address;
@@ -93,6 +94,7 @@ fn step_variables(mut variables: Variables, step: &StepSpec, stage: &StageSpec, 
 /// What sets one task apart from the others of its stage.
 pub(crate) struct TaskSetup<'a> {
     item: Option<&'a OsText>,
+    fields: &'a [Field],
     folder: CString,
     variables: Vec<Variable>,
     temporary: Variable,
@@ -129,8 +131,12 @@ impl<'a> TaskSetup<'a> {
         for (name, value) in resource_variables(&stage.resources, resource_ids) {
             variables.push(Variable::new(name.as_bytes(), value.as_bytes())?);
         }
+        for (name, value) in &task.fields {
+            variables.push(Variable::new(item::field_variable(name).as_bytes(), value.as_bytes())?);
+        }
         Ok(Self {
             item: task.item.as_ref(),
+            fields: &task.fields,
             folder: CString::new(folder).map_err(|_| holds_nul("the folder's name"))?,
             variables,
             temporary: Variable::new(TMPDIR.as_bytes(), folders.temporary().as_os_str().as_bytes())?,
@@ -257,7 +263,7 @@ impl Step {
 
     fn arguments(&self, task: &TaskSetup<'_>) -> Result<Vec<CString>, TaskFailure> {
         let fill = |argument: &OsText| match task.item {
-            Some(item) => CString::new(argument.replace(self.marker.as_bytes(), item.as_bytes()).as_bytes()),
+            Some(item) => CString::new(item::fill(argument, &self.marker, item, task.fields)),
             None => CString::new(argument.as_bytes()),
         };
         self.arguments.iter().map(fill).collect::<Result<_, _>>().map_err(|_| holds_nul("an argument"))
