@@ -69,7 +69,10 @@ fn the_barrier_jobs_ranks_meet() {
 fn the_training_job_meets_across_nodes_and_goes_on_from_what_it_saved_before_a_drain() {
     let mut cluster = Cluster::start(2, 2);
     let (job, checkpoint) = (example("training/job.toml"), format!("CHECKPOINT={}", cluster.path("saved").display()));
-    cluster.run(&["submit", "--detach", &job, "--env", &checkpoint, "--env", "EPOCH_SECONDS=0.1"]).succeeds();
+    // The first attempt is slow, so that the drain always finds it at work.
+    let pace = cluster.write("pace", "export EPOCH_SECONDS=$((HEARTH_ATTEMPT == 0 ? 2 : 0))");
+    let pace = format!("BASH_ENV={}", pace.display());
+    cluster.run(&["submit", "--detach", &job, "--env", &checkpoint, "--env", &pace]).succeeds();
     for rank in ["0", "1"] {
         wait_until("a rank to start", || cluster.run(&["logs", "training", "--task", rank]).stdout.contains("epoch 0"));
     }

@@ -35,13 +35,15 @@ fn values_reach_the_command_as_text() {
     sandbox.write("s.csv", "\u{feff}Sample;Read 1\r\n007;\"$(touch x); {sample}\"\r\n;\r\n");
     let submit = |arguments: &[&str]| sandbox.run(&[&["submit", "--keep-order"], arguments].concat());
     let rows =
-        submit(&["--each-row", "s.csv", "--", "echo", "{}", "{SAMPLE}", "{read_1}", "{raed}"]).exits(0, "has {raed}");
+        submit(&["--each-row", "s.csv", "--", "echo", "{}", "{SAMPLE}", "{read_1}", "{raed}"]).exits(0, "names `raed`");
     assert_eq!(rows.stdout, "007 007 $(touch x); {sample} {raed}\n");
     let script = "echo $HEARTH_ITEM $HEARTH_ITEM_LR";
     let grid = submit(&["--each", "lr=0.10,1e-3", "--each", "seed=1-2", "--", "sh", "-c", script]).succeeds();
     assert_eq!(grid.stdout, "lr=0.10,seed=1 0.10\nlr=0.10,seed=2 0.10\nlr=1e-3,seed=1 1e-3\nlr=1e-3,seed=2 1e-3\n");
     sandbox.write("s.csv", "Run 3\nsample,read\na,b\n");
     submit(&["--each-row", "s.csv", "--", "true"]).exits(2, "line 2 has 2 values");
+    sandbox.write("s.csv", "Run 3, March\nsample,read\na,b\n");
+    submit(&["--each-row", "s.csv", "--", "echo", "{read}"]).exits(2, "delete the 1 row above it");
 }
 
 #[test]
@@ -124,5 +126,30 @@ fn a_kept_task_runs_again_for_a_reader_that_needs_its_data() {
     cluster.run(&["submit", "sum.toml"]).succeeds();
     cluster.write("in/a", "a\n");
     let resumed = cluster.run(&["resume", "sum", "sum.toml"]).exits(0, "in/a): new or changed input");
-    assert_eq!(resumed.stdout, "a\nb\n");
+    assert_eq!(resumed.exits(0, "runs 1 again, for data that a later step reads").stdout, "a\nb\n");
+}
+
+#[test]
+fn an_old_id_and_a_dependent_job_follow_a_resume() {
+    let cluster = Cluster::start(1, 2);
+    let command = ["--", "sh", "-c", "test $HEARTH_ITEM_B != bad && echo $HEARTH_ITEM"];
+    let grid =
+        [&["submit", "--detach", "--name", "grid", "--each", "a=1", "--each", "b=ok,bad"][..], &command].concat();
+    let id = cluster.run(&grid).succeeds().stdout.trim().to_owned();
+    cluster.run(&["submit", "--name", "next", "--after", "grid", "--", "echo", "next"]).exits(1, "never started");
+    assert_eq!(cluster.run(&["resume", &id, "--each", "b=ok,2"]).succeeds().stdout, "a=1,b=2\n");
+    assert_eq!(cluster.run(&["logs", "grid"]).exits(0, &format!("see `hearth logs {id}`")).stdout, "a=1,b=2\n");
+    assert_eq!(cluster.run(&["resume", &id, "--each", "b=ok,2,3"]).exits(0, "went on as").stdout, "a=1,b=3\n");
+    assert_eq!(cluster.run(&["resume", "next"]).succeeds().stdout, "next\n");
+}
+
+#[test]
+fn a_job_file_that_stops_exporting_gets_no_credential_from_the_store() {
+    let cluster = Cluster::start(1, 1);
+    let run = |export: bool, arguments: &[&str]| {
+        cluster.write("e.toml", format!("export_env = {export}\nsteps.s.run = 'echo ${{MY_TOKEN:-none}}; false'"));
+        cluster.spawn_command(cluster.hearth(arguments).env("MY_TOKEN", "given")).wait().stdout
+    };
+    assert_eq!(run(true, &["submit", "e.toml"]), "given\n");
+    assert_eq!(run(false, &["resume", "e", "e.toml"]), "none\n");
 }

@@ -10,7 +10,7 @@ use anyhow::{Context as _, ensure};
 use hearth_common::model::application::ApplicationKind;
 use hearth_common::model::history::AttemptState;
 use hearth_common::model::ids::{AppId, AttemptId, ExecutorId};
-use hearth_common::protocol::{LeftFile, LogId, TaskFilter, WorkerRequest};
+use hearth_common::protocol::{LeftFile, LogId, TaskFilter, WorkerRequest, call};
 use hearth_common::text::count;
 use hearth_common::transport::{Connection, TransportError};
 use hearth_common::view::{ApplicationView, TaskView};
@@ -19,6 +19,7 @@ use tempfile::NamedTempFile;
 use super::context::{AppArgument, Context};
 use super::executor_logs::{Log, carry_on};
 use super::exit::Exit;
+use super::kept::{count_kept, tell_of_kept};
 use super::output;
 use crate::error::Absent;
 use crate::link::{Attempts, Link, attempt_id};
@@ -85,7 +86,9 @@ async fn authors(link: &mut Link, view: &ApplicationView) -> anyhow::Result<(Vec
     }
     let mut chosen = BTreeMap::<_, Author>::new();
     let mut attempts = Attempts { app: view.id.clone(), filter: TaskFilter::default(), after: None };
-    let (mut finished, mut unlisted) = (None, view.tasks.finished);
+    let stages = link.call(call::progress(&view.id)).await?.stages;
+    tell_of_kept(&stages, "fetch");
+    let (mut finished, mut unlisted) = (None, view.tasks.finished.saturating_sub(count_kept(&stages)));
     while let Some(page) = attempts.next_page(link).await? {
         for attempt @ TaskView { stage, step, index, executor, state, left_files, .. } in &page {
             let task = (*stage, *index);

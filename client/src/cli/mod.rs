@@ -10,6 +10,7 @@ mod executor_logs;
 mod exit;
 mod fetch;
 mod interactive;
+mod kept;
 mod logs;
 mod masters;
 mod narrator;
@@ -65,7 +66,7 @@ pub enum Command {
     Scale(steering::Scale),
     /// Change an unfinished application's time limit, priority or queue
     Update(steering::Update),
-    /// Run what a failed or killed application did not finish, under the same id
+    /// Run what an application did not finish, and what has changed in it
     Resume(resume::Resume),
     /// Give a node no new work, and let its running work finish
     Drain(nodes::Drain),

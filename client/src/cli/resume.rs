@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::bail;
 use hearth_common::access::Access;
 use hearth_common::model::application::ApplicationState;
+use hearth_common::model::dependency::Dependency;
 use hearth_common::protocol::call;
 
 use super::attended::attend;
@@ -13,7 +14,7 @@ use super::exit::Exit;
 use super::output;
 use super::submit::{CANNOT_DETACH, detach};
 use crate::job::Layer;
-use crate::revision::Original;
+use crate::revision::{self, Original};
 use crate::run::Start;
 use crate::submission;
 
@@ -45,8 +46,13 @@ impl Resume {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
         let (given, defaults) = (self.flags.settings(), Layer::defaults(&context.config)?);
         let (detaches, master) = (given.application.detach, MasterFlag { master: given.application.master });
-        let (mut session, view) = context.application(&self.app, &master).await?;
+        let (mut session, mut view) = context.application(&self.app, &master).await?;
         session.link.call(call::check(&self.app, Access::Drive)).await?;
+        // What the older one finished may have been overwritten since.
+        if let Some(latest) = revision::successor(&mut session.link, &view).await {
+            output::notice(&format!("{} went on as {}, so that is resumed", view.id, latest.id));
+            view = latest;
+        }
         if !view.state.is_over() {
             bail!("{} is still {}: only an application that has ended can be resumed", view.id, view.state);
         }
@@ -60,8 +66,12 @@ impl Resume {
             original.changed_files().iter().for_each(|change| output::notice(change));
         }
         let changes_plan = Layer::keys().any(|key| !OF_THE_APPLICATION.contains(&key) && self.flags.has_any(&[key]));
-        let mut start = if self.job.is_some() || changes_plan {
-            match self.revise(&mut session, &original, defaults, has_finished).await? {
+        // One that never started still has its dependencies to wait for.
+        let mut after = if view.started.is_none() { original.description.after.clone() } else { Vec::new() };
+        after.retain(|_| !has_finished && !self.flags.has_any(&["after", "after_any"]));
+        let has_new_dependency = follow_successors(&mut session, &mut after).await;
+        let mut start = if self.job.is_some() || changes_plan || has_new_dependency {
+            match self.revise(&mut session, &original, defaults, after, has_finished).await? {
                 Some(start) => start,
                 None if detaches => return output::print(view.id.as_str()).map(|()| Exit::Success),
                 None => return Ok(Exit::Success),
@@ -93,13 +103,18 @@ impl Resume {
         session: &mut Session,
         original: &Original,
         defaults: Layer,
+        after: Vec<Dependency>,
         has_finished: bool,
     ) -> anyhow::Result<Option<Start>> {
         let mut revision = original.revise(&mut session.link, self.job.as_deref(), defaults, &self.flags).await?;
         if has_finished && revision.steps.is_empty() && !revision.moves_parts {
-            output::notice(&format!("{} has finished, and none of its tasks has changed", original.app));
+            output::notice(&format!(
+                "{} has finished, and none of its tasks has changed; scripts and shipped files are not compared",
+                original.app
+            ));
             return Ok(None);
         }
+        revision.resolved.description.after.extend(after);
         revision.resolved.warnings.iter().for_each(|warning| output::notice(&format!("warning: {warning}")));
         output::notice(&format!("{} goes on as a new application, which {}", original.app, revision.totals));
         revision.steps.iter().for_each(|step| output::notice(step));
@@ -114,4 +129,17 @@ impl Resume {
         }
         original.prepare(&mut session.link, revision, self.flags.settings().application.detach).await.map(Some)
     }
+}
+
+/// Returns whether any of the dependencies has gone on as another application.
+async fn follow_successors(session: &mut Session, dependencies: &mut [Dependency]) -> bool {
+    let mut has_followed = false;
+    for dependency in dependencies {
+        if let Ok(view) = session.link.application(&dependency.app).await
+            && let Some(latest) = revision::successor(&mut session.link, &view).await
+        {
+            (dependency.app, has_followed) = (latest.id.to_string(), true);
+        }
+    }
+    has_followed
 }

@@ -8,7 +8,7 @@ use hearth_common::model::application::ApplicationState;
 use hearth_common::model::history::AttemptState;
 use hearth_common::model::ids::{AppId, AttemptId, ExecutorId, StageId};
 use hearth_common::model::task::OutputStream;
-use hearth_common::protocol::{LogId, TaskFilter, WorkerRequest};
+use hearth_common::protocol::{LogId, TaskFilter, WorkerRequest, call};
 use hearth_common::text::count;
 use hearth_common::transport::address::Address;
 use hearth_common::transport::{Connection, TransportError};
@@ -17,6 +17,7 @@ use hearth_common::view::{ApplicationView, StageView, TaskView};
 
 use super::executor_logs::{Log, carry_on};
 use super::exit::Exit;
+use super::kept::{count_kept, tell_of_kept};
 use super::output;
 use crate::error::Absent;
 use crate::link::{Attempts, Link, attempt_id};
@@ -95,6 +96,9 @@ impl<'a> TaskLogs<'a> {
             view = self.link.watch(&view, began.elapsed().clamp(FOLLOW_PAUSE, 10 * FOLLOW_PAUSE)).await?;
         }
         if !matches!(self.selection, TaskSelection::All) && self.printed.is_empty() {
+            if let Ok(progress) = self.link.call(call::progress(&view.id)).await {
+                tell_of_kept(&progress.stages, "logs");
+            }
             bail!("no such task of {} has run: `hearth tasks {0}` lists those that have", view.id);
         }
         if !self.missing.is_empty() {
@@ -110,10 +114,12 @@ impl<'a> TaskLogs<'a> {
         let is_whole = view.state == ApplicationState::Finished;
         let expected = |stage: &StageView| if is_whole { stage.tasks.total } else { stage.tasks.finished };
         let mut unlisted = view.tasks.finished.saturating_sub(stages.iter().map(expected).sum());
-        for stage in stages.iter().filter(|stage| stage.prints || self.stream == OutputStream::Stderr) {
+        let is_shown = |stage: &&StageView| stage.prints || self.stream == OutputStream::Stderr;
+        tell_of_kept(stages.iter().filter(is_shown), "logs");
+        for stage in stages.iter().filter(is_shown) {
             let first = AttemptId { stage: stage.id, index: 0, attempt: 0 };
             let printed = self.printed.range(first..).take_while(|id| id.stage == stage.id).count();
-            unlisted += expected(stage).saturating_sub(printed as u64);
+            unlisted += expected(stage).saturating_sub(printed as u64 + count_kept([stage]));
         }
         if unlisted > 0 || (is_whole && stages.is_empty()) {
             let tasks = if unlisted > 0 { count(unlisted, "finished task") } else { "its tasks".to_owned() };

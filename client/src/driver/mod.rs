@@ -39,7 +39,7 @@ mod usage;
 
 pub use application::{Driver, Role};
 pub use dag::outline;
-pub(crate) use dag::{Dag, Sink, StagePlan, output_folders};
+pub(crate) use dag::{Dag, Input, Sink, StagePlan, output_folders};
 pub use effect::{Abort, Delivery, DeliveryError, Effect, FolderStep, LinkFailure, OutputFolder};
 pub use opening::opening_demand;
 pub use report::{Report, Summary, Update};

@@ -1,6 +1,7 @@
 //! Resolves a configured job into what the master and a driver are given.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::Path;
 use std::rc::Rc;
 
 use hearth_common::model::application::{
@@ -21,8 +22,8 @@ use super::settings::time_limit;
 use super::shipping::Shipment;
 use super::step::{Run, Source, Step};
 use super::values::{MAX_TASKS, Selection, Variable, too_many_tasks};
-use super::{items, outputs, surroundings, values, warnings};
-use crate::plan::{self, Command, Descent, Only, PLAN_VERSION, Plan, Printing, StepIndex};
+use super::{items, outputs, sheet, surroundings, values, warnings};
+use crate::plan::{self, Command, Descent, Items, Only, PLAN_VERSION, Plan, Printing, StepIndex};
 use crate::run::Work;
 use crate::shell;
 
@@ -300,9 +301,20 @@ impl Planner<'_> {
                 listed.clone()
             }
             Source::EachLine(file) => self.item_files.lines(&file.value).map_err(|mistake| mistake.at(&file.place))?,
-            Source::EachRow(file) => self.item_files.rows(&file.value).map_err(|mistake| mistake.at(&file.place))?,
+            Source::EachRow(file) => self.rows(step, &file.value).map_err(|mistake| mistake.at(&file.place))?,
         };
         Ok(plan::Source::Items(items))
+    }
+
+    fn rows(&mut self, step: &Step, file: &Path) -> Result<Items, Mistake> {
+        let items = self.item_files.rows(file)?;
+        if let Items::Rows { columns, rows } = &items
+            && let Some(missing) = warnings::unknown_field(step, columns)
+        {
+            let unusable = |cause| Mistake::new(format!("cannot read items from {}: {cause}", file.display()));
+            sheet::check_header(rows, &missing).map_err(unusable)?;
+        }
+        Ok(items)
     }
 
     fn note_shape(&mut self, step: &Step, source: &plan::Source) {

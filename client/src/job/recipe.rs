@@ -8,6 +8,7 @@ use hearth_common::text::OsText;
 
 use super::configured::Configured;
 use super::definition::Job;
+use super::grid;
 use super::layer::Layer;
 use super::mistake::{JobError, Mistake, Placed};
 use super::step::{Run, Source, Step};
@@ -46,7 +47,8 @@ impl Configured {
         Recipe { job_file: self.job.file.clone(), item_files, flags: lasting(&self.typed), settings, variables }
     }
 
-    /// A job file in the place of the job that made `plan`. The flags of that job still hold, beneath `flags`.
+    /// A job file in the place of the job that made `plan`. The flags of that job still hold beneath `flags`,
+    /// but for `--only`.
     pub(crate) fn replacing(
         plan: &Plan,
         name: &str,
@@ -55,19 +57,24 @@ impl Configured {
         flags: &Layer,
     ) -> Result<Self, JobError> {
         let job = Job { name: name.to_owned(), ..Job::from_file(file)? };
-        Self::new(job, defaults, &earlier_flags(plan, flags)?.under(flags))
+        let (flags, mut earlier) = (with_earlier_axes(plan, flags)?, earlier_flags(plan, flags)?);
+        earlier.retain(|(key, _)| key != "only");
+        Self::new(job, defaults, &Layer::from_texts(&earlier)?.under(&flags))
     }
 
     /// The job that made `plan`, with the items and input files that it had then, under `flags`.
     pub(crate) fn of_plan(plan: &Plan, flags: &Layer) -> Result<Self, JobError> {
         let mut settings = plan.recipe.iter().flat_map(|recipe| recipe.settings.clone()).collect::<Texts>();
         settings.extend(plan.steps.iter().find_map(marker).map(|marker| ("replace".to_owned(), marker.clone())));
-        let earlier = earlier_flags(plan, flags)?;
-        settings.extend(earlier.to_texts().into_iter().filter(|(key, _)| key == "env"));
+        let (flags, earlier) = (&with_earlier_axes(plan, flags)?, earlier_flags(plan, flags)?);
+        settings.extend(earlier.iter().filter(|(key, _)| key == "env").cloned());
         let steps = plan.steps.iter().map(|step| unplan(plan, step)).collect();
         let job = Job { settings: Layer::from_texts(&settings)?, steps, ..Job::new("job") };
         let file = plan.recipe.as_ref().and_then(|recipe| recipe.job_file.clone());
-        Ok(Self { typed: earlier.under(flags), ..Self::new(Job { file, ..job }, Layer::default(), flags)? })
+        Ok(Self {
+            typed: Layer::from_texts(&earlier)?.under(flags),
+            ..Self::new(Job { file, ..job }, Layer::default(), flags)?
+        })
     }
 }
 
@@ -81,7 +88,7 @@ fn lasting(flags: &Layer) -> Texts {
 }
 
 /// A variable has the value that it had, unless that is erased, or `later` gives another.
-fn earlier_flags(plan: &Plan, later: &Layer) -> Result<Layer, Mistake> {
+fn earlier_flags(plan: &Plan, later: &Layer) -> Result<Texts, Mistake> {
     let (mut texts, given) = (Texts::new(), later.settings().surroundings.env);
     for (key, value) in plan.recipe.iter().flat_map(|recipe| &recipe.flags) {
         let name = value.to_string();
@@ -89,10 +96,32 @@ fn earlier_flags(plan: &Plan, later: &Layer) -> Result<Layer, Mistake> {
             _ if key != "env" => texts.push((key.clone(), value.clone())),
             _ if given.iter().any(|variable| variable.name == name) => {}
             Some(known) => texts.push((key.clone(), [name.as_bytes(), known.as_bytes()].join(&b'=').into())),
-            None => texts.push((key.clone(), value.clone())),
+            None if std::env::var_os(&name).is_some() => texts.push((key.clone(), value.clone())),
+            None => {
+                let problem = format!("the value of the job's --env {name} was erased when it finished");
+                return Err(Mistake::new(problem).fix(format!("give --env {name}=VALUE again")));
+            }
         }
     }
-    Layer::from_texts(&texts)
+    Ok(texts)
+}
+
+/// `--each` changes the axes that it names, and leaves the others.
+fn with_earlier_axes(plan: &Plan, later: &Layer) -> Result<Layer, Mistake> {
+    let is_axis = |(key, _): &(String, OsText)| key == "each";
+    let name = |(_, text): &(String, OsText)| grid::axis(&text.to_string()).map(|axis| axis.name);
+    if !later.has_any(&["each"]) {
+        return Ok(later.clone());
+    }
+    let mut axes: Texts = plan.recipe.iter().flat_map(|recipe| recipe.flags.clone()).filter(is_axis).collect();
+    let earlier = axes.len();
+    for axis in later.to_texts().into_iter().filter(is_axis) {
+        match axes[..earlier].iter_mut().find(|other| name(other) == name(&axis)) {
+            Some(other) => *other = axis,
+            None => axes.push(axis),
+        }
+    }
+    Ok(later.clone().under(&Layer::from_texts(&axes)?))
 }
 
 /// The job's `replace`, if the step shows it.

@@ -12,6 +12,7 @@ use crate::plan::Items;
 
 pub(super) const MAX_BYTES: u64 = 64 << 20;
 const MAX_COLUMNS: usize = 1000;
+const MAX_TITLE_ROWS: usize = 100;
 /// Of several that fit alike the first wins, since a value is likeliest to hold a comma.
 const SEPARATORS: [u8; 3] = [b'\t', b';', b','];
 const TITLE_FIX: &str = "if that line is a title, delete it, so that the header comes first";
@@ -25,10 +26,15 @@ pub(super) fn parse(bytes: Vec<u8>) -> Result<Items, String> {
     let header = records.next().ok_or("it is empty, and needs a header that names its columns")?;
     let line = |record: &ByteRecord| line_of(record, &text);
     let columns = columns(&header).map_err(|cause| format!("line {} {cause}", line(&header)))?;
+    // Where the header has a space after each separator, that space is no part of a value either.
+    let is_spaced = header.iter().skip(1).all(|title| title.starts_with(b" "));
     let mut rows = Vec::new();
     while let Some(record) = records.next() {
-        if records.peek().is_none() && is_unclosed(&record, &text) {
-            return Err(format!("line {} opens a quote that is never closed", line(&record)));
+        if has_open_quote(&record, &text[start(&record)..records.peek().map_or(text.len(), start)]) {
+            return Err(format!(
+                "line {} opens a quote that it does not close: write a quote in a value twice",
+                line(&record)
+            ));
         }
         if record.len() != header.len() {
             let (values, names) = (count(record.len() as u64, "value"), count(header.len() as u64, "column"));
@@ -46,6 +52,7 @@ pub(super) fn parse(bytes: Vec<u8>) -> Result<Items, String> {
         let mut row = Vec::with_capacity(columns.len());
         for ((name, value), number) in columns.iter().zip(&record).zip(1..) {
             items::check(value).map_err(|cause| format!("a value in line {} {cause}", line(&record)))?;
+            let value = value.strip_prefix(b" ").filter(|_| is_spaced && number > 1).unwrap_or(value);
             match name {
                 Some(_) => row.push(OsText::from(value.to_vec())),
                 // A spreadsheet also saves the empty columns that were once touched.
@@ -64,6 +71,19 @@ pub(super) fn parse(bytes: Vec<u8>) -> Result<Items, String> {
         rows.push(row);
     }
     Ok(Items::Rows { columns: columns.into_iter().flatten().collect(), rows })
+}
+
+/// A title that is as wide as the rows passes for the header. It shows when a command names a column, `missing`, that
+/// stands in a row further down.
+pub(super) fn check_header(rows: &[Vec<OsText>], missing: &str) -> Result<(), String> {
+    let is_header = |row: &Vec<OsText>| row.iter().any(|value| field_name(&value.to_string()) == missing);
+    match rows.iter().take(MAX_TITLE_ROWS).position(is_header) {
+        Some(above) => Err(format!(
+            "its header, with `{missing}`, is not first: delete the {} above it",
+            count(above as u64 + 1, "row")
+        )),
+        None => Ok(()),
+    }
 }
 
 /// The rows that hold anything.
@@ -104,10 +124,18 @@ fn columns(header: &ByteRecord) -> Result<Vec<Option<String>>, String> {
     Ok(columns)
 }
 
-/// A quote that is left open takes in all the rows after it.
-fn is_unclosed(last: &ByteRecord, text: &[u8]) -> bool {
-    last.iter().next_back().is_some_and(|value| value.iter().any(is_line_end))
-        && !text.trim_ascii_end().ends_with(b"\"")
+/// A quote that is left open takes in the rows after it, up to any next quote. A value that is meant to hold several
+/// lines is `written` whole between two.
+fn has_open_quote(record: &ByteRecord, written: &[u8]) -> bool {
+    record.iter().filter(|value| value.iter().any(is_line_end)).any(|value| {
+        let escaped = Vec::from_iter(value.split(|byte| *byte == b'"')).join(&b"\"\""[..]);
+        memchr::memmem::find(written, &[b"\"", &escaped[..], b"\""].concat()).is_none()
+    })
+}
+
+/// Where the record before it ended.
+fn start(record: &ByteRecord) -> usize {
+    record.position().map_or(0, |position| position.byte() as usize)
 }
 
 fn is_line_end(byte: &u8) -> bool {
@@ -116,7 +144,7 @@ fn is_line_end(byte: &u8) -> bool {
 
 /// The reader's own count goes by where the record before ended, and knows only line feeds.
 fn line_of(record: &ByteRecord, text: &[u8]) -> usize {
-    let after_last = record.position().map_or(0, |position| position.byte() as usize);
+    let after_last = start(record);
     let start = after_last + text[after_last..].iter().take_while(|byte| is_line_end(byte)).count();
     let line_end = items::line_end(text);
     1 + text[..start].iter().filter(|byte| **byte == line_end).count()
@@ -136,6 +164,7 @@ mod tests {
             "sample,read_1\n007,\"1,50\"\n\"é \"\"b\"\"\",\n".as_bytes(),
             "\u{feff}\"Sample\"; READ 1 \r\n007;1,50\r\n;\r\n\r\né \"b\";".as_bytes(),
             "\n;;\nsample;read-1;\r007;1,50;\ré \"b\";;\r".as_bytes(),
+            "sample; read 1\n007; 1,50\né \"b\"; \n".as_bytes(),
             tabs.as_bytes(),
             &utf16,
         ] {
@@ -152,6 +181,7 @@ mod tests {
             ("a,b\r1,2\r3,4,5\r", "line 3 has 3 values"),
             ("\nRead 1,x,read_1\n", "line 2 calls both column 1 and column 3 `read_1`"),
             ("a,b\n1,\"2\n3,4\n", "line 2 opens a quote"),
+            ("a,b\n1,\"x\ny\"\"\"\n1,\"2\n3,\"4\"\n5,6\n", "line 4 opens a quote"),
             ("a,名\n", "must name column 2"),
             ("PK\0", "save it as CSV"),
             ("\n", "it is empty"),

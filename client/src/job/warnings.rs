@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hearth_common::model::item::{FIELD_PREFIX, field_variable, placeholder};
+use hearth_common::model::item::{FIELD_PREFIX, field_name, field_variable, placeholder};
 use hearth_common::text::OsText;
 
 use super::step::{Run, Source, Step};
@@ -44,26 +44,25 @@ pub(super) fn of_markers(step: &Step, marker: &str, fields: &[String]) -> Option
 
 /// A misspelt column would reach the command as it is written, or as nothing.
 pub(super) fn of_unknown_field(step: &Step, fields: &[String]) -> Option<String> {
+    let unknown = unknown_field(step, fields).filter(|_| !fields.is_empty())?;
+    Some(format!("step `{}` names `{unknown}`, and its items have only {}", step.name.value, fields.join(", ")))
+}
+
+/// The first that the command names, in braces or by its variable.
+pub(super) fn unknown_field(step: &Step, fields: &[String]) -> Option<String> {
     let in_variables = |text: &str| {
-        let ends = |rest: &str| rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len());
-        let mut variables =
-            text.split(FIELD_PREFIX).skip(1).map(|rest| format!("{FIELD_PREFIX}{}", &rest[..ends(rest)]));
-        variables
-            .find(|variable| fields.iter().all(|name| field_variable(name) != *variable))
-            .map(|it| format!("${it}"))
+        let name = |rest: &str| rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().map(field_name);
+        Vec::from_iter(text.split(FIELD_PREFIX).skip(1).filter_map(name))
     };
-    let in_braces = |text: &[u8]| {
-        let mut names = (0..text.len()).filter_map(|at| placeholder(text, at));
-        names.find(|name| !fields.contains(name)).map(|name| format!("{{{name}}}"))
+    let in_argument = |word: &OsText| {
+        let text = word.as_bytes();
+        Vec::from_iter((0..text.len()).filter_map(|at| placeholder(text, at)).chain(in_variables(&word.to_string())))
     };
-    let unknown = match &step.run.value {
-        _ if fields.is_empty() => None,
+    let named = match &step.run.value {
         Run::Shell(script) => in_variables(script),
-        Run::Arguments(words) => {
-            words.iter().find_map(|word| in_braces(word.as_bytes()).or(in_variables(&word.to_string())))
-        }
-    }?;
-    Some(format!("step `{}` has {unknown}, and its items have only {}", step.name.value, fields.join(", ")))
+        Run::Arguments(words) => words.iter().flat_map(in_argument).collect(),
+    };
+    named.into_iter().find(|name| !name.is_empty() && !fields.contains(name))
 }
 
 fn of_marker(step: &Step, marker: &str, variable: &str) -> Option<String> {

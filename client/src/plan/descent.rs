@@ -42,16 +42,24 @@ pub(crate) struct KeptTask {
     pub checksum: Option<u64>,
 }
 
+impl Recipe {
+    pub(crate) fn setting(&self, key: &str) -> Option<&OsText> {
+        self.settings.iter().find(|(other, _)| other == key).map(|(_, value)| value)
+    }
+}
+
 impl Descent {
     pub(crate) fn kept(&self, step: StepIndex) -> &[KeptTask] {
         self.kept.get(&step).map_or(&[], Vec::as_slice)
     }
 }
 
-/// Leaves out the locale's categories, which a shuffle's reader is given according to who submits it.
+/// Leaves out what a shuffle's reader is given in the place of its submitter's `LC_ALL`, which is then empty.
 pub(crate) fn digest(env: &Environment) -> u64 {
     let mut hasher = blake3::Hasher::new();
-    for (name, value) in env.0.iter().filter(|(name, _)| !name.starts_with("LC_")) {
+    let has_spread_locale = env.0.get("LC_ALL").is_some_and(|all| all.as_bytes().is_empty());
+    let is_submitters = |name: &str| has_spread_locale && name.starts_with("LC_") && name != "LC_COLLATE";
+    for (name, value) in env.0.iter().filter(|(name, _)| !is_submitters(name)) {
         hasher.update(name.as_bytes()).update(b"=").update(value.as_bytes()).update(b"\0");
     }
     let [a, b, c, d, e, f, g, h, ..] = *hasher.finalize().as_bytes();

@@ -9,22 +9,25 @@ const NAMED_TASKS: usize = 3;
 
 /// A line for each stage that changes.
 pub(super) fn of_stages(plan: &Plan, stages: &[StageComparison]) -> Vec<String> {
-    let changed = stages.iter().filter(|stage| !stage.to_run.is_empty() || stage.dropped > 0);
+    let changed = stages.iter().filter(|stage| !stage.to_run.is_empty() || stage.dropped > 0 || stage.remade > 0);
     let line = |stage: &StageComparison| {
-        let mut parts = vec![format!("keeps {}", stage.kept.len())];
+        let mut parts = vec![format!("keeps {}", stage.kept.len() - stage.remade)];
         parts.extend((stage.dropped > 0).then(|| format!("has {} fewer", stage.dropped)));
         for (reason, tasks) in &stage.to_run {
             let (which, why) = (examples(&plan.steps[stage.origin].source, tasks), why(plan, stage, *reason));
             parts.push(format!("runs {}{which}: {why}", tasks.len()));
         }
+        parts.extend(
+            (stage.remade > 0).then(|| format!("runs {} again, for data that a later step reads", stage.remade)),
+        );
         printable(&format!("step {}: {}", plan.steps[stage.step].name, parts.join("; "))).into_owned()
     };
     changed.map(line).collect()
 }
 
 pub(super) fn totals(stages: &[StageComparison]) -> String {
-    let kept: usize = stages.iter().map(|stage| stage.kept.len()).sum();
-    let to_run: usize = stages.iter().flat_map(|stage| stage.to_run.values()).map(Vec::len).sum();
+    let kept: usize = stages.iter().map(|stage| stage.kept.len() - stage.remade).sum();
+    let to_run: usize = stages.iter().flat_map(|stage| stage.to_run.values().map(Vec::len).chain([stage.remade])).sum();
     format!("keeps {} and runs {to_run}", count(kept as u64, "finished task"))
 }
 

@@ -1,11 +1,11 @@
 //! Which tasks of a changed plan have finished already, under the plan that it revises. It touches nothing outside.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use hearth_common::model::history::TaskRecord;
 use hearth_common::text::OsText;
 
-use crate::driver::{Dag, Sink, StagePlan};
+use crate::driver::{Dag, Input, Sink, StagePlan};
 use crate::plan::{self, Command, KeptTask, Plan, Source, Step, StepIndex};
 
 /// Why a task runs.
@@ -38,6 +38,8 @@ pub(super) struct StageComparison {
     pub origin: StepIndex,
     pub kept: Vec<KeptTask>,
     pub to_run: BTreeMap<Reason, Vec<u32>>,
+    /// How many of the kept tasks run again all the same, as a task that runs reads their data, which is gone.
+    pub remade: usize,
     /// How many tasks it had that it no longer has.
     pub dropped: u32,
 }
@@ -57,7 +59,31 @@ pub(super) fn compare(
         }
         comparison.conclude(stage, &has_part)
     };
-    dag.stages.iter().map(compare_stage).collect()
+    let mut stages: Vec<_> = dag.stages.iter().map(compare_stage).collect();
+    count_remade(&dag, &mut stages);
+    stages
+}
+
+/// Needs flow up from readers to their parents.
+fn count_remade(dag: &Dag, stages: &mut [StageComparison]) {
+    let mut needed = vec![BTreeSet::<u32>::new(); stages.len()];
+    for (plan, stage) in dag.stages.iter().zip(stages).rev() {
+        let mut running = needed.pop().unwrap_or_default();
+        running.extend(stage.to_run.values().flatten());
+        if running.is_empty() {
+            continue;
+        }
+        if plan.barrier {
+            running.extend(0..plan.partitions);
+        }
+        stage.remade = stage.kept.iter().filter(|task| running.contains(&task.index)).count();
+        for parent in plan.input.stages().iter().map(|parent| parent.index()) {
+            match plan.input {
+                Input::Shuffle(_) => needed[parent].extend(0..dag.stages[parent].partitions),
+                Input::Narrow(_) | Input::Source => needed[parent].extend(&running),
+            }
+        }
+    }
 }
 
 /// What the earlier plan came to.
@@ -171,16 +197,17 @@ impl Comparison<'_> {
             verdicts.iter_mut().for_each(|verdict| *verdict = verdict.and(Err(Reason::Gang)));
         }
         let (mut kept, mut to_run) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for (verdict, index) in verdicts.iter().zip(0..).filter(|(_, index)| stage.wants(*index)) {
+        for (verdict, index) in verdicts.iter().zip(0..) {
             match *verdict {
                 Ok(was) => {
                     let checksum = own_stage.and_then(|old| *self.earlier.finished[old].get(&was)?);
                     kept.push(KeptTask { index, was, checksum });
                 }
-                Err(reason) => to_run.entry(reason).or_default().push(index),
+                Err(reason) if stage.wants(index) => to_run.entry(reason).or_default().push(index),
+                Err(_) => {}
             }
         }
-        StageComparison { step, origin: stage.origin, kept, to_run, dropped }
+        StageComparison { step, origin: stage.origin, kept, to_run, remade: 0, dropped }
     }
 }
 

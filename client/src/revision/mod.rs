@@ -14,6 +14,7 @@ use hearth_common::files::split::Fingerprint;
 use hearth_common::model::application::{ApplicationDescription, Workload};
 use hearth_common::model::ids::AppId;
 use hearth_common::protocol::Attachment;
+use hearth_common::view::ApplicationView;
 
 use crate::job::{Configured, Layer, Resolved};
 use crate::link::Link;
@@ -41,11 +42,18 @@ pub(crate) struct Revision {
     pub moves_parts: bool,
 }
 
+/// The application as which this one last went on, if it did. It is the caller's latest of that name.
+pub(crate) async fn successor(link: &mut Link, view: &ApplicationView) -> Option<ApplicationView> {
+    let latest = link.application(&view.name).await.ok().filter(|latest| latest.id != view.id)?;
+    let (plan, _) = run::plan_as_stored(&link.cluster, &latest.id).await.ok()?;
+    plan.descent.predecessors.contains(&view.id).then_some(latest)
+}
+
 impl Original {
     pub(crate) async fn fetch(link: &mut Link, app: &AppId, has_finished: bool) -> anyhow::Result<Self> {
         let description = submission::resumable_description(link, app).await?;
         let (plan, has_variables) = match has_finished {
-            true => run::plan_of_finished(&link.cluster, app).await?,
+            true => run::plan_as_stored(&link.cluster, app).await?,
             false => (run::stored_plan(&link.cluster, app).await?.plan, true),
         };
         if plan.is_interactive {
@@ -87,7 +95,8 @@ impl Original {
         job.predecessors = old.descent.predecessors.iter().chain([app]).cloned().collect();
         let mut resolved = submission::resolve(link, &job).await?;
         let Work::Tasks(plan) = &mut resolved.work else { bail!("a service has no tasks to keep: submit it instead") };
-        if self.has_variables && !flags.has_any(&["export_env"]) {
+        let export = |plan: &Plan| plan.recipe.as_ref().and_then(|recipe| recipe.setting("export_env")).cloned();
+        if self.has_variables && !flags.has_any(&["export_env"]) && export(old) == export(plan) {
             plan.inheritance = old.inheritance.clone();
         }
         if file.is_none() {

@@ -71,6 +71,7 @@ fn a_change_reruns_its_tasks_and_what_depends_on_them() {
         (r#""x", "y""#, r#""y""#, format!("step a: keeps 1; has 1 fewer\nstep c: keeps 1; has 1 fewer\n{sum}")),
         ("run = \"b\"", "run = \"B\"", all_of_c("its command has changed")),
         ("run = \"c\"", "run = \"c\"\nenv = { A = 1 }", all_of_c("its `env` has changed")),
+        ("run = \"c\"", "run = \"c\"\nenv = { LC_ALL = 'C' }", all_of_c("its `env` has changed")),
         ("/nonexistent/c", "/nonexistent/d", all_of_c("its output is not where it is wanted")),
         ("after_each = \"a\"", "each = [\"x\", \"y\"]", all_of_c("what it reads or waits for has changed")),
         ("steps.sum", "steps.total", "step total: keeps 0; runs 1: a new step".to_owned()),

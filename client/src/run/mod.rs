@@ -102,8 +102,8 @@ pub(crate) async fn stored_plan(cluster: &Cluster, app: &AppId) -> Result<Fetche
     Ok(Fetched { plan, connection })
 }
 
-/// The same for one that has, and whether its variables are still in it.
-pub(crate) async fn plan_of_finished(cluster: &Cluster, app: &AppId) -> Result<(Plan, bool), RunError> {
+/// A plan without the variables that are stored apart, and whether it holds its own.
+pub(crate) async fn plan_as_stored(cluster: &Cluster, app: &AppId) -> Result<(Plan, bool), RunError> {
     Ok(match fetch_plan(&mut dial(cluster).await?, cluster, app).await? {
         Stored::Whole(plan) => (plan, true),
         Stored::WithoutVariables(plan) => (plan, false),

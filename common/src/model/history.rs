@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::model::executor::ExitCause;
-use crate::model::ids::{AttemptId, ExecutorId, StageId, WorkerId};
+use crate::model::ids::{AppId, AttemptId, ExecutorId, StageId, WorkerId};
 use crate::model::task::Keep;
 use crate::model::usage::AttemptUsage;
 use crate::time::Timestamp;
@@ -43,6 +43,16 @@ pub struct StageOutline {
     pub tasks: u32,
     /// Whether its output is printed, as opposed to stored or read by another stage.
     pub prints: bool,
+    #[serde(default)]
+    pub kept: Option<KeptTasks>,
+}
+
+/// The tasks of a stage that had finished before `resume` made their application. They have no attempts in it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct KeptTasks {
+    pub count: u32,
+    /// The application that was resumed.
+    pub from: AppId,
 }
 
 impl StageOutline {

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 
 use crate::model::application::{ApplicationKind, ApplicationState};
 use crate::model::executor::{ExecutorState, KillReason, MemoryEnforcement, WorkerState};
-use crate::model::history::{AttemptState, LeftFiles, Locality, StageState};
+use crate::model::history::{AttemptState, KeptTasks, LeftFiles, Locality, StageState};
 use crate::model::ids::{AppId, ExecutorId, ProfileId, StageId, WorkerId};
 use crate::model::quantity::Quantity;
 use crate::model::user::Name;
@@ -211,6 +211,7 @@ pub struct StageView {
     pub steps: Vec<String>,
     pub parents: Vec<StageId>,
     pub prints: bool,
+    pub kept: Option<KeptTasks>,
     pub state: StageState,
     pub tasks: TaskCounts,
 }

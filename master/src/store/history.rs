@@ -58,7 +58,7 @@ impl HistoryReader<'_> {
     }
 
     fn stage(&self, row: &Row<'_>) -> Result<StageView> {
-        let StageOutline { steps, parents, prints, .. } = json(row, 6)?;
+        let StageOutline { steps, parents, prints, kept, .. } = json(row, 6)?;
         let (mut state, mut tasks) = (parsed(row, 5)?, task_counts(row)?);
         if self.status.life.end.is_some() {
             tasks = TaskCounts { running: 0, ..tasks };
@@ -68,7 +68,7 @@ impl HistoryReader<'_> {
                 settled => settled,
             };
         }
-        Ok(StageView { id: StageId(row.get(4)?), steps, parents, prints, state, tasks })
+        Ok(StageView { id: StageId(row.get(4)?), steps, parents, prints, kept, state, tasks })
     }
 
     /// An attempt's state in SQL. One whose end is not recorded still runs only if a driver has it, or can adopt it.

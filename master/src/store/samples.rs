@@ -92,6 +92,7 @@ pub(crate) fn planned(tasks: u32) -> Event {
         parents: vec![],
         tasks,
         prints: true,
+        kept: None,
     }])
 }
 

@@ -12,8 +12,8 @@ const REPORT: &str = r#"
     keeper=$(cut -d ' ' -f 4 /proc/$PPID/stat)
     echo $keeper $HEARTH_APP_ID $(tr '\0' ' ' < /proc/$keeper/cmdline) $(cut -d . -f 1 "$HEARTH_HOME/token")
 "#;
-/// Uses a second of CPU, and then waits for a file.
-const HEAVY: &str = ". ./report > heavy; (ulimit -t 1; while :; do :; done); until [ -e go ]; do sleep 0.01; done";
+/// Uses well over a second of CPU, as the kernel's ticks may count more than was used, and then waits for a file.
+const HEAVY: &str = ". ./report > heavy; (ulimit -t 2; while :; do :; done); until [ -e go ]; do sleep 0.01; done";
 
 fn detach(cluster: &Cluster, name: &str, script: &str) -> String {
     let submit = ["submit", "--detach", "--name", name, "--", "sh", "-c", script];

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hearth_common::model::constraints::Constraints;
-use hearth_common::model::history::StageOutline;
+use hearth_common::model::history::{KeptTasks, StageOutline};
 use hearth_common::model::ids::{ProfileId, StageId};
 use hearth_common::model::resources::Resources;
 use hearth_common::model::task::Keep;
@@ -326,11 +326,18 @@ impl StagePlan {
     }
 
     pub(crate) fn outline(&self, plan: &Plan) -> StageOutline {
+        let count = plan.descent.kept(self.last_step()).iter().filter(|task| self.wants(task.index)).count() as u32;
         StageOutline {
             steps: self.steps.iter().map(|step| plan.steps[*step].name.clone()).collect(),
             parents: BTreeSet::from_iter(self.parents.iter().chain(&self.follows).copied()).into_iter().collect(),
             tasks: self.wanted(),
             prints: self.sink == Sink::Print,
+            kept: plan
+                .descent
+                .predecessors
+                .last()
+                .filter(|_| count > 0)
+                .map(|from| KeptTasks { count, from: from.clone() }),
         }
     }
 }

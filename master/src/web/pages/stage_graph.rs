@@ -94,6 +94,7 @@ mod tests {
             steps: Vec::new(),
             parents: parents.iter().copied().map(StageId).collect(),
             prints: false,
+            kept: None,
             state: Default::default(),
             tasks: Default::default(),
         };
