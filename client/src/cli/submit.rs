@@ -20,8 +20,8 @@ use crate::submission;
 
 const USAGE: &str = "hearth submit [OPTIONS] -- COMMAND [ARG]...\n       hearth submit [OPTIONS] JOB.toml";
 const AFTER_HELP: &str = "\
-Each option is also a top-level key of a job file, a HEARTH_SUBMIT_* variable and a key under [submit] in \
-$HEARTH_HOME/hearth.toml, in that order of precedence.
+Each option is also a top-level key of a job file and, unless it describes one job as --array does, a HEARTH_SUBMIT_* \
+variable and a key under [submit] in $HEARTH_HOME/hearth.toml, in that order of precedence.
 
 Examples:
   hearth submit --array 1-100 -- ./simulate --seed {}

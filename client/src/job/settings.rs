@@ -180,7 +180,7 @@ settings! {
         locality_wait_rack: Option<Span> = parsed("DURATION").optional(),
         /// How often a task may be lost with its executor before it fails
         max_losses: u32 = text("N", whole).or(Scheduling::default().max_losses),
-        /// How many attempts of a stage may fail in a row
+        /// How many attempts of a stage in a row may lose their input
         max_stage_attempts: u32 = text("N", at_least_one).or(Scheduling::default().max_stage_attempts),
         /// How long a node that fails tasks is left alone
         exclusion_time: Span = parsed("DURATION").or(Span(Scheduling::default().exclusion_time)),

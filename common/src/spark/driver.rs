@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Properties;
+use super::{Properties, trim};
 use crate::model::application::{
     ApplicationDescription, Count, ExecutorDemand, Profile, Program, ServiceCommand, Sizing, WorkingDirectory, Workload,
 };
@@ -26,8 +26,10 @@ const PROPERTIES_LEFT_BEHIND: [&str; 9] = [
     "spark.hearth.token",
     "spark.hearth.tokenFile",
 ];
-const VARIABLES_LEFT_BEHIND: [&str; 5] =
-    ["SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME", "SPARK_HOME", "SPARK_CONF_DIR", "SPARK_ENV_LOADED"];
+/// By these, Spark tells the settings that it must not show.
+const SECRET_WORDS: [&str; 5] = ["secret", "password", "token", "access.key", "accesskey"];
+const VARIABLES_LEFT_BEHIND: [&str; 6] =
+    ["SPARK_PUBLIC_DNS", "SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME", "SPARK_HOME", "SPARK_CONF_DIR", "SPARK_ENV_LOADED"];
 
 /// What `hearth spark-submit` or standalone's REST protocol is asked to run.
 #[derive(Default)]
@@ -59,7 +61,8 @@ impl Driver {
     }
 
     fn heap(&self) -> Result<u64, String> {
-        Ok(self.properties.size("spark.driver.memory")?.unwrap_or(1024 * MIB))
+        let of_variable = || Properties(self.variables.clone()).size("SPARK_DRIVER_MEMORY").transpose();
+        self.properties.size("spark.driver.memory").transpose().or_else(of_variable).unwrap_or(Ok(1024 * MIB))
     }
 
     /// The heap and its overhead, as under YARN. A Python program is a second process, and has the least overhead again.
@@ -107,7 +110,8 @@ impl Driver {
 
         let script = ["bash", "-c", LAUNCH_SCRIPT, "spark-driver", "{host}", "{scratch_dir}"].map(OsText::from);
         let settings = ["spark.home", "spark.jars"].map(|key| OsText::from(self.properties.get(key).unwrap_or("")));
-        let texts = settings.iter().chain(&self.arguments).map(without_placeholders);
+        let padded = padded_settings(&properties)?;
+        let texts = settings.iter().chain(&padded).chain(&self.arguments).map(without_placeholders);
         Ok(ServiceCommand {
             arguments: script.into_iter().chain(texts).collect(),
             env: Environment::default(),
@@ -119,6 +123,20 @@ impl Driver {
             cwd: WorkingDirectory::Executor,
         })
     }
+}
+
+/// Options for the values that Spark would trim on reading them from a file, such as a tab as a separator.
+fn padded_settings(properties: &Properties) -> Result<Vec<OsText>, String> {
+    let mut options = Vec::new();
+    for (key, value) in properties.0.iter().filter(|(_, value)| trim(value) != *value) {
+        if SECRET_WORDS.iter().any(|word| key.to_ascii_lowercase().contains(word)) {
+            return Err(format!(
+                "{key} starts or ends with white space, which cannot reach the driver unseen: remove it"
+            ));
+        }
+        options.extend(["--conf".into(), format!("{key}={value}").into()]);
+    }
+    Ok(options)
 }
 
 fn with_locale(mut variables: Environment) -> Environment {
@@ -172,6 +190,13 @@ mod tests {
         ] {
             assert!(driver(&[(key, value)], false).application().unwrap_err().contains(key), "{key}");
         }
+    }
+
+    #[test]
+    fn a_value_that_a_file_would_lose_is_an_argument_unless_it_is_secret() {
+        let command = driver(&[("spark.separator", "\t")], false).command().unwrap();
+        assert!(command.arguments.ends_with(&["--conf".into(), "spark.separator=\t".into()]));
+        assert!(driver(&[("spark.my.Password", "a ")], false).command().unwrap_err().contains("white space"));
     }
 
     #[test]

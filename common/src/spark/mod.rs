@@ -1,12 +1,14 @@
 //! What the commands, the master and the workers all know of Spark. The rest is in the plugin, `client/spark/`.
 
 mod driver;
+mod options;
 mod properties;
 
 use std::env;
 use std::path::{self, PathBuf};
 
 pub use self::driver::Driver;
+pub use self::options::{property_of, trim};
 pub use self::properties::Properties;
 
 pub const JAR_NAME: &str = "hearth-spark.jar";

@@ -5,32 +5,7 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use hearth_common::spark::Properties;
-
-/// Each of these options is another way to write a property, and wins over it.
-const PROPERTY_OPTIONS: [(&str, &str); 21] = [
-    ("--archives", "spark.archives"),
-    ("--deploy-mode", "spark.submit.deployMode"),
-    ("--driver-class-path", "spark.driver.extraClassPath"),
-    ("--driver-cores", "spark.driver.cores"),
-    ("--driver-java-options", "spark.driver.extraJavaOptions"),
-    ("--driver-library-path", "spark.driver.extraLibraryPath"),
-    ("--driver-memory", "spark.driver.memory"),
-    ("--exclude-packages", "spark.jars.excludes"),
-    ("--executor-cores", "spark.executor.cores"),
-    ("--executor-memory", "spark.executor.memory"),
-    ("--files", "spark.files"),
-    ("--jars", "spark.jars"),
-    ("--keytab", "spark.kerberos.keytab"),
-    ("--name", "spark.app.name"),
-    ("--num-executors", "spark.executor.instances"),
-    ("--packages", "spark.jars.packages"),
-    ("--principal", "spark.kerberos.principal"),
-    ("--py-files", "spark.submit.pyFiles"),
-    ("--queue", "spark.hearth.queue"),
-    ("--repositories", "spark.jars.repositories"),
-    ("--total-executor-cores", "spark.cores.max"),
-];
+use hearth_common::spark::{self, Properties};
 
 #[derive(Default)]
 pub(super) struct Arguments {
@@ -75,8 +50,8 @@ impl Arguments {
                 "--version" => parsed.wants_version = true,
                 "--kill" | "--status" => bail!("use `hearth {} APP` for that", &option[2..]),
                 "--remote" => bail!("--remote names a Spark Connect server, so use spark-submit itself"),
-                _ => match PROPERTY_OPTIONS.iter().find(|(name, _)| *name == option) {
-                    Some((_, key)) => by_option.set(key, value()?),
+                _ => match spark::property_of(option) {
+                    Some(key) => by_option.set(key, value()?),
                     None => bail!("spark-submit has no option {option}: `spark-submit --help` lists them"),
                 },
             }
@@ -85,6 +60,7 @@ impl Arguments {
             bail!("nothing to run: give a jar or a Python file, after spark-submit's options");
         }
         parsed.given.0.extend(by_option.0);
+        parsed.master = parsed.master.or(parsed.given.get("spark.master").map(str::to_owned));
         (parsed.options, parsed.program) = (words[..words.len() - rest.len()].to_vec(), rest.to_vec());
         Ok(parsed)
     }
@@ -106,7 +82,7 @@ impl Arguments {
 fn read_into(properties: &mut Properties, file: &Path) -> anyhow::Result<()> {
     let reader = BufReader::new(std::fs::File::open(file)?);
     let mut lines = java_properties::PropertiesIter::new_with_encoding(reader, encoding_rs::UTF_8);
-    Ok(lines.read_into(|key, value| properties.set(&key, value.trim()))?)
+    Ok(lines.read_into(|key, value| properties.set(&key, spark::trim(&value)))?)
 }
 
 #[cfg(test)]
@@ -126,6 +102,11 @@ mod tests {
         let (arguments, expected) = (arguments.unwrap(), ["x=y", "fileé", "true", "etl"]);
         assert_eq!(Vec::from_iter(arguments.properties(Some(&defaults)).unwrap().0.into_values()), expected);
         assert_eq!(arguments.program, ["a.py", "--queue", "own"]);
+    }
+
+    #[test]
+    fn a_master_may_be_given_as_a_property() {
+        assert_eq!(parse("--conf spark.master=hearth://b a.py").unwrap().master.unwrap(), "hearth://b");
     }
 
     #[test]

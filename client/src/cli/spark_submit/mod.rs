@@ -51,7 +51,11 @@ impl SparkSubmit {
         }
         let mut properties = arguments.properties(installation::defaults_file(home.as_deref()).as_deref())?;
         let jar = spark::plugin_jar().map_err(anyhow::Error::msg)?;
-        let (mut link, url) = connect(context, arguments.master.as_deref()).await?;
+        // A site's file may still name the manager that Hearth has replaced.
+        let of_file = properties
+            .get("spark.master")
+            .filter(|url| url.starts_with("hearth://") || url.starts_with("spark+hearth"));
+        let (mut link, url) = connect(context, arguments.master.as_deref().or(of_file)).await?;
         let masters = Vec::from_iter(link.call(call::masters()).await?.into_iter().filter_map(|master| master.url));
         properties.set(spark::OTHER_MASTERS, masters.join(","));
         match properties.get("spark.submit.deployMode").unwrap_or("client") {
@@ -127,6 +131,10 @@ async fn run_in_cluster(
     }
     let mut shipment = Shipment::default();
     shipment.add_as(spark::JAR_NAME, jar.to_owned())?;
+    let hive_site = installation::defaults_file(home).map(|file| file.with_file_name(shipping::HIVE_SITE));
+    if let Some(file) = hive_site.filter(|file| file.is_file()) {
+        shipping::ship_hive_site(file, &mut properties, &mut shipment)?;
+    }
     let driver = driver(arguments, properties, &mut shipment)?;
     let (mut description, demand) = driver.application().map_err(anyhow::Error::msg)?;
     description.ships_files = true;

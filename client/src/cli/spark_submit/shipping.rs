@@ -4,7 +4,7 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use hearth_common::files::wildcard;
-use hearth_common::spark::Properties;
+use hearth_common::spark::{JAR_NAME, Properties};
 
 use crate::job::Shipment;
 
@@ -18,12 +18,48 @@ const FILE_PROPERTIES: [&str; 6] = [
     "spark.hearth.caFile",
 ];
 
+/// What YARN's users write for some of those.
+const YARN_TWINS: [(&str, &str); 4] = [
+    ("spark.yarn.dist.jars", "spark.jars"),
+    ("spark.yarn.dist.files", "spark.files"),
+    ("spark.yarn.dist.pyFiles", "spark.submit.pyFiles"),
+    ("spark.yarn.dist.archives", "spark.archives"),
+];
+pub(super) const HIVE_SITE: &str = "hive-site.xml";
+
+/// Without it on its class path, a driver would make a metastore of its own, which goes with its folder. One among
+/// the `--files` wins.
+pub(super) fn ship_hive_site(
+    file: PathBuf,
+    properties: &mut Properties,
+    shipment: &mut Shipment,
+) -> anyhow::Result<()> {
+    let lists = ["spark.files", "spark.yarn.dist.files"].into_iter().filter_map(|key| properties.get(key));
+    if !lists.flat_map(|list| list.split(',')).any(|entry| entry.trim().ends_with(HIVE_SITE)) {
+        shipment.add_as(HIVE_SITE, file)?;
+    }
+    append(properties, "spark.driver.extraClassPath", ':', ".");
+    Ok(())
+}
+
+fn append(properties: &mut Properties, key: &str, separator: char, more: &str) {
+    let joined = properties.get(key).map_or(more.to_owned(), |list| format!("{list}{separator}{more}"));
+    properties.set(key, joined);
+}
+
 /// Makes each property name its files as the driver will find them.
 pub(super) fn ship_listed(properties: &mut Properties, shipment: &mut Shipment) -> anyhow::Result<()> {
+    for (yarns, own) in YARN_TWINS {
+        if let Some(list) = properties.0.remove(yarns) {
+            append(properties, own, ',', &list);
+        }
+    }
+    // The plugin is shipped in any case.
+    let is_plugin = |entry: &str| Path::new(entry).ends_with(JAR_NAME);
     for key in FILE_PROPERTIES {
         let Some(list) = properties.get(key) else { continue };
         let mut shipped = Vec::new();
-        for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+        for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty() && !is_plugin(entry)) {
             shipped.extend(ship(entry, key == "spark.archives", shipment)?);
         }
         properties.set(key, shipped.join(","));

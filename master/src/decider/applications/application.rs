@@ -469,6 +469,10 @@ impl Application {
         if self.state() == ApplicationState::Finished || !self.workload.is_job() {
             self.erase(Attachment::Environment, cx);
         }
+        // A service is never resumed, and may have shipped a keytab.
+        if self.spec.description.ships_files && !self.workload.is_job() {
+            self.erase(Attachment::Files, cx);
+        }
         if self.workload.is_job_file() {
             self.erase(Attachment::JobFile, cx);
         }

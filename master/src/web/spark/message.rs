@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
-use hearth_common::spark::{Driver, Properties};
+use hearth_common::spark::{Driver, Properties, property_of};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -50,16 +50,38 @@ impl CreateRequest {
             (None, Some(resource)) => (resource.rsplit('/').next().unwrap_or_default().to_owned(), vec![resource]),
             (_, None) => return Err("appResource is missing: give a URL that the workers can read".to_owned()),
         };
-        arguments.extend(self.app_args.unwrap_or_default());
+        let (mut properties, given) = (Properties(as_texts(self.spark_properties)), self.app_args.unwrap_or_default());
+        arguments.extend(if name == SPARK_SUBMIT { take_settings(given, &mut properties) } else { given });
         Ok(Driver {
             is_python: name.ends_with(".py")
                 || (name == SPARK_SUBMIT && arguments.iter().any(|it| it.ends_with(".py"))),
             name,
             arguments: arguments.into_iter().map(Into::into).collect(),
-            properties: Properties(as_texts(self.spark_properties)),
+            properties,
             variables: as_texts(self.environment_variables.unwrap_or_default()),
         })
     }
+}
+
+/// Moves spark-submit's options into `properties`, where they size and place the driver and are erased with it.
+/// Returns the other words.
+fn take_settings(words: Vec<String>, properties: &mut Properties) -> Vec<String> {
+    let (mut words, mut others) = (words.into_iter().peekable(), Vec::new());
+    while let Some(word) = words.next_if(|word| word.starts_with('-')) {
+        let (option, attached) = word.split_once('=').map_or((&*word, None), |(option, value)| (option, Some(value)));
+        let is_switch = ["--verbose", "-v", "--supervise", "--load-spark-defaults"].contains(&option);
+        let value = attached.map(str::to_owned).or_else(|| words.next_if(|_| !is_switch));
+        match (option, value.as_deref(), property_of(option)) {
+            ("--conf" | "-c", Some(setting), _) if let Some((key, value)) = setting.split_once('=') => {
+                properties.set(key, value)
+            }
+            ("--supervise", ..) => properties.set("spark.driver.supervise", "true"),
+            ("--master", ..) => {}
+            (_, Some(value), Some(key)) => properties.set(key, value),
+            _ => others.extend([option.to_owned()].into_iter().chain(value)),
+        }
+    }
+    others.into_iter().chain(words).collect()
 }
 
 fn as_texts(values: BTreeMap<String, Value>) -> BTreeMap<String, String> {
@@ -79,4 +101,17 @@ pub(super) fn response(status: StatusCode, action: &str, mut fields: Value) -> H
     HttpResponse::build(status)
         .content_type("application/json;charset=utf-8")
         .body(format!("{{\n{}\n}}\n", lines.join(",\n")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spark_submits_own_options_become_properties() {
+        let (mut properties, line) = (Properties::default(), "--queue=etl -v --conf k=a=b --class C a.jar --queue own");
+        let others = take_settings(line.split(' ').map(str::to_owned).collect(), &mut properties);
+        assert_eq!(others.join(" "), "-v --class C a.jar --queue own");
+        assert_eq!((properties.get("spark.hearth.queue"), properties.get("k")), (Some("etl"), Some("a=b")));
+    }
 }
