@@ -78,7 +78,7 @@ class Hearth:
     def json(self, *arguments: str) -> Any:
         return json.loads(self.output(*arguments, "--json"))
 
-    def peak_mib(self, *arguments: str) -> float:
+    def peak_mib(self, *arguments: str, pause: float = 0.01) -> float:
         """The peak resident memory of one command, sampled until it ends."""
         client, peak = self.spawn(self.binary, *arguments), 0.0
         while client.poll() is None:
@@ -86,7 +86,7 @@ class Hearth:
                 peak = resident_mib(client.pid, "VmHWM")
             except StopIteration:  # It has just ended.
                 continue
-            time.sleep(0.01)
+            time.sleep(pause)
         if client.returncode:
             raise RuntimeError(f"hearth {arguments} failed")
         return peak

@@ -24,7 +24,8 @@ def costs(binary: Path, rows: int) -> dict[str, tuple[float, float]]:
             lines = (f"s{row},reads/s{row}.fastq.gz\n" for row in range(first_row, rows + 1))
             (hearth.home / "samples.csv").write_text("sample,reads\n" + "".join(lines))
             start = time.perf_counter()
-            peak = hearth.peak_mib(*arguments, str(job))
+            # Planning is over within the usual pause between two samples.
+            peak = hearth.peak_mib(*arguments, str(job), pause=0.01 if "submit" in arguments else 0.0001)
             return time.perf_counter() - start, peak
 
         return {"plan": cost(1, "check"), "run": cost(1, "submit"), "resume": cost(0, "resume", "sheet")}

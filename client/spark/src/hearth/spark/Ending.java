@@ -38,9 +38,6 @@ final class Ending {
 
   /** Call it while the context stops. */
   static Ending observe() {
-    if (thrownByMain != null) {
-      return failed("the Spark driver threw " + thrownByMain);
-    }
     Ending ending = new Ending(State.FINISHED, null);
     for (Map.Entry<Thread, StackTraceElement[]> thread : Thread.getAllStackTraces().entrySet()) {
       StackTraceElement[] frames = thread.getValue();
@@ -55,7 +52,8 @@ final class Ending {
         ending = failed("the Spark driver failed, or exited before it had stopped its SparkContext");
       }
     }
-    return ending;
+    // A signal comes first, since the main thread throws when that cancels its job.
+    return thrownByMain == null ? ending : failed("the Spark driver threw " + thrownByMain);
   }
 
   private static boolean isIn(StackTraceElement[] frames, String type, String method) {
