@@ -1,5 +1,6 @@
 //! `after_each`: each task of a follower waits for the one of its own index in the stage that it follows.
 
+use hearth_common::model::history::StageState;
 use hearth_common::model::ids::StageId;
 
 use super::stage::Stage;
@@ -27,7 +28,13 @@ impl StageGraph {
     /// What is still blocked when the followed stage is over has lost its item there.
     pub(super) fn give_up_stranded(&mut self, id: StageId) {
         if self[id].tasks.count(Phase::Blocked) > 0 && self.followed(id).is_some_and(Stage::is_done) {
-            self.stage_mut(id).tasks.give_up(Phase::Blocked);
+            let Stage { tasks, early_end, .. } = self.stage_mut(id);
+            // One that was to make its blocks again leaves them missing, so readers must not take the stage for whole.
+            if tasks.in_phase(Phase::Blocked).any(|index| tasks.is_finished(index)) {
+                early_end.get_or_insert(StageState::Skipped);
+                tasks.give_up(Phase::Pending);
+            }
+            tasks.give_up(Phase::Blocked);
             self.events.push_back(GraphEvent::GivenUp(id));
         }
     }
