@@ -13,11 +13,15 @@ fail() {
 }
 
 # So that `stop-all.sh --help` stops nothing. Prints the comment at the head of the script.
-refuse_arguments() {
-    (($#)) || return 0
-    [[ $1 == --help || $1 == -h ]] || fail "${0##*/} takes no arguments"
+show_own_help_if_asked() {
+    [[ ${1:-} == --help || ${1:-} == -h ]] || return 0
     sed -n '2s/^# //p' "$0"
     exit
+}
+
+refuse_arguments() {
+    show_own_help_if_asked "$@"
+    (($# == 0)) || fail "${0##*/} takes no arguments"
 }
 
 # A start script's help is its daemon's.
@@ -69,7 +73,44 @@ running_pid() {
 }
 
 forget() {
-    rm -f "$HEARTH_HOME/run/$1".{pid,identity}
+    rm -f "$HEARTH_HOME/run/$1".{pid,identity,node}
+}
+
+# Prints each flag with its value on a line, in an order that is the same for the same settings. The address before the
+# flags is left out, and so is --join, since that of any master finds the same cluster.
+list_flags() {
+    local word
+    for word; do
+        if [[ $word == --* ]]; then printf '\n%s' "${word/=/ }"; else printf ' %s' "$word"; fi
+    done | sed '1d; /^--join /d' | sort --stable --key=1,1
+}
+
+# Prints the node of the worker of this name.
+node_of() {
+    cat "$HEARTH_HOME/run/$1.node" 2>/dev/null || true
+}
+
+# report_running NAME ROLE PID [ARGUMENT]...    Fails if that process was started with other flags.
+report_running() {
+    local name=$1 role=$2 pid=$3 words has given stop=stop-master.sh
+    shift 3
+    mapfile -d '' words <"/proc/$pid/cmdline"
+    # start_daemon puts four words before the user's.
+    has=$(list_flags "${words[@]:4}") given=$(list_flags "$@")
+    if [[ $given == "$has" || -z $given ]]; then
+        echo "The $role is running already, as process $pid${has:+, with ${has//$'\n'/ }}."
+        return
+    fi
+    [[ $role == master ]] || stop="stop-worker.sh $(printf %q "$(node_of "$name")")"
+    has=${has:-no flags}
+    {
+        echo "error: the $role is running already, as process $pid, with other flags. Nothing has changed."
+        echo "  it has: ${has//$'\n'/ }"
+        echo "  given:  ${given//$'\n'/ }"
+        echo "To apply them, run $stop on $(uname -n), and start it again."
+        [[ $role == master ]] || echo "That ends its work, so drain it first. For one more worker, give another --node."
+    } >&2
+    exit 2
 }
 
 # start_daemon NAME master|worker [ARGUMENT]...
@@ -81,7 +122,7 @@ start_daemon() {
     exec 9>"$HEARTH_HOME/run/$name.lock"
     flock 9
     if pid=$(running_pid "$name"); then
-        echo "The $role is running already, as process $pid."
+        report_running "$name" "$role" "$pid" "$@"
         return
     fi
 
@@ -115,7 +156,9 @@ await_ready() {
         [[ -z $advice ]] || echo "$advice" >&2
         exit $((status ? status : 1))
     done
-    grep -E "^(The $role is ready|  (web page|Spark):)" "$log"
+    # The worker says which node it is, since that may come from its config file or its machine's name.
+    [[ $role != worker ]] || sed -n 's/^  node:     //p' "$log" >"$HEARTH_HOME/run/$name.node"
+    grep -E "^(The $role is ready|  (web page|Spark|node):)" "$log"
     grep -E '^\[[^]]* WARN *\]' "$log" >&2 || true
     echo "  log:      $log"
 }

@@ -149,7 +149,7 @@ async fn serve_as_worker(
     };
     let announcing = async {
         worker.registered().await;
-        announce(&format!("The worker is ready, and registered with {}", master.url()));
+        announce(&format!("The worker is ready, and registered with {}\n  node:     {}", master.url(), worker.node()));
     };
     let restarting = async {
         if has_restarted {

@@ -58,11 +58,62 @@ fn starting_and_stopping_twice_is_harmless() {
     assert!(script(&sandbox, start).succeeds().stdout.contains("spark+hearth://127.0.0.1:"));
     assert_eq!(script(&sandbox, start).succeeds().stdout.matches("running already").count(), 2);
     assert!(script(&sandbox, "stop-all.sh --help").succeeds().stdout.starts_with("Stops all"));
-    script(&sandbox, "stop-worker.sh only").exits(2, "takes no arguments");
+    script(&sandbox, "stop-master.sh only").exits(2, "takes no arguments");
     assert_eq!(alive_nodes(&sandbox), ["only"]);
     for _ in 0..2 {
         script(&sandbox, "stop-worker.sh && stop-master.sh").succeeds();
     }
+    sandbox.wait_for_no_process_but(&[]);
+}
+
+#[test]
+fn a_start_with_other_flags_says_so_and_changes_nothing() {
+    let sandbox = Sandbox::new();
+    let start =
+        "start-master.sh --port 0 --webui-port 0 && start-worker.sh --port 0 --node 'a b' --label k=v --cores 1";
+    script(&sandbox, start).succeeds();
+    script(&sandbox, "restart-worker.sh").succeeds();
+    let offered_cores = || {
+        let workers = sandbox.json(&["status"])["workers"].as_array().unwrap().clone();
+        Vec::from_iter(workers.iter().filter(|it| it["state"] == "alive").map(|it| it["cores"].as_u64().unwrap()))
+    };
+
+    let master = script(&sandbox, "start-master.sh --port 0 --webui-port 0 --lease 1m").exits(2, "run stop-master.sh");
+    let both = "  it has: --port 0 --webui-port 0\n  given:  --lease 1m --port 0 --webui-port 0\n";
+    assert!(master.stderr.contains(both), "{}", master.stderr);
+    let larger = "start-worker.sh --port 0 --node 'a b' --label k=v --cores 2";
+    script(&sandbox, larger).exits(2, r"with other flags").exits(2, r"run stop-worker.sh a\ b on");
+    assert_eq!(offered_cores(), [1]);
+
+    let reworded = "start-worker.sh --cores=1 --label=k=v --node='a b' --port 0";
+    assert!(script(&sandbox, reworded).succeeds().stdout.contains("running already"));
+    assert!(script(&sandbox, "start-master.sh").succeeds().stdout.contains("with --port 0 --webui-port 0."));
+
+    script(&sandbox, &format!(r"stop-worker.sh a\ b && {larger}")).succeeds();
+    assert_eq!(offered_cores(), [2]);
+    script(&sandbox, "stop-all.sh").succeeds();
+    sandbox.wait_for_no_process_but(&[]);
+}
+
+#[test]
+fn one_worker_of_several_is_stopped_by_its_node_wherever_that_was_set() {
+    let sandbox = Sandbox::new();
+    script(&sandbox, "start-master.sh --port 0 --webui-port 0").succeeds();
+    fs::write(sandbox.home().join("hearth.toml"), "[worker]\nport = 0\nnode = 'file'").unwrap();
+    let start = "start-worker.sh && start-worker.sh --node flag && HEARTH_WORKER_NODE=variable start-worker.sh";
+    script(&sandbox, start).succeeds();
+    script(&sandbox, "stop-worker.sh fla")
+        .exits(2, "no worker of this machine has the node 'fla'")
+        .exits(2, "variable");
+    script(&sandbox, "stop-worker.sh flag file").exits(2, "takes one node");
+    assert!(script(&sandbox, "stop-worker.sh --help").succeeds().stdout.contains("[NODE]"));
+    assert_eq!(alive_nodes(&sandbox), ["file", "flag", "variable"]);
+
+    for (node, left) in [("file", &["flag", "variable"][..]), ("flag", &["variable"]), ("variable", &[])] {
+        script(&sandbox, &format!("stop-worker.sh {node}")).succeeds();
+        wait_until("that worker to have left", || alive_nodes(&sandbox) == left);
+    }
+    script(&sandbox, "stop-worker.sh flag && stop-master.sh").succeeds();
     sandbox.wait_for_no_process_but(&[]);
 }
 

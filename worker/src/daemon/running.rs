@@ -43,6 +43,7 @@ pub struct RunningWorker {
     status: watch::Receiver<Status>,
     /// Closes once the worker has cleared up after itself.
     cleared_up: watch::Receiver<()>,
+    node: String,
     master: Masters,
     home: Home,
     /// What a restart runs.
@@ -52,6 +53,7 @@ pub struct RunningWorker {
 impl RunningWorker {
     pub(super) fn run(parts: Parts, decider: WorkerDecider, keepers: Vec<(ProcessId, Keeper, KeeperRecord)>) -> Self {
         let Parts { shared, listener, delegation, retention, retention_interval, shuffle_service } = parts;
+        let node = shared.worker.node.clone();
         let (master, home, shared) = (shared.master.clone(), shared.home.clone(), Arc::new(shared));
         let ((status_sender, status), (changes_sender, changes)) =
             (watch::channel(Status::Starting), watch::channel(()));
@@ -74,7 +76,11 @@ impl RunningWorker {
             _ = spawn_blocking(move || shared.work.vacate()).await;
             drop((delegation, clearing_up));
         });
-        Self { actor, status, cleared_up, master, home, program: restart::own_program() }
+        Self { actor, status, cleared_up, node, master, home, program: restart::own_program() }
+    }
+
+    pub fn node(&self) -> &str {
+        &self.node
     }
 
     /// Replaces this process's program, which must be `hearth worker`. Returns only if the work could not be kept,
