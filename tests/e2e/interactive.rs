@@ -116,3 +116,10 @@ fn without_a_terminal_ctrl_c_reaches_a_command_that_reads_nothing_or_ends_the_wa
     cluster.wait_for_idle();
     assert!(!cluster.path("ran").exists());
 }
+
+#[test]
+fn its_help_speaks_of_nothing_that_it_cannot_run() {
+    let help = Sandbox::new().run(&["run", "--help"]).succeeds().stdout;
+    let help = Vec::from_iter(help.split_whitespace()).join(" ");
+    assert!(help.contains("--resource") && !help.contains("job file") && !help.contains("service"), "{help}");
+}

@@ -90,8 +90,9 @@ pub(super) fn of_run(Report { app, outcome, summary, .. }: &Report, stages: &[St
 pub(super) fn left_line(app: &AppId, left: &LeftFiles) -> Option<String> {
     let line = || {
         format!(
-            "tasks left {} on the workers ({left}): `hearth fetch {app}` brings them here",
-            count(left.count, "file")
+            "tasks left {} on the workers ({left}): `hearth fetch {app}` brings {} here",
+            count(left.count, "file"),
+            if left.count == 1 { "it" } else { "them" }
         )
     };
     (left.count > 0).then(|| as_notice(&line()))

@@ -28,6 +28,12 @@ const TAKEN: [&str; 20] = [
     "exclude_node",
 ];
 
+/// For the flags whose help under `submit` speaks of job files or services.
+const OWN_HELP: [(&str, &str); 2] = [
+    ("name", "Stands for its id in other commands [default: the program's]"),
+    ("resource", "A named resource, such as gpu=1; gpu=0.5 is half of one"),
+];
+
 pub(super) struct Flags(pub Layer);
 
 /// The others are still known, so that each is refused with a reason and not as a misspelling.
@@ -37,7 +43,9 @@ fn others() -> impl Iterator<Item = &'static str> {
 
 impl Args for Flags {
     fn augment_args(command: Command) -> Command {
-        others().fold(Layer::augment_args(command), |command, key| command.mut_arg(key, |flag| flag.hide(true)))
+        let command =
+            others().fold(Layer::augment_args(command), |command, key| command.mut_arg(key, |flag| flag.hide(true)));
+        OWN_HELP.into_iter().fold(command, |command, (key, help)| command.mut_arg(key, |flag| flag.help(help)))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
