@@ -10,6 +10,9 @@ use tokio::sync::watch;
 use crate::handle::MasterHandle;
 use crate::queue_file::{self, QueueFile, QueueFileError};
 
+/// A mistake may quote the file, and is stored and shown.
+const MAX_MISTAKE_BYTES: usize = 4 << 10;
+
 pub(crate) struct QueueWatch {
     path: PathBuf,
     /// The reading that was last acted on.
@@ -26,7 +29,7 @@ impl QueueWatch {
     }
 
     /// Polls, because the file may be on a network file system, or be replaced through a link.
-    pub(crate) async fn run(mut self, interval: Duration, apply: impl Fn(String)) {
+    pub(crate) async fn run(mut self, interval: Duration, offer: watch::Sender<QueueOffer>) {
         /// An editor may be half way through saving, so a change counts once it reads the same after this long.
         const SETTLING: Duration = Duration::from_millis(100);
         loop {
@@ -36,20 +39,30 @@ impl QueueWatch {
             if self.read().await.as_ref() != Some(&changed) {
                 continue;
             }
-            match &changed {
-                // An editor may have truncated it.
-                Ok(file) if file.text.trim().is_empty() => log::error!(
-                    "the queues stay as they were: {} is blank; to remove them all, write `[queues.default]` in it",
-                    self.path.display()
-                ),
+            match self.judge(&changed) {
                 Ok(file) => {
                     log::info!("reloaded the queues from {}", self.path.display());
                     log_warnings(&self.path, file);
-                    apply(file.text.clone());
+                    offer.send_modify(|offer| (offer.text, offer.mistake) = (Some(file.text.clone()), None));
                 }
-                Err(error) => log::error!("the queues stay as they were: {error}"),
+                Err(mut mistake) => {
+                    log::error!("the queues stay as they were: {mistake}");
+                    mistake.truncate(mistake.floor_char_boundary(MAX_MISTAKE_BYTES));
+                    offer.send_modify(|offer| offer.mistake = Some(mistake));
+                }
             }
             self.known = changed;
+        }
+    }
+
+    fn judge<'a>(&self, reading: &'a Result<QueueFile, QueueFileError>) -> Result<&'a QueueFile, String> {
+        match reading {
+            // An editor may have truncated it.
+            Ok(file) if file.text.trim().is_empty() => {
+                Err(format!("{} is blank; to remove all queues, write `[queues.default]` in it", self.path.display()))
+            }
+            Ok(file) => Ok(file),
+            Err(error) => Err(error.to_string()),
         }
     }
 

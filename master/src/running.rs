@@ -63,7 +63,7 @@ pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -
         Launch::new(folder, Some(options.retention), options.replication, identity, endpoint.clone(), listener)?;
     let (host, master, handle) = (options.host, address.clone(), launch.handle.clone());
     let web = web::start(&options.web, WebContext { host, master, handle, secret, endpoint, check_job }).await?;
-    let own_queues = watch::Sender::new(QueueOffer { from: identity.id, text: queues });
+    let own_queues = watch::Sender::new(QueueOffer { from: identity.id, text: queues, mistake: None });
     let leading = LeadSetup {
         settings: Settings { max_drivers: FileBudget::of_this_process().for_drivers(), ..options.failures.into() },
         scheduler: options.scheduler.into(),
@@ -73,8 +73,7 @@ pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -
     };
     let offering = offer_queues(launch.handle.clone(), own_queues.subscribe());
     if let Some(watch) = queue_watch {
-        let apply = move |text| own_queues.send_modify(|offer| offer.text = Some(text));
-        launch.tasks.spawn(watch.run(options.queues_interval.0, apply));
+        launch.tasks.spawn(watch.run(options.queues_interval.0, own_queues));
     }
     let has_to_join = matches!(entry, Entry::Joining(_));
     let mut master = launch.take_seat(entry, leading, Some(KnownMasters::of(home))).await?;
@@ -97,7 +96,7 @@ pub async fn start_embedded(state_dir: &Path, secret: &Secret) -> anyhow::Result
         settings: Settings::default(),
         scheduler: SchedulerOptions::default(),
         identity: Identity { address: listener.address().into(), web: None, salt: 0, authority },
-        own_queues: watch::channel(QueueOffer { from: identity.id, text: None }).1,
+        own_queues: watch::channel(QueueOffer { from: identity.id, text: None, mistake: None }).1,
         take_stock: MasterDecider::write_off_everything,
     };
     let launch = Launch::new(folder, None, Layer::default().resolve(), identity, endpoint, listener)?;

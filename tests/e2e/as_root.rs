@@ -3,6 +3,8 @@
 use std::fs;
 
 use crate::harness::{Cluster, Sandbox, wait_until};
+use crate::problems::{expect_no_problem, expect_problem};
+use crate::web::http::Web;
 
 fn add_worker_after_mount(cluster: &mut Cluster, mount: &str, flags: &[&str]) {
     let script = format!("mount -t tmpfs {mount}; cd /; exec \"$@\"");
@@ -21,10 +23,17 @@ fn a_full_disk_fails_a_detached_task_and_its_worker_gets_no_work_until_there_is_
     cluster.run(&["wait", "seq"]).exits(1, &format!("cannot write {disk}/"));
     cluster.run(&["logs", "seq"]).exits(3, "could not be written");
     cluster.wait_for_json(&["status"], |status| status["workers"][0]["disk_full"].is_string());
+    expect_problem(
+        &cluster,
+        &Web::of(&cluster),
+        "worker_disk_full",
+        &format!("on n0 takes no work: there is no room in {disk}"),
+    );
     let mut next = cluster.spawn(&["submit", "--", "echo", "room"]);
     wait_until("the reason", || cluster.run(&["why", "echo"]).stdout.contains(&disk));
     cluster.shell(&format!("nsenter -t {} -m mount -o remount,size=40m {disk}", cluster.workers[0].pid())).succeeds();
     assert_eq!(next.wait().succeeds().stdout, "room\n");
+    expect_no_problem(&cluster, &Web::of(&cluster), "worker_disk_full");
 }
 
 #[test]

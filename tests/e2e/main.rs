@@ -21,6 +21,7 @@ mod master_full_disk;
 mod masters;
 mod nothing_lost;
 mod open_files;
+mod problems;
 mod queues;
 mod recovery;
 mod replacement;

@@ -187,7 +187,10 @@ fn limits_for_each_user_bind_and_are_shown_with_the_access_lists() {
     let shown = ["submit", "admin", "max_running_apps_per_user", "max_per_user"].map(|key| &queue(&queues, "etl")[key]);
     assert_eq!(json!(shown), json!([["loader", "@data"], ["@ops"], 1, {"cores": 2}]));
     let table = cluster.run(&["queues"]).succeeds().stdout;
-    assert!(Vec::from_iter(table.split_whitespace()).ends_with(&["apps=1,cores=2", "loader,@data", "@ops"]), "{table}");
+    assert!(
+        Vec::from_iter(table.split_whitespace()).ends_with(&["apps=1,cores=2", "loader,@data", "@ops", "50%"]),
+        "{table}"
+    );
     cluster.run(&["kill", "capped"]).succeeds();
     assert_eq!(next.wait().succeeds().stdout, "ran\n");
 }
@@ -233,4 +236,16 @@ fn a_master_does_not_start_on_a_bad_queue_file() {
     sandbox.write("queues.xml", "<allocations>\n<queue name='a'>\n</allocations>");
     let master = words("master --port 0 --webui-port 0 --queues queues.xml");
     sandbox.run(&master).exits(2, "queues.xml: line 3: this is not well-formed XML");
+}
+
+#[test]
+fn the_table_leaves_out_amounts_of_nothing_and_shows_the_drivers_share() {
+    let sandbox = Sandbox::new();
+    sandbox.write("queues", "[queues.a]\nmin = { cores = 8, gpu = 1 }\nmax = { gpu = 2 }\nmax_driver_share = '12.5%'");
+    let table = sandbox.run(&words("queues --file queues")).succeeds().stdout;
+    let rows = Vec::from_iter(table.lines().map(|line| Vec::from_iter(line.split_whitespace())));
+    let cell = |row: usize, column| rows[row][rows[0].iter().position(|name| *name == column).unwrap()];
+    let columns = ["QUEUE", "MIN", "MAX", "USED", "DRIVER_SHARE"];
+    assert_eq!(columns.map(|column| cell(1, column)), ["a", "8c,gpu=1", "100c/100g,gpu=2", "-", "12.5%"]);
+    assert_eq!(columns.map(|column| cell(2, column)), ["default", "-", "100c/100g", "-", "50%"]);
 }

@@ -97,7 +97,7 @@ fn a_second_master_and_a_damaged_store_are_refused_in_one_line() {
 }
 
 /// A limit on the size of its files makes the master's writes fail as on a full disk, and needs no privilege.
-fn limit_file_size(cluster: &Cluster, bytes: Option<u64>) {
+pub(crate) fn limit_file_size(cluster: &Cluster, bytes: Option<u64>) {
     prlimit(Pid::from_raw(cluster.master.pid() as i32), Resource::Fsize, Rlimit { current: bytes, maximum: None })
         .unwrap();
 }

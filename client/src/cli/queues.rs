@@ -81,6 +81,7 @@ impl Queues {
             "PER_USER",
             "SUBMIT",
             "ADMIN",
+            "DRIVER_SHARE",
         ];
         if self.json {
             output::print_json(&queues)
@@ -140,20 +141,30 @@ fn cell(entries: impl ExactSizeIterator<Item = String>) -> String {
     optional(shown.reduce(|all, next| format!("{all},{next}")))
 }
 
-fn row(queue: &QueueView) -> [String; 16] {
-    let amount = |Amount { cores, memory }, of: fn(&QueueResource) -> Option<Quantity>| {
-        let named = queue.resources.iter().filter_map(|(name, counts)| Some(format!(",{name}={}", of(counts)?)));
-        format!("{cores}c/{}{}", Size(memory), named.collect::<String>())
-    };
+/// "20c/256g,gpu=2". An amount of nothing is left out.
+fn amount(queue: &QueueView, Amount { cores, memory }: Amount, of: fn(&QueueResource) -> Quantity) -> String {
+    let plain = [(cores > 0).then(|| format!("{cores}c")), (memory > 0).then(|| Size(memory).to_string())];
+    let plain = plain.into_iter().flatten().reduce(|cores, memory| format!("{cores}/{memory}"));
+    let named = queue.resources.iter().map(|(name, counts)| (name, of(counts))).filter(|(_, count)| !count.is_zero());
+    Vec::from_iter(plain.into_iter().chain(named.map(|(name, count)| format!("{name}={count}")))).join(",")
+}
+
+/// The same, where nothing is a limit too.
+fn maximum(queue: &QueueView) -> String {
+    let named = queue.resources.iter().filter_map(|(name, counts)| Some(format!(",{name}={}", counts.max?)));
+    format!("{}c/{}{}", queue.max.cores, Size(queue.max.memory), named.collect::<String>())
+}
+
+fn row(queue: &QueueView) -> [String; 17] {
     [
         queue.name.clone(),
         queue.weight.to_string(),
         queue.policy.to_string(),
-        amount(queue.min, |counts| (!counts.min.is_zero()).then_some(counts.min)),
-        amount(queue.max, |counts| counts.max),
-        amount(queue.used, |counts| Some(counts.used)),
-        amount(queue.demand, |counts| Some(counts.demand)),
-        amount(queue.fair_share, |_| None),
+        amount(queue, queue.min, |counts| counts.min),
+        maximum(queue),
+        amount(queue, queue.used, |counts| counts.used),
+        amount(queue, queue.demand, |counts| counts.demand),
+        amount(queue, queue.fair_share, |_| Quantity::default()),
         format!("{}{}", queue.running_apps, optional(queue.max_running_apps.map(|most| format!("/{most}")))),
         queue.waiting_apps.to_string(),
         preempt_after(queue),
@@ -162,5 +173,6 @@ fn row(queue: &QueueView) -> [String; 16] {
         cell(queue.limits_per_user().into_iter()),
         cell(queue.submit.iter().cloned()),
         cell(queue.admin.iter().cloned()),
+        format!("{}%", (queue.max_driver_share * 1_000.0).round() / 10.0),
     ]
 }

@@ -7,14 +7,17 @@ use hearth_common::model::resources::Resources;
 use hearth_common::protocol::call;
 use hearth_common::text::{count, printable};
 use hearth_common::time::Timestamp;
+use hearth_common::transport::TransportError;
 use hearth_common::units::{Size, Span};
 use hearth_common::view::explanation::Explanation;
-use hearth_common::view::masters::Quorum;
+use hearth_common::view::problems::Problem;
 use hearth_common::view::{ApplicationView, ClusterView, ProgressView, TaskCounts, WhyView, WorkerView};
+use serde_json::json;
 
-use super::context::{AppArgument, Context, MasterFlag};
+use super::context::{AppArgument, Context, MasterFlag, Session};
 use super::exit::Exit;
 use super::output::{self, headed_table, optional, table, table_with_rare_column};
+use crate::run::RunError;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -30,11 +33,7 @@ pub struct Status {
 impl Status {
     pub(super) async fn run(self, context: &Context) -> anyhow::Result<Exit> {
         match &self.app {
-            None => {
-                let mut session = context.cluster(&self.master)?;
-                let cluster = session.link.call(call::overview()).await?;
-                if self.json { output::print_json(&cluster) } else { output::print(&describe_cluster(&cluster)) }?;
-            }
+            None => show_cluster(context.cluster(&self.master)?, self.json).await?,
             Some(app) => match context.application(app, &self.master).await? {
                 (_, view) if self.json => output::print_json(&view)?,
                 (mut session, view) => {
@@ -48,7 +47,19 @@ impl Status {
     }
 }
 
-fn describe_cluster(ClusterView { master, web, masters, workers, applications }: &ClusterView) -> String {
+/// Without a leader, it shows what this command found out by dialling the masters, and fails.
+async fn show_cluster(mut session: Session, json: bool) -> anyhow::Result<()> {
+    let overview = session.link.call(call::overview()).await;
+    if let Err(RunError::Unreachable { cause: TransportError::NoLeader(masters), .. }) = &overview {
+        let known = json!({ "problems": [Problem::no_leader(masters)], "masters": masters });
+        if json { output::print_json(&known) } else { output::print(&super::masters::table(masters)) }?;
+    }
+    let cluster = overview?;
+    if json { output::print_json(&cluster) } else { output::print(&describe_cluster(&cluster)) }
+}
+
+fn describe_cluster(cluster: &ClusterView) -> String {
+    let ClusterView { master, web, problems, oldest_wait, masters, workers, applications } = cluster;
     let web = web.as_ref().map(|web| format!(", web page at {web}")).unwrap_or_default();
     let worker_header =
         ["WORKER", "NODE", "RACK", "STATE", "CORES", "MEMORY", "DRIVERS", "RESOURCES", "ENFORCEMENT", "LABELS"];
@@ -75,9 +86,6 @@ fn describe_cluster(ClusterView { master, web, masters, workers, applications }:
     if masters.len() > 1 {
         head += &format!("\n\n{}", super::masters::table(masters));
     }
-    if let Some(warning) = Quorum::of(masters).warning() {
-        head += &format!("\nwarning: {}", printable(&warning));
-    }
     let sections = [
         head,
         if workers.is_empty() {
@@ -94,7 +102,11 @@ fn describe_cluster(ClusterView { master, web, masters, workers, applications }:
         },
     ];
     let notes = workers.iter().filter_map(|worker| Some(format!("{} {}", worker.id, worker_note(worker)?)));
-    let notes = Some(Vec::from_iter(notes).join("\n")).filter(|notes| !notes.is_empty());
+    let wait = oldest_wait.iter().map(|wait| format!("oldest wait: {wait}"));
+    // Last, so that they stay on the screen below a long list.
+    let warnings = problems.iter().map(|problem| format!("warning: {problem}"));
+    let notes = Vec::from_iter(notes.chain(wait).chain(warnings).map(|line| printable(&line).into_owned()));
+    let notes = Some(notes.join("\n")).filter(|notes| !notes.is_empty());
     sections.into_iter().chain(notes).collect::<Vec<_>>().join("\n\n")
 }
 
@@ -116,10 +128,8 @@ fn worker_note(worker: &WorkerView) -> Option<String> {
     if let Some(since) = worker.silent_since {
         return Some(format!("has been silent for {}, and takes no work", elapsed(since, None)));
     }
-    if worker.state == WorkerState::Draining {
-        return Some(worker.remaining().map_or("is safe to stop".to_owned(), |rest| format!("still has {rest}")));
-    }
-    Some(format!("takes no work: {}", printable(worker.disk_full.as_ref()?)))
+    let is_draining = worker.state == WorkerState::Draining;
+    is_draining.then(|| worker.remaining().map_or("is safe to stop".to_owned(), |rest| format!("still has {rest}")))
 }
 
 fn worker_row(worker: &WorkerView) -> [String; 10] {

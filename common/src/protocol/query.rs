@@ -142,8 +142,10 @@ pub enum Bearer {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueOffer {
     pub from: MasterId,
-    /// `None` from a master that has no queue file.
+    /// Its last sound text. `None` from a master that has no queue file.
     pub text: Option<String>,
+    /// Why the file cannot be used as it is now.
+    pub mistake: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -25,9 +25,8 @@ pub use outbox::Outbox;
 pub use resumption::Resumption;
 
 use crate::units::Size;
-use crate::view::masters::{MasterView, Quorum};
-
-const NO_LEADER: &str = "no master that answers is the leader: try again, and see `hearth masters`";
+use crate::view::masters::MasterView;
+use crate::view::problems::Problem;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TransportError {
@@ -48,7 +47,7 @@ pub enum TransportError {
     #[error("{0}")]
     Forbidden(String),
     /// Some masters answer, and none of them leads.
-    #[error("{}", Quorum::of(.0).warning().filter(|_| Quorum::of(.0).to_spare() < 0).unwrap_or(NO_LEADER.to_owned()))]
+    #[error("{}", Problem::no_leader(.0))]
     NoLeader(Vec<MasterView>),
     #[error(
         "the master that answers has lost its state folder or is of another cluster, and would end all that runs: start \

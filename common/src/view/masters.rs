@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::problems::ProblemKind;
 use crate::model::ids::MasterId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -66,6 +67,15 @@ impl<'a> Quorum<'a> {
         }
     }
 
+    /// What the warning is about, if there is one.
+    pub(super) fn problem_kind(&self) -> ProblemKind {
+        match (self.to_spare(), self.missing.is_empty()) {
+            (_, true) => ProblemKind::TwoMasters,
+            (..0, false) => ProblemKind::NoLeader,
+            (_, false) => ProblemKind::MasterMissing,
+        }
+    }
+
     fn majority(&self) -> usize {
         self.voters / 2 + 1
     }
@@ -74,6 +84,7 @@ impl<'a> Quorum<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::view::problems::Problem;
 
     /// One letter a master: `v` votes, `l` learns, and a capital is unreachable.
     fn masters(letters: &str) -> Vec<MasterView> {
@@ -103,6 +114,22 @@ mod tests {
             let (quorum, length) = (Quorum::of(&masters), start.map_or(0, str::len));
             assert_eq!(quorum.to_spare(), to_spare, "{letters}");
             assert_eq!(quorum.warning().as_deref().map(|warning| &warning[..length]), start, "{letters}");
+        }
+    }
+
+    #[test]
+    fn each_warning_is_a_problem_of_its_kind() {
+        use ProblemKind::{MasterMissing, NoLeader, TwoMasters};
+        let cases = [
+            ("v", None),
+            ("vvv", None),
+            ("vv", Some(TwoMasters)),
+            ("vvV", Some(MasterMissing)),
+            ("vVV", Some(NoLeader)),
+        ];
+        for (letters, kind) in cases {
+            assert_eq!(Problem::of_masters(&masters(letters)).map(|problem| problem.kind), kind, "{letters}");
+            assert_eq!(Problem::no_leader(&masters(letters)).kind, NoLeader, "{letters}");
         }
     }
 }

@@ -4,6 +4,7 @@
 pub mod explanation;
 pub mod log_choice;
 pub mod masters;
+pub mod problems;
 pub mod usage;
 pub mod users;
 pub mod waiting;
@@ -22,6 +23,7 @@ use crate::model::user::Name;
 use crate::text::count;
 use crate::time::Timestamp;
 use crate::view::masters::MasterView;
+use crate::view::problems::{Problem, WaitView};
 use crate::view::waiting::{DriverWait, Waiting};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -30,6 +32,11 @@ pub struct ClusterView {
     pub master: String,
     /// The address of its web page, if there is one.
     pub web: Option<String>,
+    /// The gravest first. Empty when all is well.
+    pub problems: Vec<Problem>,
+    /// Of the applications that want executors and have none, the one that has waited longest. One that waits for
+    /// other applications does not count.
+    pub oldest_wait: Option<WaitView>,
     pub masters: Vec<MasterView>,
     pub workers: Vec<WorkerView>,
     /// The unfinished ones and the latest finished ones, oldest first.
@@ -286,6 +293,8 @@ pub struct QueueView {
     /// The named resources, such as `gpu`, that it has a limit on, holds or wants.
     pub resources: BTreeMap<String, QueueResource>,
     pub max_running_apps: Option<u32>,
+    /// The part of `max`, from 0 to 1, that drivers may hold.
+    pub max_driver_share: f64,
     pub running_apps: u32,
     pub waiting_apps: u32,
     /// The shorter of the next two.

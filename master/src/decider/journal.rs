@@ -10,6 +10,7 @@ use std::time::Duration;
 use hearth_common::model::history::Event;
 use hearth_common::model::ids::{AppId, Epoch};
 use hearth_common::time::Timestamp;
+use hearth_common::view::problems::Problem;
 
 use super::effect::Effect;
 use crate::records::{Batch, Facts, TaskFact, Upload};
@@ -42,6 +43,16 @@ pub(super) enum StoreHealth {
     OnReserve(String),
     /// The reserve takes nothing either.
     Stalled(String),
+}
+
+impl StoreHealth {
+    pub(super) fn problem(&self) -> Option<Problem> {
+        match self {
+            Self::Sound => None,
+            Self::OnReserve(cause) => Some(Problem::store_on_reserve(cause)),
+            Self::Stalled(cause) => Some(Problem::store_stalled(cause)),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -225,14 +236,9 @@ impl Journal {
 
     fn set_health(&mut self, health: StoreHealth) {
         if mem::discriminant(&health) != mem::discriminant(&self.health) {
-            match &health {
-                StoreHealth::Sound => log::info!("the store works again"),
-                StoreHealth::OnReserve(cause) => {
-                    log::error!("{cause}: running applications go on, and new ones are refused until that is mended");
-                }
-                StoreHealth::Stalled(cause) => {
-                    log::error!("{cause}: nothing is started, ended or acknowledged until that is mended");
-                }
+            match health.problem() {
+                Some(problem) => log::error!("{problem}"),
+                None => log::info!("the store works again"),
             }
         }
         self.health = health;

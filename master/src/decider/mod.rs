@@ -17,6 +17,7 @@ mod effect;
 mod from_clients;
 mod from_workers;
 mod journal;
+mod problems;
 mod reads;
 mod receipts;
 mod requests;
@@ -287,6 +288,7 @@ impl MasterDecider {
         }
         for id in self.cx.take_dirty() {
             if let Some(app) = self.applications.get_mut(&id) {
+                app.review_wait(&mut self.cx);
                 why::review(app, &self.workers, &mut self.cx);
                 self.warnings.review(app, &self.workers, &mut self.cx);
                 app.wake_watchers(&mut self.cx);

@@ -25,7 +25,7 @@ use super::receipts::ReceiptKey;
 use super::rules::{no_application, submitter, with_own_waiter};
 use super::timers::Timer;
 use super::workers::Workers;
-use super::{Asker, MasterDecider, dependencies, why};
+use super::{Asker, MasterDecider, dependencies, problems, why};
 use crate::records::{Content, Found, KeptAnswer, Query};
 
 /// How a request that was allowed goes on.
@@ -157,14 +157,15 @@ impl MasterDecider {
     fn serve_cluster(&mut self, ticket: Ticket, caller: &Principal, request: ClusterRequest) -> Result<Reply, Refusal> {
         self.rules().check_cluster_request(caller, &request)?;
         Ok(match request {
-            // These are most wanted when the disk is slow.
+            // `status`, the page and the metrics need these, most of all when the disk is slow or takes nothing.
             ClusterRequest::Overview => Reply::AtOnce(Answer::Cluster(self.overview())),
             ClusterRequest::Masters => Reply::AtOnce(Answer::Masters(self.masters.clone())),
+            ClusterRequest::Queues => Reply::AtOnce(Answer::Queues(self.cx.scheduler.queues())),
+            ClusterRequest::WhoAmI => Reply::AtOnce(Answer::Caller(self.describe_caller(caller)?)),
             ClusterRequest::Check(_) => Reply::AtOnce(Answer::Done),
             ClusterRequest::Identify(bearer) => Reply::AtOnce(Answer::Identified(self.identify(&bearer)?)),
             ClusterRequest::OfferQueues(offer) => self.take_queues(&offer).map(|()| Reply::Now(Answer::Done))?,
             ClusterRequest::Workers => Reply::Now(Answer::Workers(self.workers.members())),
-            ClusterRequest::Queues => Reply::Now(Answer::Queues(self.cx.scheduler.queues())),
             ClusterRequest::Applications { state, offset, limit } => {
                 Reply::FromStore(Query::Applications { state, offset, limit: limit.min(MAX_PAGE) }, None)
             }
@@ -198,7 +199,6 @@ impl MasterDecider {
                 self.forget_workers(&target);
                 Reply::Now(Answer::Done)
             }
-            ClusterRequest::WhoAmI => Reply::Now(Answer::Caller(self.describe_caller(caller)?)),
             ClusterRequest::Vouch(_) => Reply::Now(Answer::Done),
             ClusterRequest::Users => Reply::Now(Answer::Users(self.users.views())),
             ClusterRequest::AddLogin(NewLogin { user, key, token_hash }) => {
@@ -356,6 +356,8 @@ impl MasterDecider {
         ClusterView {
             master: self.cx.identity.address.url(),
             web: self.cx.identity.web.clone(),
+            problems: problems::gather(self.cx.journal.health(), &self.masters, &self.queue_file, &self.workers),
+            oldest_wait: self.applications.oldest_wait(self.cx.wall()),
             masters: self.masters.clone(),
             workers: self.workers.views(None, &self.drivers, &self.cx),
             applications: self.applications.overview(self.cx.wall()),

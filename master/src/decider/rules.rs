@@ -63,10 +63,10 @@ impl Rules<'_> {
 
     /// Most answers wait for the store, so while that takes nothing their requests would hang.
     pub(super) fn check_store(&self, request: &Request) -> Result<(), Refusal> {
-        use ClusterRequest::{Check, Identify, Masters, Overview};
+        use ClusterRequest::{Check, Identify, Masters, Overview, Queues, WhoAmI};
         let is_answered_at_once = matches!(
             request,
-            Request::Cluster(Overview | Masters | Check(_) | Identify(_))
+            Request::Cluster(Overview | Masters | Queues | WhoAmI | Check(_) | Identify(_))
                 | Request::Application(_, ApplicationRequest::Check(_))
         );
         match self.cx.journal.health() {

@@ -161,6 +161,9 @@ pub struct LifeRecord {
     /// The dependencies that are not met yet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaits: Vec<Dependency>,
+    /// Since when it has wanted executors and had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Timestamp>,
 }
 
 impl LifeRecord {

@@ -13,12 +13,17 @@ pub struct QueuesRecord {
     source: Option<MasterId>,
     /// The hash of what each master offered last, so that one which restarts with a stale file undoes nothing.
     offered: BTreeMap<MasterId, String>,
+    /// What is wrong with each master's file. It is stored so that the next leader knows it too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    mistakes: BTreeMap<MasterId, String>,
 }
 
 impl QueuesRecord {
     /// A master that is started without its file takes its queues away only if it `is_alone`.
-    pub fn after(&self, QueueOffer { from, text }: &QueueOffer, is_alone: bool) -> Self {
+    pub fn after(&self, QueueOffer { from, text, mistake }: &QueueOffer, is_alone: bool) -> Self {
         let mut next = self.clone();
+        next.mistakes.remove(from);
+        next.mistakes.extend(mistake.clone().map(|mistake| (*from, mistake)));
         match text {
             Some(text) => {
                 let hash = blake3::hash(text.as_bytes()).to_string();
@@ -34,6 +39,10 @@ impl QueuesRecord {
             }
         }
         next
+    }
+
+    pub fn mistake_of(&self, master: MasterId) -> Option<&str> {
+        self.mistakes.get(&master).map(String::as_str)
     }
 }
 
@@ -56,7 +65,8 @@ mod tests {
         ];
         let mut record = QueuesRecord::default();
         for (step, from, text, is_alone, in_force) in steps {
-            record = record.after(&QueueOffer { from: from.into(), text: text.map(str::to_owned) }, is_alone);
+            record =
+                record.after(&QueueOffer { from: from.into(), text: text.map(str::to_owned), mistake: None }, is_alone);
             assert_eq!(record.text, in_force, "{step}");
         }
     }

@@ -104,6 +104,7 @@ fn view(queues: &Queues, key: QueueKey, cluster: &Amounts, share: [f64; 2]) -> Q
         fair_share: amount(share.map(|share| (share + SLACK) as u128)),
         resources: named_resources(queues, key, &queue.demand),
         max_running_apps: queue.rules.max_running_apps,
+        max_driver_share: queues.driver_share(key),
         running_apps: 0,
         waiting_apps: 0,
         preempt_after_seconds: seconds(preempt_after.shortest()),

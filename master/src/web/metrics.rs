@@ -10,7 +10,8 @@ use hearth_common::model::history::{AttemptState, Locality};
 use hearth_common::model::quantity::Quantity;
 use hearth_common::protocol::{Standing, call};
 use hearth_common::view::masters::{MasterRole, MasterView, Quorum};
-use hearth_common::view::{Amount, QueueView, WorkerView};
+use hearth_common::view::problems::ProblemKind;
+use hearth_common::view::{Amount, ClusterView, QueueView, WorkerView};
 use prometheus::proto::{self, Bucket, Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use strum::VariantArray;
@@ -19,16 +20,21 @@ use super::context::Caller;
 use super::error::HttpResult;
 use crate::metrics::{Histogram, Metrics};
 
+const PROBLEMS: &str = "Problems that `hearth status` lists, by kind.";
+
 pub(super) async fn serve(caller: Caller) -> HttpResult<HttpResponse> {
     let (mut out, (standing, counts)) = (Exposition::default(), caller.metrics().await);
     write_standing(&mut out, &standing);
     // Only the leader gives the cluster's figures, so that a sum over all masters counts each once.
     if let Some(counts) = counts {
         let cluster = caller.call(call::overview()).await?;
+        write_problems(&mut out, &cluster);
         write_masters(&mut out, &cluster.masters);
         write_workers(&mut out, &cluster.workers);
         write_queues(&mut out, &caller.call(call::queues()).await?);
         write_counts(&mut out, &counts);
+    } else {
+        out.family("problems", PROBLEMS, "kind", [(ProblemKind::NoLeader, u64::from(standing.leader.is_none()))]);
     }
     Ok(HttpResponse::Ok().content_type(format!("{TEXT_FORMAT}; charset=utf-8")).body(out.to_text()))
 }
@@ -38,6 +44,14 @@ fn write_standing(out: &mut Exposition, standing: &Standing) {
     out.single("master_has_leader", "Whether this master leads, or hears a leader.", standing.leader.is_some().into());
     let term = standing.term.map_or(0, |term| term.number);
     out.single("master_term", "The term that this master is in. Each election raises it.", term);
+}
+
+fn write_problems(out: &mut Exposition, ClusterView { problems, oldest_wait, .. }: &ClusterView) {
+    let of_kind = |kind: &ProblemKind| (*kind, problems.iter().filter(|problem| problem.kind == *kind).count() as u64);
+    out.family("problems", PROBLEMS, "kind", ProblemKind::VARIANTS.iter().map(of_kind));
+    let seconds = oldest_wait.as_ref().map_or(0.0, |wait| wait.seconds);
+    let help = "The longest that an application has now been waiting with no executor.";
+    out.add("oldest_wait_seconds", help, MetricType::GAUGE, vec![sample(MetricType::GAUGE, seconds)]);
 }
 
 fn write_masters(out: &mut Exposition, masters: &[MasterView]) {
@@ -125,6 +139,12 @@ fn counts<K: Copy + Ord>(keys: &[K], counted: &BTreeMap<K, u64>) -> impl Iterato
 /// A number that a sample can hold.
 trait Value {
     fn to_f64(self) -> f64;
+}
+
+impl Value for f64 {
+    fn to_f64(self) -> f64 {
+        self
+    }
 }
 
 impl Value for u32 {

@@ -4,6 +4,7 @@ mod chaos;
 mod failover;
 mod membership;
 mod mishaps;
+mod problems;
 mod restoring;
 
 use std::ops::Deref;

@@ -125,7 +125,7 @@ async fn requests_at_the_masters_port() {
         (ClusterRequest::Masters, LOOKERS),
         (ClusterRequest::Check(Privilege::Submit), SUBMITTERS),
         (ClusterRequest::Identify(Bearer::Token(String::new())), ""),
-        (ClusterRequest::OfferQueues(QueueOffer { from: 0.into(), text: None }), ""),
+        (ClusterRequest::OfferQueues(QueueOffer { from: 0.into(), text: None, mistake: None }), ""),
         (ClusterRequest::Queues, LOOKERS),
         (ClusterRequest::Applications { state: None, offset: 0, limit: 1 }, LOOKERS),
         (ClusterRequest::Node { target: target() }, LOOKERS),

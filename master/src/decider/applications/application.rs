@@ -206,6 +206,14 @@ impl Application {
         !self.is_over() && self.demand.profiles().any(is_short_of)
     }
 
+    /// Whether it wants executors and has none, but for one that is its driver.
+    fn waits_for_any_executor(&self) -> bool {
+        let has_any = self.executors.all_live().any(|executor| self.demand.is_scalable(executor.profile));
+        // A job's demand is unknown while it has no driver, or has not heard from it since the master's restart.
+        let has_work = self.workload.is_job() && self.demand.scaled() != Some(0) && !self.is_suspended();
+        !self.is_over() && !self.is_held() && !has_any && (has_work || self.is_short())
+    }
+
     /// False for an executor that was granted before the application was last resumed.
     fn is_of_this_run(&self, executor: &ExecutorRecord) -> bool {
         executor.epoch >= self.progress.record().resumed_in
@@ -760,6 +768,15 @@ impl Application {
     pub(crate) fn review_shortage(&mut self, now: Timestamp) -> bool {
         self.short_since = self.is_short().then(|| self.short_since.unwrap_or(now));
         self.short_since.is_some()
+    }
+
+    /// After a scheduling pass: notes when a wait begins or ends. The next master goes on counting from there.
+    pub(crate) fn review_wait(&mut self, cx: &mut Context) {
+        let is_waiting = self.waits_for_any_executor();
+        if is_waiting != self.life.waiting_since.is_some() {
+            self.life.waiting_since = is_waiting.then(|| cx.wall());
+            self.save(Urgency::Lazy, cx);
+        }
     }
 
     /// Why it waits, as its client was last told.

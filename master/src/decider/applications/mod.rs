@@ -16,6 +16,7 @@ use hearth_common::model::ids::AppId;
 use hearth_common::protocol::MasterToClient;
 use hearth_common::time::Timestamp;
 use hearth_common::view::ApplicationView;
+use hearth_common::view::problems::WaitView;
 
 pub(super) use self::application::Application;
 pub(super) use self::view::{Detail, view};
@@ -120,6 +121,18 @@ impl Applications {
         let mut views: Vec<_> = unfinished.chain(latest).map(|app| view(app, Detail::Latest, wall)).collect();
         views.sort_by(|a, b| (a.submitted, &a.id).cmp(&(b.submitted, &b.id)));
         views
+    }
+
+    pub(super) fn oldest_wait(&self, wall: Timestamp) -> Option<WaitView> {
+        let waiting = self.iter().filter_map(|app| Some((app.life().waiting_since?, app.spec())));
+        let (since, spec) = waiting.min_by_key(|(since, _)| *since)?;
+        Some(WaitView {
+            application: spec.id.clone(),
+            name: spec.description.name.clone(),
+            queue: spec.queue.clone(),
+            since,
+            seconds: wall.since(since).as_secs_f64(),
+        })
     }
 
     pub(super) fn check_invariants(&self, cx: &Context) {

@@ -9,6 +9,7 @@ mod doubt;
 mod driven;
 mod drivers;
 mod offers;
+mod problems;
 mod properties;
 mod queued;
 mod repeats;

@@ -130,7 +130,8 @@ async fn kill(context: Data<WebContext>, id: Path<String>) -> HttpResult<HttpRes
 }
 
 async fn readyz(context: Data<WebContext>) -> HttpResult<HttpResponse> {
-    as_master(&context).call(call::queues()).await?;
+    // Unlike the overview, this is refused while the store takes nothing.
+    as_master(&context).call(call::workers()).await?;
     Ok(response(StatusCode::OK, "ReadyzResponse", json!({ "success": true, "message": "" })))
 }
 
