@@ -107,7 +107,7 @@ report_running() {
         echo "error: the $role is running already, as process $pid, with other flags. Nothing has changed."
         echo "  it has: ${has//$'\n'/ }"
         echo "  given:  ${given//$'\n'/ }"
-        echo "To apply them, run $stop on $(uname -n), and start it again."
+        echo "To apply them, run $stop on the machine $(uname -n), and start it again."
         [[ $role == master ]] || echo "That ends its work, so drain it first. For one more worker, give another --node."
     } >&2
     exit 2
