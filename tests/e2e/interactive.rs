@@ -40,9 +40,9 @@ fn a_full_screen_program_follows_a_resize_on_an_embedded_cluster() {
     assert_eq!(sandbox.json(&["status", "less"])["state"], "finished");
 }
 
-/// Counts its runs, and notes a hangup.
+/// Counts its runs, and notes a hangup once: it gets HUP both from its executor and from its terminal's closing.
 const COUNTED: &str =
-    "echo run >>runs; trap 'echo hangup >>runs; exit' HUP; trap '' TERM; echo started; sleep 600 & wait";
+    "echo run >>runs; trap 'trap \"\" HUP; echo hangup >>runs; exit' HUP; trap '' TERM; echo started; sleep 600 & wait";
 
 #[test]
 fn it_ends_with_its_terminal_or_its_connection_and_never_runs_again() {
