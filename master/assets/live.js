@@ -1,38 +1,83 @@
-// Keeps the page current by fetching it again and patching what differs, and carries out its buttons.
+// Keeps the page current by fetching it again, says when it is not, and carries out its buttons.
 "use strict";
 
 const root = document.documentElement;
 const TIMEOUT_MS = 30000;
 // A page that is slow to make is fetched less often, so that watching never takes much of the master's machine.
 const IDLE_PER_BUSY = 4;
+// A page may be slow or seldom fetched, so the master is also asked something that it answers at once.
+const PROBE_INTERVAL_MS = 1000;
+const PROBE_TIMEOUT_MS = 3000;
+const OVERDUE_MS = 10000;
+const SILENCE = { status: "reconnecting", words: "The master does not answer" };
+
 let timer;
 let latestRefresh = 0;
+let shownAt = new Date();
+// Each is undefined while all is well.
+const trouble = { probe: undefined, page: undefined };
+// The button on which the pointer has come to rest.
+let pointedAt = null;
 
-// Changes nodes in place, which keeps the focus, the selection and what is scrolled.
-function patch(shown, fresh) {
-  if (shown.isEqualNode(fresh)) return;
-  if (shown.nodeName !== fresh.nodeName || shown.id !== fresh.id) {
-    shown.replaceWith(fresh);
-  } else if (shown.nodeType !== Node.ELEMENT_NODE) {
-    const kept = fresh.data.startsWith(shown.data) ? shown.length : 0;
-    shown.replaceData(kept, shown.length, fresh.data.slice(kept));
-  } else {
-    for (const name of shown.getAttributeNames()) {
-      if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
-    }
-    for (const { name, value } of fresh.attributes) {
-      if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
-    }
-    const [before, after] = [[...shown.childNodes], [...fresh.childNodes]];
-    after.forEach((child, index) => (index < before.length ? patch(before[index], child) : shown.append(child)));
-    before.slice(after.length).forEach((child) => child.remove());
-  }
+// Whether the visitor has scrolled back in a log or selected in it. Its text slides as it grows, so it is left alone.
+function isReadingLog() {
+  const [log, selection] = [document.getElementById("log"), getSelection()];
+  return log !== null && (log.scrollTop < -1 || (!selection.isCollapsed && selection.containsNode(log, true)));
 }
 
-function showConnection(problem) {
-  const connection = document.getElementById("connection");
-  connection.textContent = problem ?? "live";
-  connection.classList.toggle("broken", problem !== undefined);
+function show(fresh) {
+  if (isReadingLog()) return;
+  const [focused, top] = [document.activeElement, pointedAt?.getBoundingClientRect().top];
+  patch(document.querySelector("main"), fresh, pointedAt !== null);
+  if (document.activeElement !== focused) focused.focus({ preventScroll: true });
+  // Text above the button may have wrapped anew.
+  if (pointedAt?.isConnected) scrollBy(0, pointedAt.getBoundingClientRect().top - top);
+  shownAt = new Date();
+}
+
+function describePause() {
+  if (isReadingLog()) return "paused while you read";
+  return pointedAt ? "rows held" : undefined;
+}
+
+function showConnection() {
+  const [connection, banner] = ["connection", "stale"].map((id) => document.getElementById(id));
+  const problem = trouble.probe ?? trouble.page;
+  const status = problem?.status ?? describePause() ?? "live";
+  const words = problem ? `${problem.words}. This page is from ${shownAt.toLocaleTimeString()}.` : "";
+  // A screen reader speaks these at each change.
+  if (connection.textContent !== status) connection.textContent = status;
+  if (banner.textContent !== words) banner.textContent = words;
+  banner.hidden = !problem;
+  root.classList.toggle("stale", problem !== undefined);
+}
+
+async function probe() {
+  if (!document.hidden) {
+    const answer = fetch("/healthz", { signal: AbortSignal.timeout(PROBE_TIMEOUT_MS) });
+    const answers = await answer.then((response) => response.ok, () => false);
+    const isBack = answers && trouble.probe;
+    trouble.probe = answers ? undefined : SILENCE;
+    showConnection();
+    if (isBack) refresh();
+  }
+  setTimeout(probe, PROBE_INTERVAL_MS);
+}
+
+// The fresh page's `main`, or else the `problem`.
+async function fetchPage() {
+  try {
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    if (response.ok) {
+      return { main: new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main") };
+    }
+    if (response.status === 401) return { problem: { status: "logged out", words: "Reload to log in again" } };
+    const status = { 403: "not allowed", 404: "no longer kept" }[response.status] ?? "reconnecting";
+    const { message } = (await response.json()).error;
+    return { problem: { status, words: `The master says: ${message.replaceAll("`", "")}` } };
+  } catch {
+    return { problem: SILENCE };
+  }
 }
 
 function scheduleRefresh(busyMs) {
@@ -44,29 +89,29 @@ async function refresh() {
   clearTimeout(timer);
   if (document.hidden) return;
   const [number, started] = [++latestRefresh, performance.now()];
-  const answer = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) })
-    .then(async (response) => ({ status: response.status, text: await response.text() }))
-    .catch(() => undefined);
+  timer = setTimeout(() => (trouble.page ??= SILENCE), OVERDUE_MS);
+  const { main, problem } = await fetchPage();
   if (number !== latestRefresh) return;
-  if (answer?.status === 200) {
-    const fresh = new DOMParser().parseFromString(answer.text, "text/html");
-    patch(document.querySelector("main"), fresh.querySelector("main"));
-    showConnection();
-  } else {
-    showConnection({ 401: "logged out", 404: "no longer kept" }[answer?.status] ?? "reconnecting");
-  }
-  scheduleRefresh(performance.now() - started);
+  clearTimeout(timer);
+  // The time spent waiting for a master that was away says nothing of what the page costs.
+  const wasAway = problem || trouble.probe;
+  if (main) show(main);
+  trouble.page = problem;
+  showConnection();
+  scheduleRefresh(wasAway ? 0 : performance.now() - started);
 }
 
-async function press(button) {
-  const { post, confirm: question } = button.dataset;
+// For a button, or for a form, whose fields become the query.
+async function post(control, fields) {
+  const { post: path, confirm: question } = control.dataset;
   if (question && !confirm(question)) return;
   try {
-    const response = await fetch(post, { method: "POST" });
+    const response = await fetch(`${path}?${new URLSearchParams(fields)}`, { method: "POST" });
     if (!response.ok) alert((await response.json()).error.message);
   } catch {
     alert("The master did not answer.");
   }
+  pointedAt = null;
   refresh();
 }
 
@@ -82,6 +127,14 @@ if (localStorage.getItem("theme")) root.dataset.theme = localStorage.getItem("th
 document.addEventListener("DOMContentLoaded", () => {
   document.getElementById("theme").addEventListener("click", switchTheme);
   document.addEventListener("visibilitychange", refresh);
-  document.addEventListener("click", ({ target }) => target.matches("[data-post]") && press(target));
+  document.addEventListener("pointermove", ({ target }) => (pointedAt = target.closest("[data-post]")));
+  root.addEventListener("pointerleave", () => (pointedAt = null));
+  document.addEventListener("click", ({ target }) => target.matches("button[data-post]") && post(target));
+  document.addEventListener("submit", (event) => {
+    if (!event.target.matches("[data-post]")) return;
+    event.preventDefault();
+    post(event.target, new FormData(event.target));
+  });
   scheduleRefresh(performance.now() / IDLE_PER_BUSY);
+  setTimeout(probe, PROBE_INTERVAL_MS);
 });

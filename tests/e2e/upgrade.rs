@@ -9,6 +9,7 @@ use rustix::fs::{XattrFlags, setxattr};
 use serde_json::Value;
 
 use crate::harness::{Cluster, Run, Sandbox, wait_until};
+use crate::usage::assert_is_rounded;
 
 const ARCHIVE: &[u8] = include_bytes!("../fixtures/home-0.1.0.tar.gz");
 /// The folder in which the archive was made, which its stores and listings name.
@@ -277,8 +278,9 @@ fn what_applications_held_is_counted() {
     let rows = cluster.json(&["usage", "--by", "application"]);
     for app in ["finished", "failed", "killed", "attached-meanings", "detached-shipped"] {
         let row = rows.as_array().unwrap().iter().find(|row| row["name"] == app).unwrap_or_else(|| panic!("{rows}"));
-        let [counted, held] = [row, &cluster.json(&["status", app])].map(|it| it["core_seconds"].as_f64().unwrap());
-        assert!(held > 0.0 && (counted - held).abs() < 1e-6, "{app} held {held}: {row}");
+        let held = cluster.json(&["status", app])["core_seconds"].as_f64().unwrap();
+        assert!(held > 0.0, "{app}");
+        assert_is_rounded(row, "core_seconds", held);
     }
     assert_eq!(cluster.json(&["usage", "--by", "queue"])[0]["name"], "default");
 }

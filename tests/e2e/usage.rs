@@ -21,6 +21,17 @@ fn assert_within(object: &Value, key: &str, least: f64, most: f64) {
     assert!((least..most).contains(&figure(object, key)), "{key} is not from {least} to {most}: {object}");
 }
 
+fn to_millis(seconds: f64) -> f64 {
+    (seconds * 1e3).round() / 1e3
+}
+
+/// A report has three decimals. Within a microsecond of a half, a sum may round either way.
+#[track_caller]
+pub(crate) fn assert_is_rounded(row: &Value, key: &str, seconds: f64) {
+    let expected = [seconds - 1e-6, seconds + 1e-6].map(to_millis);
+    assert!(expected.contains(&figure(row, key)), "{key} is not {seconds}: {row}");
+}
+
 fn cluster_with_spin(cores: u32) -> Cluster {
     let cluster = Cluster::start(1, cores);
     cluster.write("spin", SPIN);
@@ -117,14 +128,14 @@ fn usage_adds_up_to_what_ran_across_a_restart_of_the_master() {
     let [serve, job] = &rows.as_array().unwrap()[..] else { panic!("{rows}") };
     for row in [serve, job] {
         let held = figure(&cluster.json(&["status", row["name"].as_str().unwrap()]), "core_seconds");
-        assert_within(row, "core_seconds", held - 1e-6, held + 1e-6);
+        assert_is_rounded(row, "core_seconds", held);
     }
     assert_within(serve, "cpu_seconds", 0.5, 0.99);
     let of_task = figure(&only_attempt(&cluster, "job"), "cpu_seconds");
-    assert_within(job, "cpu_seconds", of_task.max(0.5), of_task + 0.49);
-    let seconds = figure(serve, "core_seconds") / 2.0;
+    assert_within(job, "cpu_seconds", to_millis(of_task.max(0.5)), of_task + 0.49);
+    let seconds = figure(&cluster.json(&["status", "=serve"]), "core_seconds") / 2.0;
     assert_within(serve, "memory_byte_seconds", 255.9 * MIB * seconds, 256.1 * MIB * seconds);
-    assert_within(&serve["resource_seconds"], "licence", seconds - 1e-6, seconds + 1e-6);
+    assert_is_rounded(&serve["resource_seconds"], "licence", seconds);
 
     let total = figure(serve, "core_seconds") + figure(job, "core_seconds");
     for (by, name) in [("user", &cluster.json(&["status", "job"])["user"]), ("queue", &"default".into())] {
@@ -147,7 +158,7 @@ fn a_resumed_job_is_one_application_with_the_usage_of_both_runs() {
     cluster.wait_for_idle();
     let (row, held) = (&cluster.json(&["usage"])[0], figure(&cluster.json(&["status", "job"]), "core_seconds"));
     assert_eq!(row["applications"], 1);
-    assert_within(row, "core_seconds", held - 1e-6, held + 1e-6);
+    assert_is_rounded(row, "core_seconds", held);
     assert_within(row, "cpu_seconds", 1.0, 1.49);
 }
 

@@ -1,8 +1,6 @@
 """The API against its own OpenAPI document, and the metrics against Prometheus's linter."""
 
-import json
 import subprocess
-from urllib.request import ProxyHandler, Request, build_opener
 
 from sandbox import Sandbox
 
@@ -16,19 +14,12 @@ CHECKS = [
 ]
 
 
-def call(hearth: Sandbox, path: str, body: object = None) -> bytes:
-    headers = {"Authorization": f"Bearer {hearth.token}", "Content-Type": "application/json"}
-    request = Request(hearth.web + path, json.dumps(body).encode() if body else None, headers)
-    with build_opener(ProxyHandler({})).open(request) as response:
-        return bytes(response.read())
-
-
 def test_schemathesis_finds_no_server_error(hearth: Sandbox) -> None:
     # It submits commands at random, so this master must never have a worker.
     hearth.start_master("--lease", "1h")
     # A random name seldom reaches past the look-up, so each route also meets real applications.
-    call(hearth, "/api/v1/applications", {"kind": "tasks", "job": "name = 'job'\n[steps.a]\nrun = 'true'"})
-    call(hearth, "/api/v1/applications", {"kind": "service", "name": "polled", "detached": False})
+    hearth.call("/api/v1/applications", {"kind": "tasks", "job": "name = 'job'\n[steps.a]\nrun = 'true'"})
+    hearth.call("/api/v1/applications", {"kind": "service", "name": "polled", "detached": False})
     ending = "/(kill|end)$"
     rounds = [
         ("", ["--phases", "examples,coverage,fuzzing"]),
@@ -50,11 +41,11 @@ def test_schemathesis_finds_no_server_error(hearth: Sandbox) -> None:
 
 def test_promtool_accepts_the_metrics(hearth: Sandbox) -> None:
     hearth.start_master()
-    subprocess.run(["promtool", "check", "metrics"], input=call(hearth, "/metrics"), check=True)
+    subprocess.run(["promtool", "check", "metrics"], input=hearth.call("/metrics"), check=True)
 
     hearth.start_worker("n0", "--resource", "gpu=2")
     hearth.run("submit", "--array", "1-3", "--", "true")
-    metrics = call(hearth, "/metrics")
+    metrics = hearth.call("/metrics")
     subprocess.run(["promtool", "check", "metrics"], input=metrics, check=True)
     assert b'hearth_resources{resource="gpu"} 2\n' in metrics
     assert b"hearth_scheduling_latency_seconds_count 0\n" not in metrics

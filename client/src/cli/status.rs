@@ -78,7 +78,7 @@ fn describe_cluster(cluster: &ClusterView) -> String {
             optional(
                 (view.kind == ApplicationKind::Tasks).then(|| format!("{}/{}", view.tasks.finished, view.tasks.total)),
             ),
-            elapsed(view.submitted, view.finished),
+            elapsed(view.admitted(), view.finished),
             optional(priority(view)),
         ]
     };
@@ -174,7 +174,8 @@ fn describe_application(view: &ApplicationView, progress: &ProgressView) -> Stri
         ("state", Some(view.ended_by.as_ref().map_or(view.state.to_string(), |name| format!("killed by {name}")))),
         ("error", view.error.clone()),
         ("submitted", Some(view.submitted.format("%Y-%m-%d %H:%M:%S UTC"))),
-        ("time", Some(format!("{}, {:.1} core-seconds", elapsed(view.submitted, view.finished), view.core_seconds))),
+        ("resumed", view.resumed.map(|at| at.format("%Y-%m-%d %H:%M:%S UTC"))),
+        ("time", Some(format!("{}, {:.1} core-seconds", elapsed(view.admitted(), view.finished), view.core_seconds))),
         ("executors", is_live.then(|| format!("{held}; holding {}", Resources::new(view.cores, view.memory)))),
         ("driver", view.driver.as_ref().map(|driver| format!("on {}", driver.node))),
         (

@@ -16,6 +16,7 @@ use hearth_common::model::environment::{Environment, Inheritance};
 use hearth_common::model::resources::Resources;
 use hearth_common::model::warning::Warning;
 use hearth_common::text::OsText;
+use hearth_common::view::commands::{command_line, shorten};
 use serde::{Deserialize, Serialize};
 
 pub use self::descent::{Descent, Recipe};
@@ -85,6 +86,15 @@ pub enum Command {
     Script(String),
     /// Run with no shell. Where the task has an item, it replaces each `marker`, unless that is empty.
     Arguments { arguments: Vec<OsText>, marker: OsText },
+}
+
+impl Command {
+    pub(crate) fn shown(&self) -> String {
+        match self {
+            Self::Script(script) => shorten(script.trim()),
+            Self::Arguments { arguments, .. } => command_line(arguments),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

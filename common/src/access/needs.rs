@@ -41,7 +41,8 @@ impl ClusterRequest {
             | Self::Queues
             | Self::Applications { .. }
             | Self::Node { .. }
-            | Self::Usage(_) => Privilege::Look,
+            | Self::Usage(_)
+            | Self::DailyUsage(_) => Privilege::Look,
             Self::Register { .. } | Self::RegisterJobFile { .. } => Privilege::Submit,
             Self::Drain { .. } | Self::Undrain { .. } | Self::Forget { .. } => Privilege::Operate,
             Self::Users | Self::AddLogin(_) | Self::Revoke(_) => Privilege::ManageUsers,
@@ -54,9 +55,12 @@ impl ApplicationRequest {
         match self {
             Self::Check(access) => *access,
             Self::Show | Self::Watch { renew: false, .. } | Self::Why | Self::AwaitedBy(_) => Access::See,
-            Self::Progress | Self::Timeline | Self::Tasks { .. } | Self::LocateLog(_) | Self::Description => {
-                Access::Read
-            }
+            Self::Progress
+            | Self::Timeline
+            | Self::Commands
+            | Self::Tasks { .. }
+            | Self::LocateLog(_)
+            | Self::Description => Access::Read,
             Self::End(Outcome::Killed) | Self::KillExecutors { .. } | Self::Scale(_) | Self::Update(_) => Access::Steer,
             Self::End(Outcome::Finished | Outcome::Failed(_) | Outcome::TimedOut(_) | Outcome::ClientLost)
             | Self::Watch { renew: true, .. }

@@ -133,11 +133,13 @@ impl Policy {
             | Answer::Progress(_)
             | Answer::Tasks(_)
             | Answer::Timeline(_)
+            | Answer::Commands(_)
             | Answer::TaskRecords(_)
             | Answer::LogSource(_)
             | Answer::Description(_)
             | Answer::Resumed(_)
             | Answer::Usage(_)
+            | Answer::DailyUsage(_)
             | Answer::Caller(_)
             | Answer::Users(_)
             | Answer::Issued(_) => return,

@@ -12,6 +12,7 @@ use crate::model::ids::{AppId, AttemptId, ExecutorId, StageId, WorkerId};
 use crate::model::task::Keep;
 use crate::model::usage::AttemptUsage;
 use crate::time::Timestamp;
+use crate::view::Amount;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "nearly all are attempts, so a box would only add an allocation")]
@@ -45,6 +46,12 @@ pub struct StageOutline {
     pub prints: bool,
     #[serde(default)]
     pub kept: Option<KeptTasks>,
+    /// Of each step, to be shown.
+    #[serde(default)]
+    pub commands: Vec<String>,
+    /// What each task asks for.
+    #[serde(default)]
+    pub request: Option<Amount>,
 }
 
 /// The tasks of a stage that had finished before `resume` made their application. They have no attempts in it.
@@ -95,6 +102,8 @@ pub enum StageState {
     Failed,
     /// It will not run: a parent failed, or nothing needs it.
     Skipped,
+    /// It was running when its application was killed.
+    Killed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

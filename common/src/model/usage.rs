@@ -10,6 +10,8 @@ use utoipa::ToSchema;
 use crate::time::Timestamp;
 use crate::units::Span;
 
+/// How long usage is kept.
+pub const KEPT_DAYS: u32 = 400;
 const MICROS_PER_DAY: u64 = 86_400_000_000;
 const SHORTEST_CPU_REPORT_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_CPU_REPORT_PAUSE: Duration = Duration::from_secs(300);
@@ -67,7 +69,7 @@ pub enum When {
 }
 
 impl When {
-    fn day(self, now: Timestamp) -> Day {
+    pub fn day(self, now: Timestamp) -> Day {
         match self {
             Self::On(day) => day,
             Self::Ago(duration) => Day::of(now - duration),

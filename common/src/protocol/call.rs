@@ -9,18 +9,19 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    Answer, ApplicationRequest, Bearer, ClusterRequest, LogId, LogSource, Member, NewLogin, Obstacle, QueueOffer,
-    Request, TaskFilter,
+    Answer, ApplicationFilter, ApplicationRequest, Bearer, ClusterRequest, LogId, LogSource, Member, NewLogin,
+    Obstacle, QueueOffer, Request, TaskFilter,
 };
 use crate::access::credential::Credential;
 use crate::access::{Access, Principal, Privilege};
-use crate::model::application::{Amendment, ApplicationDescription, ApplicationState, ExecutorDemand, Outcome};
+use crate::model::application::{Amendment, ApplicationDescription, ExecutorDemand, Outcome};
 use crate::model::history::TaskRecord;
 use crate::model::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId};
 use crate::model::usage::UsageFilter;
 use crate::model::user::Name;
+use crate::view::commands::CommandView;
 use crate::view::masters::MasterView;
-use crate::view::usage::UsageReport;
+use crate::view::usage::{UsageReport, UsageSeries};
 use crate::view::users::{CallerView, UserView};
 use crate::view::{ApplicationView, ClusterView, ProgressView, QueueView, TaskView, TimelineView, WhyView, WorkerView};
 
@@ -65,8 +66,8 @@ pub fn queues() -> Call<Vec<QueueView>> {
 }
 
 /// Newest first, without their ended executors.
-pub fn applications(state: Option<ApplicationState>, offset: u32, limit: u32) -> Call<Vec<ApplicationView>> {
-    of_cluster(ClusterRequest::Applications { state, offset, limit })
+pub fn applications(filter: ApplicationFilter, offset: u32, limit: u32) -> Call<Vec<ApplicationView>> {
+    of_cluster(ClusterRequest::Applications { filter, offset, limit })
 }
 
 /// For a service that is detached or polled, and that ships no files.
@@ -100,6 +101,11 @@ pub fn forget(target: impl ToString) -> Call<()> {
 
 pub fn usage(filter: UsageFilter) -> Call<UsageReport> {
     of_cluster(ClusterRequest::Usage(filter))
+}
+
+/// The largest few, largest first, and then all others as one.
+pub fn daily_usage(filter: UsageFilter) -> Call<Vec<UsageSeries>> {
+    of_cluster(ClusterRequest::DailyUsage(filter))
 }
 
 pub fn who_am_i() -> Call<CallerView> {
@@ -164,6 +170,11 @@ pub fn progress(app: impl ToString) -> Call<ProgressView> {
 
 pub fn timeline(app: impl ToString) -> Call<TimelineView> {
     of_application(app, ApplicationRequest::Timeline)
+}
+
+/// One for each stage of a job, or for each profile of a service.
+pub fn commands(app: impl ToString) -> Call<Vec<CommandView>> {
+    of_application(app, ApplicationRequest::Commands)
 }
 
 /// Attempts, ordered by stage, index and number, starting behind `after`.

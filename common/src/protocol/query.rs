@@ -15,8 +15,9 @@ use crate::model::ids::{AppId, AttemptId, Epoch, ExecutorId, MasterId, RequestId
 use crate::model::usage::UsageFilter;
 use crate::model::user::{Name, Serial, User};
 use crate::transport::address::Address;
+use crate::view::commands::CommandView;
 use crate::view::masters::MasterView;
-use crate::view::usage::UsageReport;
+use crate::view::usage::{UsageReport, UsageSeries};
 use crate::view::users::{CallerView, UserView};
 use crate::view::{ApplicationView, ClusterView, ProgressView, QueueView, TaskView, TimelineView, WhyView, WorkerView};
 
@@ -72,6 +73,7 @@ impl Request {
                 | C::Applications { .. }
                 | C::Node { .. }
                 | C::Usage(_)
+                | C::DailyUsage(_)
                 | C::WhoAmI
                 | C::Vouch(_)
                 | C::Users
@@ -92,6 +94,7 @@ impl Request {
                 | A::Why
                 | A::Progress
                 | A::Timeline
+                | A::Commands
                 | A::Tasks { .. }
                 | A::TaskRecords { .. }
                 | A::LocateLog(_)
@@ -111,7 +114,7 @@ pub enum ClusterRequest {
     Masters,
     Workers,
     Queues,
-    Applications { state: Option<ApplicationState>, offset: u32, limit: u32 },
+    Applications { filter: ApplicationFilter, offset: u32, limit: u32 },
     Register { description: Box<ApplicationDescription>, demand: Vec<ExecutorDemand> },
     RegisterJobFile { description: Box<ApplicationDescription>, file: Bytes },
     Drain { target: String, within: Option<Duration> },
@@ -119,6 +122,7 @@ pub enum ClusterRequest {
     Node { target: String },
     Forget { target: String },
     Usage(UsageFilter),
+    DailyUsage(UsageFilter),
     WhoAmI,
     Vouch(AppId),
     Users,
@@ -156,6 +160,7 @@ pub enum ApplicationRequest {
     Why,
     Progress,
     Timeline,
+    Commands,
     Tasks { filter: TaskFilter, after: Option<AttemptId>, limit: u32 },
     TaskRecords { after: Option<(StageId, u32)> },
     LocateLog(LogId),
@@ -189,12 +194,27 @@ pub enum Obstacle {
     FilesMayBeOn(BTreeSet<String>),
 }
 
+/// It names only what everybody may see of an application, so that a search gives nothing away.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApplicationFilter {
+    pub state: Option<ApplicationState>,
+    /// A part of its name, with ASCII letters in any case, or its whole id.
+    pub name: Option<String>,
+    pub user: Option<String>,
+    /// This queue, or one inside it.
+    pub queue: Option<String>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskFilter {
     pub stage: Option<StageId>,
     pub index: Option<u32>,
     pub item: Option<String>,
+    /// With ASCII letters in any case.
+    pub item_contains: Option<String>,
     pub state: Option<AttemptState>,
+    /// Only the last attempt of each task that has failed for good.
+    pub failed_for_good: bool,
     /// Only the attempts that left files.
     pub left_files: bool,
 }
@@ -213,11 +233,13 @@ pub enum Answer {
     Progress(ProgressView),
     Tasks(Vec<TaskView>),
     Timeline(TimelineView),
+    Commands(Vec<CommandView>),
     TaskRecords(Vec<TaskRecord>),
     LogSource(LogSource),
     Description(Box<ApplicationDescription>),
     Resumed(Epoch),
     Usage(UsageReport),
+    DailyUsage(Vec<UsageSeries>),
     Caller(CallerView),
     Users(Vec<UserView>),
     Issued(Credential),

@@ -11,6 +11,7 @@ use crate::model::resources::Resources;
 use crate::text::OsText;
 
 const LAUNCH_SCRIPT: &str = include_str!("launch-driver.sh");
+const SCRIPT_NAME: &str = "spark-driver";
 const MIB: u64 = 1 << 20;
 /// Linux starts no program with a longer variable.
 const MAX_PROPERTIES_BYTES: usize = 120 << 10;
@@ -108,7 +109,7 @@ impl Driver {
             return Err(format!("the variable {name:?} needs a name without '=', and no NUL byte"));
         }
 
-        let script = ["bash", "-c", LAUNCH_SCRIPT, "spark-driver", "{host}", "{scratch_dir}"].map(OsText::from);
+        let script = ["bash", "-c", LAUNCH_SCRIPT, SCRIPT_NAME, "{host}", "{scratch_dir}"].map(OsText::from);
         let settings = ["spark.home", "spark.jars"].map(|key| OsText::from(self.properties.get(key).unwrap_or("")));
         let padded = padded_settings(&properties)?;
         let texts = settings.iter().chain(&padded).chain(&self.arguments).map(without_placeholders);
@@ -123,6 +124,15 @@ impl Driver {
             cwd: WorkingDirectory::Executor,
         })
     }
+}
+
+/// If `arguments` launch a driver: the `spark-submit` that they stand for.
+pub fn as_submitted(arguments: &[OsText]) -> Option<Vec<String>> {
+    let [_, _, _, name, _host, _scratch, _home, _jars, given @ ..] = arguments else { return None };
+    let unescape =
+        |text: &OsText| Vec::from_iter(text.to_string().split(r"\\").map(|part| part.replace(r"\x7b", "{"))).join(r"\");
+    let submit = ["spark-submit".to_owned()].into_iter().chain(given.iter().map(unescape));
+    (name.as_bytes() == SCRIPT_NAME.as_bytes()).then(|| submit.collect())
 }
 
 /// Options for the values that Spark would trim on reading them from a file, such as a tab as a separator.
@@ -176,6 +186,13 @@ mod tests {
         ] {
             assert_eq!(driver(settings, is_python).resources(), Ok(Resources::new(cores, mebibytes * MIB)));
         }
+    }
+
+    #[test]
+    fn the_command_is_shown_as_it_was_submitted() {
+        let given = ["job.py", r"{node}\x7b\"];
+        let command = Driver { arguments: given.map(OsText::from).into(), ..driver(&[], true) }.command().unwrap();
+        assert_eq!(as_submitted(&command.arguments).unwrap(), ["spark-submit", given[0], given[1]]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ mod properties;
 use std::env;
 use std::path::{self, PathBuf};
 
-pub use self::driver::Driver;
+pub use self::driver::{Driver, as_submitted};
 pub use self::options::{property_of, trim};
 pub use self::properties::Properties;
 

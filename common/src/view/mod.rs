@@ -1,6 +1,7 @@
 //! What the master shows of itself. These types are also the JSON of the command line and the HTTP API, so their
 //! field names are a promise. None of them holds an environment value.
 
+pub mod commands;
 pub mod explanation;
 pub mod log_choice;
 pub mod masters;
@@ -111,6 +112,9 @@ pub struct ApplicationView {
     pub target_executors: Option<u32>,
     pub held_executors: u32,
     pub submitted: Timestamp,
+    /// When it was last resumed.
+    pub resumed: Option<Timestamp>,
+    /// When it got its first executor since it was submitted or last resumed.
     pub started: Option<Timestamp>,
     pub finished: Option<Timestamp>,
     pub link: Option<String>,
@@ -128,6 +132,11 @@ pub struct ApplicationView {
 }
 
 impl ApplicationView {
+    /// When its latest run began to wait.
+    pub fn admitted(&self) -> Timestamp {
+        self.resumed.unwrap_or(self.submitted)
+    }
+
     /// The executors that are or were its driver, oldest first.
     pub fn driver_executors(&self) -> impl DoubleEndedIterator<Item = &ExecutorView> {
         self.executors.iter().filter(|executor| Some(executor.profile) == self.driver_profile)

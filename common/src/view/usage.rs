@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::model::usage::Day;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UsageReport {
     /// The most core-seconds first, and at most [`MAX_PAGE`](crate::protocol::MAX_PAGE).
@@ -28,4 +30,12 @@ pub struct UsageView {
     pub memory_byte_seconds: f64,
     /// The same for each named resource, such as `gpu`.
     pub resource_seconds: BTreeMap<String, f64>,
+}
+
+/// Core-seconds by day, leaving out the days that have none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UsageSeries {
+    /// As in [`UsageView`]. `None` is the sum of all that are too small for a series of their own.
+    pub name: Option<String>,
+    pub days: BTreeMap<Day, f64>,
 }

@@ -166,10 +166,13 @@ impl MasterDecider {
             ClusterRequest::Identify(bearer) => Reply::AtOnce(Answer::Identified(self.identify(&bearer)?)),
             ClusterRequest::OfferQueues(offer) => self.take_queues(&offer).map(|()| Reply::Now(Answer::Done))?,
             ClusterRequest::Workers => Reply::Now(Answer::Workers(self.workers.members())),
-            ClusterRequest::Applications { state, offset, limit } => {
-                Reply::FromStore(Query::Applications { state, offset, limit: limit.min(MAX_PAGE) }, None)
+            ClusterRequest::Applications { filter, offset, limit } => {
+                Reply::FromStore(Query::Applications { filter, offset, limit: limit.min(MAX_PAGE) }, None)
             }
             ClusterRequest::Usage(filter) => Reply::FromStore(Query::Usage { filter, now: self.cx.wall() }, None),
+            ClusterRequest::DailyUsage(filter) => {
+                Reply::FromStore(Query::DailyUsage { filter, now: self.cx.wall() }, None)
+            }
             ClusterRequest::Register { description, demand } => {
                 let id = self.submit(Applicant::Request(ticket), caller, None, *description, demand)?;
                 self.show(&id)?
@@ -246,6 +249,7 @@ impl MasterDecider {
             ApplicationRequest::Why => Ok(Reply::Now(Answer::Why(why::view(app, &self.workers, &self.drivers, cx)))),
             ApplicationRequest::Progress => from_store(Query::Progress(id.clone())),
             ApplicationRequest::Timeline => from_store(Query::Timeline(id.clone())),
+            ApplicationRequest::Commands => from_store(Query::Commands(id.clone())),
             ApplicationRequest::Tasks { filter, after, limit } => {
                 from_store(Query::Tasks { app: id.clone(), filter, after, limit: limit.min(MAX_PAGE) })
             }

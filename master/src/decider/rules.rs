@@ -91,6 +91,7 @@ impl Rules<'_> {
             | ClusterRequest::Node { .. }
             | ClusterRequest::Queues
             | ClusterRequest::Usage(_)
+            | ClusterRequest::DailyUsage(_)
             | ClusterRequest::Applications { .. } => Ok(()),
             ClusterRequest::Register { description, demand } => match description.workload {
                 Workload::DetachedService | Workload::DrivenService { .. } | Workload::PolledService
@@ -151,6 +152,7 @@ impl Rules<'_> {
             | ApplicationRequest::Why
             | ApplicationRequest::Progress
             | ApplicationRequest::Timeline
+            | ApplicationRequest::Commands
             | ApplicationRequest::Tasks { .. }
             | ApplicationRequest::TaskRecords { .. }
             | ApplicationRequest::LocateLog(_)

@@ -148,6 +148,8 @@ pub struct ApplicationStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LifeRecord {
     pub revision: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumed: Option<Timestamp>,
     pub started: Option<Timestamp>,
     /// When its time limit runs out.
     pub deadline: Option<Timestamp>,
@@ -302,6 +304,9 @@ pub struct ExecutorRecord {
     pub pid: Option<u32>,
     pub dismissal: Option<Dismissal>,
     pub end: Option<(Timestamp, ExitCause)>,
+    /// It was a job's, and was told to end because its work was done. That is how such an executor exits.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_retired: bool,
     #[serde(default)]
     pub metering: Metering,
     pub revision: u64,

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use hearth_common::model::application::ApplicationState;
 use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::ids::{AppId, AttemptId, ExecutorId, StageId};
 use hearth_common::model::usage::UsageFilter;
 use hearth_common::model::user::Name;
-use hearth_common::protocol::{Answer, TaskFilter};
+use hearth_common::protocol::{Answer, ApplicationFilter, TaskFilter};
 use hearth_common::time::Timestamp;
 
 use super::{
@@ -42,7 +41,7 @@ pub enum Query {
     /// `Application`: the one with this id, else the caller's latest of this name, else anybody's.
     Application { name: String, caller: Option<Name> },
     /// `Applications`, newest first, without their executors.
-    Applications { state: Option<ApplicationState>, offset: u32, limit: u32 },
+    Applications { filter: ApplicationFilter, offset: u32, limit: u32 },
     /// `Executor`
     Executor(AppId, ExecutorId),
     /// `Answer`
@@ -50,11 +49,15 @@ pub enum Query {
     /// `Answer`
     Timeline(AppId),
     /// `Answer`
+    Commands(AppId),
+    /// `Answer`
     Tasks { app: AppId, filter: TaskFilter, after: Option<AttemptId>, limit: u32 },
     /// `Answer`
     TaskRecords { app: AppId, after: Option<(StageId, u32)> },
     /// `Answer`. Live executors count until `now`.
     Usage { filter: UsageFilter, now: Timestamp },
+    /// `Answer`. Likewise.
+    DailyUsage { filter: UsageFilter, now: Timestamp },
 }
 
 #[derive(Clone, Debug, PartialEq)]

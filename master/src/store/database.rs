@@ -118,8 +118,8 @@ impl Database {
             Query::Application { name, caller } => {
                 return Ok(found(self.find_application(name, caller.as_ref())?.map(Box::new), Found::Application));
             }
-            Query::Applications { state, offset, limit } => {
-                return self.list_applications(*state, *offset, *limit).map(Found::Applications);
+            Query::Applications { filter, offset, limit } => {
+                return self.list_applications(filter, *offset, *limit).map(Found::Applications);
             }
             Query::Executor(app, executor) => {
                 let record = self.find_executor(app, *executor)?;
@@ -127,10 +127,12 @@ impl Database {
             }
             Query::Progress(app) => self.history(app)?.map(|it| it.progress().map(Answer::Progress)),
             Query::Timeline(app) => self.history(app)?.map(|it| it.timeline().map(Answer::Timeline)),
+            Query::Commands(app) => self.commands(app)?.map(|commands| Ok(Answer::Commands(commands))),
             Query::Tasks { app, filter, after, limit } => {
                 self.history(app)?.map(|it| it.tasks(filter, *after, *limit).map(Answer::Tasks))
             }
             Query::Usage { filter, now } => Some(self.usage(*filter, *now).map(Answer::Usage)),
+            Query::DailyUsage { filter, now } => Some(self.daily_usage(*filter, *now).map(Answer::DailyUsage)),
             Query::TaskRecords { app, after } => {
                 self.task_records(app, *after)?.map(|records| Ok(Answer::TaskRecords(records)))
             }

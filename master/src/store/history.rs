@@ -15,7 +15,7 @@ use strum::VariantArray;
 
 use super::columns::{Json, json, parsed, time, time_from, unsigned, variant};
 use super::database::Database;
-use crate::records::{ApplicationStatus, ExecutorRecord, ProgressRecord};
+use crate::records::{ApplicationStatus, ExecutorRecord, LifeRecord, ProgressRecord};
 use crate::timeline;
 
 const MAX_ALLOCATION_SAMPLES: u32 = 500;
@@ -59,15 +59,11 @@ impl HistoryReader<'_> {
 
     fn stage(&self, row: &Row<'_>) -> Result<StageView> {
         let StageOutline { steps, parents, prints, kept, .. } = json(row, 6)?;
-        let (mut state, mut tasks) = (parsed(row, 5)?, task_counts(row)?);
-        if self.status.life.end.is_some() {
-            tasks = TaskCounts { running: 0, ..tasks };
-            state = match state {
-                StageState::Waiting => StageState::Skipped,
-                StageState::Running => StageState::Failed,
-                settled => settled,
-            };
+        let (life, mut tasks) = (&self.status.life, task_counts(row)?);
+        if life.state() != ApplicationState::Running {
+            tasks.running = 0;
         }
+        let state = stage_state(parsed(row, 5)?, tasks, life);
         Ok(StageView { id: StageId(row.get(4)?), steps, parents, prints, kept, state, tasks })
     }
 
@@ -88,6 +84,21 @@ impl HistoryReader<'_> {
         format!(
             "CASE WHEN state != {running} THEN state WHEN epoch < {epoch} AND NOT {is_adoptable} THEN {lost}
                   ELSE {unended} END"
+        )
+    }
+
+    /// Whether an attempt is the one with which its task failed for good, in SQL. In a job that has failed, that is
+    /// also any failure that no retry followed: the job stopped first, or version 1 of the store did not mark it.
+    fn final_failure_expression(&self) -> String {
+        let (failed, resumed_in) = (AttemptState::Failed as u8, self.status.progress.resumed_in);
+        let job_has_failed = self.status.life.state() == ApplicationState::Failed;
+        format!(
+            "(state = {failed} AND epoch >= {resumed_in} AND EXISTS (
+                 SELECT 1 FROM failed_attempts AS failed JOIN tasks USING (app, stage, task)
+                 WHERE (failed.app, failed.stage, failed.task, failed.attempt)
+                     = (attempts.app, attempts.stage, attempts.task, attempts.attempt)
+                   AND (was_last_chance OR ({job_has_failed} AND failed.attempt + 1 = tasks.attempts AND finished IS NULL))
+             ))"
         )
     }
 
@@ -129,9 +140,11 @@ impl HistoryReader<'_> {
              FROM attempts CROSS JOIN placements USING (app, executor)
              WHERE app = ?1 AND (stage, task, attempt) > (?2, ?3, ?4) AND (stage, task) <= (?5, ?6)
                AND (?7 IS NULL OR task = ?7) AND (?8 IS NULL OR item = ?8) AND (?9 IS NULL OR {state} = ?9)
-               AND (NOT ?11 OR left_files NOT NULL)
+               AND (NOT ?11 OR left_files NOT NULL) AND (?12 IS NULL OR instr(lower(item), lower(?12)))
+               AND (NOT ?13 OR {has_failed_for_good})
              ORDER BY stage, task, attempt LIMIT ?10",
-            state = self.state_expression()
+            state = self.state_expression(),
+            has_failed_for_good = self.final_failure_expression()
         ))?;
         let state = filter.state.map(|state| state as u8);
         let mut rows = statement.query(params![
@@ -145,7 +158,9 @@ impl HistoryReader<'_> {
             filter.item,
             state,
             limit,
-            filter.left_files
+            filter.left_files,
+            filter.item_contains,
+            filter.failed_for_good
         ])?;
         let (mut tasks, mut bytes) = (Vec::new(), 0);
         while bytes < MAX_PAGE_BYTES
@@ -171,6 +186,23 @@ impl HistoryReader<'_> {
         let bars = statement.query_map([self.app], |row| self.ended_bar(row))?;
         let view = timeline::fold(bars.map_while(|bar| bar.map_err(|error| failure = Some(error)).ok()));
         failure.map_or(Ok(view), Err)
+    }
+}
+
+/// What a driver last reported of a stage may be from before the application ended, or from before it was resumed. And
+/// to a driver, a stage runs as soon as it has tasks to place.
+fn stage_state(reported: StageState, tasks: TaskCounts, life: &LifeRecord) -> StageState {
+    let has_begun = tasks.running + tasks.finished + tasks.failed > 0;
+    match (reported, life.state()) {
+        (StageState::Finished, _) => reported,
+        (_, ApplicationState::Waiting) => StageState::Waiting,
+        (StageState::Running, ApplicationState::Running) if !has_begun => StageState::Waiting,
+        (_, ApplicationState::Running) => reported,
+        (StageState::Waiting, _) => StageState::Skipped,
+        (StageState::Running | StageState::Killed, _) if life.started.is_none() => StageState::Skipped,
+        (StageState::Running, ApplicationState::Killed) => StageState::Killed,
+        (StageState::Running, _) => StageState::Failed,
+        (StageState::Failed | StageState::Skipped | StageState::Killed, _) => reported,
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use hearth_common::model::application::ApplicationState;
 use hearth_common::model::executor::WorkerInfo;
 use hearth_common::model::history::{FinishedAttempt, Locality, TaskRecord, UnendedAttempt};
 use hearth_common::model::ids::{AppId, Epoch, ExecutorId, StageId};
 use hearth_common::model::user::Name;
-use hearth_common::protocol::MAX_PAGE;
+use hearth_common::protocol::{ApplicationFilter, MAX_PAGE};
 use rusqlite::types::FromSqlError;
 use rusqlite::{Result, Row};
 use strum::VariantArray;
@@ -58,14 +57,16 @@ impl Database {
 
     pub(super) fn list_applications(
         &self,
-        state: Option<ApplicationState>,
+        ApplicationFilter { state, name, user, queue }: &ApplicationFilter,
         offset: u32,
         limit: u32,
     ) -> Result<Vec<StoredApplication>> {
         self.all(
-            "SELECT number, spec, status FROM applications LEFT JOIN specs ON app = number WHERE ?1 IS NULL OR state = ?1
+            "SELECT number, spec, status FROM applications LEFT JOIN specs ON app = number
+             WHERE (?1 IS NULL OR state = ?1) AND (?4 IS NULL OR id = ?4 OR instr(lower(name), lower(?4)))
+               AND (?5 IS NULL OR user = ?5) AND (?6 IS NULL OR instr((spec ->> '$.queue') || '.', ?6 || '.') = 1)
              ORDER BY number DESC LIMIT ?2 OFFSET ?3",
-            (state.map(|state| state.into_str()), limit, offset),
+            (state.map(|state| state.into_str()), limit, offset, name, user, queue),
             bare_application,
         )
     }

@@ -3,6 +3,7 @@
 
 mod blobs;
 mod columns;
+mod commands;
 mod database;
 mod folder;
 mod history;

@@ -9,6 +9,7 @@ use hearth_common::model::resources::Resources;
 use hearth_common::model::user::{Name, User};
 use hearth_common::protocol::Attachment;
 use hearth_common::time::Timestamp;
+use hearth_common::view::Amount;
 
 use crate::records::{ApplicationSpec, ApplicationStatus, Batch, Content, LifeRecord};
 
@@ -93,6 +94,8 @@ pub(crate) fn planned(tasks: u32) -> Event {
         tasks,
         prints: true,
         kept: None,
+        commands: vec!["echo".to_owned(), "cat".to_owned()],
+        request: Some(Amount { cores: 2, memory: 0 }),
     }])
 }
 

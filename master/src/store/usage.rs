@@ -3,13 +3,14 @@
 //! What an executor held is added once, as its record first shows its end, and until then each read works it out. CPU
 //! time is added as far as a record exceeds the stored one. So a record that is written twice counts once.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hearth_common::model::usage::{Day, Grouping, UsageFilter};
+use hearth_common::model::usage::{Day, Grouping, KEPT_DAYS, UsageFilter};
 use hearth_common::model::user::Name;
 use hearth_common::protocol::MAX_PAGE;
 use hearth_common::time::Timestamp;
-use hearth_common::view::usage::{UsageReport, UsageView};
+use hearth_common::view::usage::{UsageReport, UsageSeries, UsageView};
 use rusqlite::{Result, Row, params};
 use serde::Serialize;
 
@@ -17,7 +18,8 @@ use super::columns::{Json, json, parsed, unsigned};
 use super::database::Database;
 use crate::records::{DailyUsage, ExecutorRecord};
 
-const KEPT_DAYS: u32 = 400;
+/// As many as a chart can tell apart by colour.
+const NAMED_SERIES: usize = 7;
 /// Over eight half-lives of the fair order's default.
 const RECENT_DAYS: u32 = 60;
 
@@ -46,6 +48,20 @@ struct LiveExecutor {
     user: Name,
     application: String,
     record: ExecutorRecord,
+}
+
+impl LiveExecutor {
+    fn name(&self, by: Grouping) -> &str {
+        match by {
+            Grouping::User => self.user.as_str(),
+            Grouping::Queue => &self.record.metering.queue,
+            Grouping::Application => &self.application,
+        }
+    }
+
+    fn days_within(&self, filter: UsageFilter, now: Timestamp) -> impl Iterator<Item = (Day, f64)> {
+        split_by_day(self.record.started, now).filter(move |(day, _)| (filter.since..=filter.until).contains(day))
+    }
 }
 
 /// The seconds of each day from one time to another, as far back as usage is kept.
@@ -140,7 +156,7 @@ impl Database {
         let mut by_name = BTreeMap::from_iter(rows.iter_mut().map(|row| (row.name.clone(), row)));
         self.all(&sql, (since, until, &live), |row| {
             if let Some(view) = by_name.get_mut(row.get_ref(0)?.as_str()?) {
-                view.resource_seconds.insert(row.get(1)?, row.get(2)?);
+                view.resource_seconds.insert(row.get(1)?, rounded(row.get(2)?));
             }
             Ok(())
         })?;
@@ -150,17 +166,43 @@ impl Database {
     /// What each live executor has held within the period, with its application and the name of its row.
     fn live_charges(&self, filter: UsageFilter, now: Timestamp) -> Result<Vec<(i64, String, Charge)>> {
         let mut charges = Vec::new();
-        for LiveExecutor { app, user, application, record } in self.live_executors()? {
-            let days = split_by_day(record.started, now).filter(|(day, _)| (filter.since..=filter.until).contains(day));
+        for executor in self.live_executors()? {
+            let days = executor.days_within(filter, now);
             let Some(seconds) = days.map(|(_, seconds)| seconds).reduce(|sum, seconds| sum + seconds) else { continue };
-            let name = match filter.by {
-                Grouping::User => user.to_string(),
-                Grouping::Queue => record.metering.queue.clone(),
-                Grouping::Application => application,
-            };
-            charges.push((app, name, Charge::for_holding(&record, seconds)));
+            charges.push((
+                executor.app,
+                executor.name(filter.by).to_owned(),
+                Charge::for_holding(&executor.record, seconds),
+            ));
         }
         Ok(charges)
+    }
+
+    pub(super) fn daily_usage(&self, filter: UsageFilter, now: Timestamp) -> Result<Vec<UsageSeries>> {
+        let column = filter.by;
+        let sql =
+            format!("SELECT {column}, day, total(core_seconds) FROM usage WHERE day BETWEEN ?1 AND ?2 GROUP BY 1, 2");
+        let mut by_name: BTreeMap<String, BTreeMap<Day, f64>> = BTreeMap::new();
+        for (name, day, seconds) in self.all(&sql, (filter.since.0, filter.until.0), |row| row.try_into())? {
+            by_name.entry(name).or_default().insert(Day(day), seconds);
+        }
+        for executor in self.live_executors()? {
+            for (day, seconds) in executor.days_within(filter, now) {
+                let days = by_name.entry(executor.name(filter.by).to_owned()).or_default();
+                *days.entry(day).or_default() += f64::from(executor.record.resources.cores) * seconds;
+            }
+        }
+
+        let mut series = Vec::from_iter(by_name.into_iter().map(|(name, days)| UsageSeries { name: Some(name), days }));
+        series.sort_by_cached_key(|series| Reverse((series.days.values().sum::<f64>() * 1e3).round() as u64));
+        let mut others = UsageSeries::default();
+        for (day, seconds) in series.drain(series.len().min(NAMED_SERIES)..).flat_map(|small| small.days) {
+            *others.days.entry(day).or_default() += seconds;
+        }
+        if !others.days.is_empty() {
+            series.push(others);
+        }
+        Ok(series)
     }
 
     /// Of the latest days on which anything ran.
@@ -205,13 +247,18 @@ impl Database {
     }
 }
 
+/// To the millisecond. The further digits of a sum of floats are noise.
+fn rounded(seconds: f64) -> f64 {
+    (seconds * 1e3).round() / 1e3
+}
+
 fn usage_view(row: &Row<'_>) -> Result<UsageView> {
     Ok(UsageView {
         name: row.get(0)?,
         applications: unsigned(row, 1)?,
-        core_seconds: row.get(2)?,
-        cpu_seconds: row.get(3)?,
-        memory_byte_seconds: row.get(4)?,
+        core_seconds: rounded(row.get(2)?),
+        cpu_seconds: rounded(row.get(3)?),
+        memory_byte_seconds: row.get::<_, f64>(4)?.round(),
         resource_seconds: BTreeMap::new(),
     })
 }

@@ -213,6 +213,26 @@ impl FromRequest for TokenHolder {
 #[derive(Deserialize)]
 pub(super) struct Login {
     token: Option<String>,
+    /// The page that the visitor had asked for.
+    next: Option<String>,
+}
+
+impl Login {
+    /// Only a path of this server. A browser takes `//host` and `/\host` for another, and drops tabs first.
+    fn destination(&self) -> &str {
+        let is_local = |next: &&str| {
+            next.starts_with('/') && !next[1..].starts_with(['/', '\\']) && next.bytes().all(|it| it.is_ascii_graphic())
+        };
+        self.next.as_deref().filter(is_local).unwrap_or("/")
+    }
+}
+
+/// Where the sender of a request that was refused goes once they have logged in.
+pub(super) fn destination(request: &HttpRequest) -> String {
+    if request.path() != "/login" {
+        return request.uri().path_and_query().map_or("/", |path| path.as_str()).to_owned();
+    }
+    Query::<Login>::from_query(request.query_string()).map_or("/".to_owned(), |login| login.destination().to_owned())
 }
 
 /// Trades the token for the cookie, and leaves the address bar without it.
@@ -232,5 +252,5 @@ pub(super) async fn login(
         .secure(gate.https)
         .same_site(SameSite::Lax)
         .max_age(time::Duration::days(LOGIN_DAYS));
-    Ok(HttpResponse::SeeOther().cookie(cookie.finish()).insert_header((header::LOCATION, "/")).finish())
+    Ok(HttpResponse::SeeOther().cookie(cookie.finish()).insert_header((header::LOCATION, login.destination())).finish())
 }

@@ -1,11 +1,12 @@
 //! What the web server has of the master.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hearth_common::access::secret::Secret;
 use hearth_common::access::{Principal, Privilege};
 use hearth_common::model::application::ApplicationDescription;
-use hearth_common::model::ids::RequestId;
+use hearth_common::model::ids::{MasterId, RequestId};
 use hearth_common::protocol::call::{self, Call, Reply};
 use hearth_common::protocol::{Envelope, JobFile, Refusal, RefusalKind, Standing};
 use hearth_common::transport::Endpoint;
@@ -63,6 +64,12 @@ impl Caller {
             Some(lead) => (standing, lead.metrics().await),
             None => (standing, None),
         }
+    }
+
+    /// How many entries of the masters' log each master that answers still lacks. Only the leader knows.
+    pub(super) fn lags(&self) -> Option<BTreeMap<MasterId, u64>> {
+        let handle = &self.context.handle;
+        Some(handle.lead().and(handle.replica())?.roster().ok()?.heard)
     }
 
     /// Checking a job takes a process, so it is not for those who could not submit it.

@@ -3,6 +3,7 @@
 
 mod access;
 mod api;
+mod application_list;
 mod body_deadline;
 mod context;
 mod error;

@@ -12,7 +12,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use hearth_common::units::Size;
 
 use super::error::{ErrorBody, HttpError};
-use super::pages;
+use super::{access, pages};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -76,7 +76,7 @@ pub(super) async fn explain_errors(
         (None, None) => format!("there is nothing at {}: /api/v1/openapi.json lists the API's routes", request.path()),
     };
     let mut explained = match wants_page(request) {
-        true => pages::error_page(status, &message),
+        true => pages::error_page(status, &message, &access::destination(request)),
         false => HttpResponse::build(status).json(ErrorBody::new(status, message)),
     };
     if let Some(methods) = allowed {

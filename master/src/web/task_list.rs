@@ -17,8 +17,13 @@ pub(super) struct TaskQuery {
     pub stage: Option<u32>,
     pub index: Option<u32>,
     pub item: Option<String>,
+    /// A part of the item, with ASCII letters in any case.
+    pub item_contains: Option<String>,
     #[param(inline)]
     pub state: Option<AttemptState>,
+    /// Only the last attempt of each task that has failed for good.
+    #[serde(default)]
+    pub failed_for_good: bool,
     /// The `next` of the previous page.
     pub after: Option<String>,
     #[param(default = 1000, minimum = 1, maximum = 5000)]
@@ -41,7 +46,9 @@ impl TaskQuery {
             stage: self.stage.map(StageId),
             index: self.index,
             item: self.item.clone(),
+            item_contains: self.item_contains.clone().filter(|part| !part.is_empty()),
             state: self.state,
+            failed_for_good: self.failed_for_good,
         };
         let tasks = caller.call(call::tasks(app, filter.clone(), after, size)).await?;
         // A full page may be the last, so ask whether more follow.

@@ -7,7 +7,17 @@ use crate::harness::Cluster;
 
 /// Every view of these applications and of the cluster, each with its path.
 fn all_views(web: &Web, apps: &[&str]) -> Vec<(String, String)> {
-    let of_cluster = ["/", "/applications", "/queues", "/metrics", "/api/v1/cluster", "/api/v1/applications"];
+    let of_cluster = [
+        "/",
+        "/applications",
+        "/queues",
+        "/usage?by=application",
+        "/masters",
+        "/applications?name=%3Cxmp%3E",
+        "/metrics",
+        "/api/v1/cluster",
+        "/api/v1/applications",
+    ];
     let pages = ["", "/tasks", "/logs", "/logs?stream=stderr", "/logs?executor=0"];
     let routes = ["", "/tasks", "/why", "/progress", "/executors", "/events?wait=0"];
     let mut paths = of_cluster.map(str::to_owned).to_vec();

@@ -19,6 +19,6 @@ fn the_api_and_the_page_show_what_the_commands_do() {
     web.get("/usage?by=node").fails(400, "invalid", "queue");
 
     let peak = cluster.json(&["tasks", "brief"])[0]["peak_memory"].as_u64().unwrap();
-    let cell = format!("<td class=\"figure\">{}</td>", hearth_common::units::Size(peak));
+    let cell = format!("data-label=\"Memory\">{}</td>", hearth_common::units::Size(peak));
     assert!(web.page("/applications/brief/tasks").text().contains(&cell));
 }

@@ -14,6 +14,7 @@ use hearth_common::model::ids::{ProfileId, StageId};
 use hearth_common::model::resources::Resources;
 use hearth_common::model::task::Keep;
 use hearth_common::text::OsText;
+use hearth_common::view::Amount;
 
 use crate::plan::{Allocation, Plan, Source, Step, StepIndex};
 
@@ -327,7 +328,10 @@ impl StagePlan {
 
     pub(crate) fn outline(&self, plan: &Plan) -> StageOutline {
         let count = plan.descent.kept(self.last_step()).iter().filter(|task| self.wants(task.index)).count() as u32;
+        let Resources { cores, memory, .. } = plan.steps[self.last_step()].resources;
         StageOutline {
+            commands: self.steps.iter().map(|step| plan.steps[*step].command.shown()).collect(),
+            request: Some(Amount { cores, memory }),
             steps: self.steps.iter().map(|step| plan.steps[*step].name.clone()).collect(),
             parents: BTreeSet::from_iter(self.parents.iter().chain(&self.follows).copied()).into_iter().collect(),
             tasks: self.wanted(),

@@ -166,7 +166,7 @@ impl StageGraph {
     /// Requeues the parents' tasks whose blocks this stage's pending tasks would miss.
     pub(super) fn requeue_missing_inputs(&mut self, id: StageId) {
         let stage = &self[id];
-        let is_ending = self.is_stopped || stage.is_ending();
+        let is_ending = self.interruption.is_some() || stage.is_ending();
         if stage.tasks.count(Phase::Pending) == 0 || is_ending || self.has_failed_parent(id) {
             return;
         }

@@ -44,7 +44,8 @@ pub(super) struct StageGraph {
     unsettled: BTreeSet<StageId>,
     /// Why the first stage failed that did so for a reason of its own.
     first_failure: Option<String>,
-    is_stopped: bool,
+    /// Once the application is stopped: how a stage ends that was running.
+    interruption: Option<StageState>,
     events: VecDeque<GraphEvent>,
 }
 
@@ -100,7 +101,7 @@ impl StageGraph {
             lineage_due: BTreeSet::new(),
             unsettled: BTreeSet::new(),
             first_failure: None,
-            is_stopped: false,
+            interruption: None,
             events: VecDeque::new(),
         }
     }
@@ -227,8 +228,8 @@ impl StageGraph {
     }
 
     /// Gives up every pending task. Each stage ends once nothing of it is in flight.
-    pub(super) fn stop(&mut self) {
-        self.is_stopped = true;
+    pub(super) fn stop(&mut self, outcome: &Outcome) {
+        self.interruption = Some(if *outcome == Outcome::Killed { StageState::Killed } else { StageState::Failed });
         for id in self.ids() {
             self.close(id);
             self.unsettled.insert(id);
@@ -399,12 +400,14 @@ impl StageGraph {
     /// How the stage ends, if its pending tasks are to be given up.
     fn early_end(&self, id: StageId) -> Option<StageState> {
         let stage = &self[id];
-        let is_interrupted = self.is_stopped && !stage.is_done();
+        let is_interrupted = self.interruption.is_some() && !stage.is_done();
         let awaits_parents = stage.tasks.any_unstarted() || stage.is_empty_and_not_over();
         if stage.early_end.is_some() {
             stage.early_end
-        } else if stage.has_failed_barrier() || (is_interrupted && stage.state == StageState::Running) {
+        } else if stage.has_failed_barrier() {
             Some(StageState::Failed)
+        } else if is_interrupted && stage.state == StageState::Running {
+            self.interruption
         } else if is_interrupted || (awaits_parents && self.has_failed_parent(id)) {
             Some(StageState::Skipped)
         } else {
@@ -417,7 +420,8 @@ impl StageGraph {
     }
 
     fn has_failed_parent(&self, id: StageId) -> bool {
-        self.parent_states(id).any(|state| matches!(state, StageState::Failed | StageState::Skipped))
+        self.parent_states(id)
+            .any(|state| matches!(state, StageState::Failed | StageState::Skipped | StageState::Killed))
     }
 
     fn set_state(&mut self, id: StageId, state: StageState) {
@@ -435,7 +439,7 @@ impl StageGraph {
         self.unsettled.extend(stage.plan.children.iter().chain(&stage.plan.followers));
         self.events.push_back(GraphEvent::StateChanged(id));
         // When the application ends, the workers drop all its blocks without being asked.
-        if self[id].is_over() && !self.is_stopped && !self.is_over() {
+        if self[id].is_over() && self.interruption.is_none() && !self.is_over() {
             self.clean_up_after(id);
         }
     }

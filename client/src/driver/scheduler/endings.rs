@@ -397,8 +397,8 @@ impl Scheduler {
         match self.state {
             State::AwaitingMaster | State::Restoring(..) => self.state = State::StoppedBeforeStart(outcome),
             State::Running => {
+                self.graph.stop(&outcome);
                 self.state = State::Stopping { outcome, is_output_closed: false };
-                self.graph.stop();
                 self.follow_graph(now);
                 for stage in self.graph.ids() {
                     self.break_gang(stage, now);

@@ -219,6 +219,21 @@ impl Application {
         executor.epoch >= self.progress.record().resumed_in
     }
 
+    /// A store of version 1 does not say when. That run's start stands in, so that the pause is not taken for a wait.
+    pub(super) fn resumed(&self) -> Option<Timestamp> {
+        self.life.resumed.or(self.life.started.filter(|_| self.progress.record().resumed_in > Epoch(0)))
+    }
+
+    /// Whether an executor that ends so has done its work for a job.
+    fn retires(&self, cause: &ExitCause) -> bool {
+        let is_done = match cause {
+            ExitCause::Killed(KillReason::Released) => true,
+            ExitCause::Killed(KillReason::ApplicationEnded) => self.state() == ApplicationState::Finished,
+            _ => false,
+        };
+        is_done && self.workload.is_job()
+    }
+
     /// Whether somebody must keep speaking for it.
     fn is_leased(&self) -> bool {
         let has_driver = self.workload.has_client() && self.driver().is_some();
@@ -288,8 +303,12 @@ impl Application {
     ) {
         self.begin_epoch(cx);
         self.progress.mark_resumed();
+        // The last driver's last word on its executors would otherwise hold through the pause.
+        let pause = self.life.end.iter().map(|(at, _)| Event::Allocation { at: *at, target: 0, held: 0 });
+        cx.journal.add_events(self.id(), self.epoch(), pause.collect());
         let awaits = mem::take(&mut self.life.awaits);
-        self.life = LifeRecord { revision: self.life.revision, awaits, ..LifeRecord::default() };
+        self.life =
+            LifeRecord { revision: self.life.revision, resumed: Some(cx.wall()), awaits, ..LifeRecord::default() };
         self.demand.scale(None);
         self.failures.clear();
         self.readmit(description, queue, cx);
@@ -843,6 +862,7 @@ impl Application {
             pid: None,
             dismissal: None,
             end: None,
+            is_retired: false,
             metering: Metering { queue: self.spec.queue.clone(), ..Metering::default() },
             revision: 0,
         });
@@ -950,8 +970,8 @@ impl Application {
         let is_driver = self.workload.is_driven_by(&executor);
         let cause =
             executor.true_cause(reported.cause.clone(), !self.workload.is_plain_service() && !is_driver, cx.wall());
-        *cx.metrics.executors.entry(cause.state()).or_default() += 1;
-        self.executors.end(id, cause.clone(), &reported, cx.wall());
+        let ended = self.executors.end(id, cause.clone(), self.retires(&cause), &reported, cx.wall())?;
+        *cx.metrics.executors.entry(ended.state()).or_default() += 1;
         // A service's executor that exits 0 is not replaced. If the service had too many anyway, that must not lower
         // its total, or a second executor would go for it.
         let was_wanted = self.demand.wanted(executor.profile).exceeds(self.executors.active(executor.profile));

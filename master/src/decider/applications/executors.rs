@@ -125,15 +125,23 @@ impl Executors {
         executor.dismissal.replace(dismissal) != Some(dismissal)
     }
 
-    pub(super) fn end(&mut self, id: ExecutorId, cause: ExitCause, reported: &ProcessEnd, wall: Timestamp) {
-        let Some(mut executor) = self.live.remove(&id) else { return };
+    pub(super) fn end(
+        &mut self,
+        id: ExecutorId,
+        cause: ExitCause,
+        is_retired: bool,
+        reported: &ProcessEnd,
+        wall: Timestamp,
+    ) -> Option<&ExecutorRecord> {
+        let mut executor = self.live.remove(&id)?;
         if executor.dismissal.is_none() {
             deactivate(&mut self.active, executor.profile);
         }
         executor.meter_end(reported, wall);
-        executor.end = Some((wall, cause));
+        (executor.end, executor.is_retired) = (Some((wall, cause)), is_retired);
         self.core_seconds += executor.core_seconds(wall);
         self.ended.push_back(executor);
+        self.ended.back()
     }
 
     /// Marks a live executor, or the one that has just ended, as changed in this revision of its application.
@@ -214,6 +222,7 @@ impl ExecutorRecord {
 
     pub(crate) fn state(&self) -> ExecutorState {
         match (&self.end, self.pid) {
+            (Some(_), _) if self.is_retired => ExecutorState::Exited,
             (Some((_, cause)), _) => cause.state(),
             (None, Some(_)) => ExecutorState::Running,
             (None, None) => ExecutorState::Launching,

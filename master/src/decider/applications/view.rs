@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hearth_common::model::application::Outcome;
+use hearth_common::model::application::{ApplicationState, Outcome};
 use hearth_common::model::executor::ExitCause;
 use hearth_common::model::giving_back::Quota;
 use hearth_common::model::resources::Resources;
@@ -52,6 +52,7 @@ pub(crate) fn view(app: &Application, detail: Detail, wall: Timestamp) -> Applic
         target_executors: if app.is_over() { Some(0) } else { app.demand().wanted_in_all() },
         held_executors: executors.all_live().len() as u32,
         submitted: spec.submitted,
+        resumed: app.resumed(),
         started: life.started,
         finished: life.end.as_ref().map(|(at, _)| *at),
         link: history_link.or_else(|| spec.description.link.clone()),
@@ -76,7 +77,7 @@ fn error_of(outcome: &Outcome) -> Option<String> {
 fn task_counts(app: &Application) -> TaskCounts {
     app.stages().iter().fold(TaskCounts::default(), |sum, stage| TaskCounts {
         total: sum.total + stage.total,
-        running: if app.is_over() { 0 } else { sum.running + stage.running },
+        running: if app.state() == ApplicationState::Running { sum.running + stage.running } else { 0 },
         finished: sum.finished + stage.finished,
         failed: sum.failed + stage.failed,
     })

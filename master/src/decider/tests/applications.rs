@@ -182,7 +182,13 @@ fn old_applications_leave_memory_and_are_still_found_and_resumed() {
     assert_eq!(rig.overview().applications.last().unwrap().id, *ids.last().unwrap());
     assert_eq!(rig.status(&"job0").id, ids[1]);
     assert_eq!(rig.status(&ids[0]).executors.len(), 1);
-    let page = rig.ask(call::applications(Some(ApplicationState::Killed), 146, 5)).unwrap();
+    let page = rig
+        .ask(call::applications(
+            ApplicationFilter { state: Some(ApplicationState::Killed), ..Default::default() },
+            146,
+            5,
+        ))
+        .unwrap();
     assert_eq!(page.iter().map(|app| &app.id).collect::<Vec<_>>(), [&ids[1], &ids[0]]);
 
     let resumed = rig.ask(call::resume(&ids[0], tasks(), Vec::new()));

@@ -214,7 +214,7 @@ impl Peers {
         let (app, attempt) = (id.to_string(), AttemptId { stage: StageId(number), index: number, attempt: number });
         match self.random.u8(..26) {
             0 => self.pick([call::overview().into(), call::workers().into(), call::queues().into()]),
-            1 => call::applications(None, number, self.number()).into(),
+            1 => call::applications(Default::default(), number, self.number()).into(),
             2 => call::application(app).into(),
             3 => call::watch(app, self.pick([0, u64::MAX]), self.duration(), true).into(),
             4 | 5 => call::why(app).into(),

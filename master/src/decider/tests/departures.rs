@@ -69,3 +69,23 @@ fn forgetting_takes_the_gone_and_their_drain_and_never_a_live_worker() {
     rig.add_worker("a", 1);
     assert_eq!(rig.worker_states(), [WorkerState::Alive]);
 }
+
+#[test]
+fn a_worker_that_restarts_at_another_port_is_listed_once() {
+    for is_missed_first in [true, false] {
+        let mut rig = Rig::new();
+        let a = rig.add_worker("a", 1);
+        rig.disconnect(a);
+        if is_missed_first {
+            rig.redial_finds("a", Redial::Refused);
+        }
+        rig.pass(SECOND);
+        let mut restarted = WorkerInfo { id: "a-again".parse().unwrap(), ..worker("a", 1) };
+        restarted.address.port += 1;
+        rig.connect_worker(worker_running(restarted, Vec::new()));
+        if !is_missed_first {
+            rig.redial_finds("a", Redial::Refused);
+        }
+        assert_eq!(rig.worker_states(), [WorkerState::Alive], "{is_missed_first}");
+    }
+}

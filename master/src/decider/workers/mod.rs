@@ -46,6 +46,8 @@ pub(super) struct Workers {
     by_address: BTreeMap<Address, BTreeSet<WorkerId>>,
     /// Oldest first.
     gone: VecDeque<Gone>,
+    /// When each worker joined that has taken no other's place. It may yet turn out to be a restart of one that is silent.
+    newcomers: BTreeMap<WorkerId, Timestamp>,
     drains: Drains,
     /// When the log last said that the master doubts itself.
     doubt_logged_at: Option<Timestamp>,
@@ -53,8 +55,8 @@ pub(super) struct Workers {
 
 impl Workers {
     pub(super) fn restore(stored: Vec<WorkerInfo>, drains: BTreeMap<String, DrainRecord>, cx: &mut Context) -> Self {
-        let (by_id, by_address, gone, doubt_logged_at) = Default::default();
-        let mut workers = Self { by_id, by_address, gone, drains: Drains::new(drains), doubt_logged_at };
+        let (by_id, by_address, gone, newcomers, doubt_logged_at) = Default::default();
+        let mut workers = Self { by_id, by_address, gone, newcomers, drains: Drains::new(drains), doubt_logged_at };
         for info in stored {
             let id = workers.insert(info, cx).id().clone();
             // No driver is connected yet, so this news goes to nobody.
@@ -89,7 +91,9 @@ impl Workers {
             let WorkerInfo { id, node, address, resources, .. } = &info;
             log::info!("worker {id} joined from {address} as node {node}, with {resources}");
             cx.journal.facts(Urgency::Lazy).workers.insert(id.clone(), Some(info.clone()));
-            self.gone.retain(|Gone { info: old, .. }| old.id != *id && (old.address != *address || old.node != *node));
+            if !self.unlist_predecessor(&info) {
+                self.newcomers.insert(id.clone(), cx.now());
+            }
             let address = address.clone();
             self.insert(info.clone(), cx);
             self.redial_rivals(&address, cx);
@@ -124,6 +128,11 @@ impl Workers {
             if sharing.is_empty() {
                 self.by_address.remove(&info.address);
             }
+        }
+        self.newcomers.remove(id);
+        if let Some(successor) = self.successor(&worker) {
+            self.newcomers.remove(&successor);
+            return;
         }
         if self.gone.len() == MAX_GONE_WORKERS {
             self.gone.pop_front();
@@ -244,6 +253,28 @@ impl Workers {
         }
     }
 
+    /// A worker that has restarted is listed once. Returns whether `joiner` takes the place of one that has gone.
+    fn unlist_predecessor(&mut self, joiner: &WorkerInfo) -> bool {
+        let listed = self.gone.len();
+        let is_same =
+            |old: &WorkerInfo| old.id == joiner.id || (old.address == joiner.address && old.node == joiner.node);
+        self.gone.retain(|gone| !is_same(&gone.info));
+        // With `--port 0` it comes back at another port.
+        if self.gone.len() == listed
+            && let Some(latest) = self.gone.iter().rposition(|gone| is_on_same_machine(&gone.info, joiner))
+        {
+            self.gone.remove(latest);
+        }
+        self.gone.len() < listed
+    }
+
+    /// The worker that took the place of `departed` before the master knew that it had gone.
+    fn successor(&self, departed: &Worker) -> Option<WorkerId> {
+        let later = self.newcomers.iter().filter(|(_, joined)| **joined > departed.contact().heard_at());
+        let mut later = later.filter_map(|(id, _)| self.get(id));
+        later.find(|worker| is_on_same_machine(worker.info(), departed.info())).map(|worker| worker.id().clone())
+    }
+
     fn insert(&mut self, info: WorkerInfo, cx: &mut Context) -> &mut Worker {
         self.by_address.entry(info.address.clone()).or_default().insert(info.id.clone());
         self.by_id.entry(info.id.clone()).or_insert_with(|| Worker::new(info, cx))
@@ -265,4 +296,8 @@ impl Workers {
 
 fn is_named(worker: &WorkerInfo, target: &str) -> bool {
     worker.node == target || worker.id.as_str() == target
+}
+
+fn is_on_same_machine(one: &WorkerInfo, other: &WorkerInfo) -> bool {
+    one.node == other.node && one.address.host == other.address.host
 }

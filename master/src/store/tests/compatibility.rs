@@ -69,6 +69,7 @@ fn contents() -> Batch {
     job.status.drivers = vec![driver];
     job.status.progress.stages = vec![TaskCounts { total: 5, running: 1, finished: 1, failed: 1 }];
     let warned = ExecutorRecord {
+        is_retired: false,
         metering: Metering { queue: "etl".to_owned(), ..Metering::default() },
         sharing_group: None,
         id: ExecutorId(1),

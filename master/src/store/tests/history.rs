@@ -49,6 +49,8 @@ fn attempts_are_filtered_and_paged_and_a_later_record_replaces_an_earlier() {
         (TaskFilter { item: Some("item2".to_owned()), ..all() }, None, 9, "2.0"),
         (TaskFilter { item: Some("' OR 1 --".to_owned()), ..all() }, None, 9, ""),
         (TaskFilter { state: Some(Failed), ..all() }, None, 9, "1.0"),
+        (TaskFilter { item_contains: Some("EM2".to_owned()), ..all() }, None, 9, "2.0"),
+        (TaskFilter { item_contains: Some("%".to_owned()), ..all() }, None, 9, ""),
     ];
     for (filter, after, limit, expected) in cases {
         let found = tasks(&database, filter, after, limit);
@@ -142,5 +144,44 @@ fn the_files_that_an_attempt_left_are_kept_and_can_be_filtered_on() {
     for (left_files, expected) in [(false, vec![None, left.clone()]), (true, vec![left])] {
         let found = tasks(&database, TaskFilter { left_files, ..TaskFilter::default() }, None, 9);
         assert_eq!(Vec::from_iter(found.into_iter().map(|task| task.left_files)), expected);
+    }
+}
+
+#[test]
+fn a_task_has_failed_for_good_when_no_retry_follows_in_this_run() {
+    let (database, mut app) = (Database::in_memory().unwrap(), application("a"));
+    let last_chance = AttemptRecord { was_last_chance: true, ..attempt(1, 1, Failed) };
+    let attempts =
+        [attempt(0, 0, Failed), attempt(0, 1, Finished), attempt(1, 0, Failed), last_chance, attempt(2, 0, Failed)];
+    database.apply(&batch(&app, attempts.map(Event::Attempt))).unwrap();
+    let failed = Some((START, Outcome::Failed(String::new())));
+    for (end, resumed_in, expected) in [(None, 0, &[(1, 1)][..]), (failed, 0, &[(1, 1), (2, 0)]), (None, 1, &[])] {
+        (app.status.life.end, app.status.progress.resumed_in) = (end, Epoch(resumed_in));
+        database.apply(&batch(&app, [])).unwrap();
+        let found = tasks(&database, TaskFilter { failed_for_good: true, ..TaskFilter::default() }, None, 9);
+        assert_eq!(Vec::from_iter(found.iter().map(|it| (it.index, it.attempt))), expected);
+    }
+}
+
+#[test]
+fn a_stage_reads_as_its_application_has_left_it() {
+    let cases = [
+        // Its driver's last word and running tasks, the application's start and end, and what is shown.
+        (StageState::Running, 0, None, None, StageState::Waiting),
+        (StageState::Failed, 0, None, None, StageState::Waiting),
+        (StageState::Running, 0, Some(START), None, StageState::Waiting),
+        (StageState::Running, 1, Some(START), None, StageState::Running),
+        (StageState::Running, 1, Some(START), Some(Outcome::Killed), StageState::Killed),
+        (StageState::Running, 0, None, Some(Outcome::Killed), StageState::Skipped),
+        (StageState::Running, 1, Some(START), Some(Outcome::ClientLost), StageState::Failed),
+        (StageState::Failed, 0, Some(START), Some(Outcome::Killed), StageState::Failed),
+    ];
+    for (state, running, started, outcome, expected) in cases {
+        let (database, mut app) = (Database::in_memory().unwrap(), application("a"));
+        (app.status.life.started, app.status.life.end) = (started, outcome.map(|outcome| (START, outcome)));
+        let progress = StageProgress { state, running, ..StageProgress::default() };
+        database.apply(&batch(&app, [planned(3), Event::StageChanged { stage: StageId(0), progress }])).unwrap();
+        let Answer::Progress(view) = answer(&database, &Query::Progress("a".parse().unwrap())) else { panic!() };
+        assert_eq!(view.stages[0].state, expected, "{state} of {:?}", app.status.life);
     }
 }

@@ -41,6 +41,7 @@ fn executor(id: u32, queue: &str, started: u32, metered: u32) -> ExecutorRecord 
         pid: None,
         dismissal: None,
         end: None,
+        is_retired: false,
         metering: Metering { queue: queue.to_owned(), cpu: (metered - started) * HOUR, until: Some(hour(metered)) },
         revision: 1,
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use actix_web::web::{Json, Path, Query};
-use hearth_common::model::application::{Amendment, ApplicationState, Outcome};
+use hearth_common::model::application::{Amendment, Outcome};
 use hearth_common::model::ids::ExecutorId;
 use hearth_common::protocol::call::{self, Call};
 use hearth_common::units::Span;
@@ -13,6 +13,7 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::fields::{AppPath, page_size};
+use crate::web::application_list::ListQuery;
 use crate::web::context::Caller;
 use crate::web::error::{HttpError, HttpResult};
 
@@ -26,17 +27,6 @@ async fn answer(caller: &Caller, request: Call<ApplicationView>) -> Answered {
     Ok(Json(caller.call(request).await?))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub(super) struct ListQuery {
-    state: Option<ApplicationState>,
-    #[serde(default)]
-    offset: u32,
-    #[param(default = 100, minimum = 1, maximum = 5000)]
-    limit: Option<u32>,
-}
-
 /// Applications, newest first, without their ended executors.
 #[utoipa::path(get, path = "/api/v1/applications", tag = "applications", params(ListQuery),
     responses((status = OK, body = Vec<ApplicationView>)))]
@@ -44,7 +34,7 @@ pub(super) async fn list_applications(
     caller: Caller,
     query: Query<ListQuery>,
 ) -> HttpResult<Json<Vec<ApplicationView>>> {
-    Ok(Json(caller.call(call::applications(query.state, query.offset, page_size(query.limit, 100)?)).await?))
+    Ok(Json(caller.call(call::applications(query.filter(), query.offset, page_size(query.limit, 100)?)).await?))
 }
 
 /// One application.

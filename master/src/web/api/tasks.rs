@@ -10,7 +10,7 @@ use hearth_common::view::ProgressView;
 use super::fields::{AppPath, page_size};
 use crate::web::context::Caller;
 use crate::web::error::{HttpError, HttpResult};
-use crate::web::logs::{LogQuery, Logs};
+use crate::web::logs::{LogQuery, Tail, Whole};
 use crate::web::task_list::{TaskPage, TaskQuery};
 
 /// An application's stages, its target against held executors over time, and its driver's notices.
@@ -36,12 +36,13 @@ pub(super) async fn list_tasks(
     responses((status = OK, body = String, content_type = "text/plain")))]
 pub(super) async fn read_logs(caller: Caller, path: Path<AppPath>, query: Query<LogQuery>) -> HttpResult<HttpResponse> {
     let application = caller.call(call::application(&path.app)).await?;
-    let mut logs = Logs::choose(caller, &application, &query).await?;
     let mut response = HttpResponse::Ok();
     response.content_type(ContentType::plaintext());
     if let Some(limit) = query.tail {
-        return Ok(response.body(logs.tail(limit as usize).await?.bytes));
+        let Tail { bytes, gaps, .. } = Tail::read(&caller, &application, &query, limit as usize).await?;
+        return Ok(response.body([bytes, gaps.lines().into()].concat()));
     }
+    let mut logs = Whole::choose(caller, &application, &query).await?;
     // Read ahead, so that a missing log has a status. A later failure can only break the connection.
     let first = logs.next().await?;
     let rest = stream::try_unfold(logs, async |mut logs| Ok(logs.next().await?.map(|chunk| (chunk, logs))));

@@ -8,26 +8,27 @@ use hearth_common::protocol::call;
 use hearth_common::view::ApplicationView;
 
 use super::render::render;
+use super::rights::Rights;
 use super::words;
 use crate::web::context::Caller;
 use crate::web::error::HttpResult;
-use crate::web::logs::{LogQuery, Logs, Stream};
+use crate::web::logs::{LogQuery, Stream, Tail};
 
 const SHOWN_BYTES: usize = 256 << 10;
-/// Of an application's many logs, each costs a round trip to its worker.
-const SHOWN_LOGS: usize = 100;
 
 #[derive(Template)]
 #[template(path = "logs.html")]
 struct LogPage {
     app: ApplicationView,
+    rights: Rights,
     subject: String,
     /// The part of the query that says which log, ready for more.
     selector: String,
     stream: Stream,
     is_cut: bool,
-    /// Or why it cannot be read now. The page tries again.
-    text: Result<String, String>,
+    text: String,
+    /// What cannot be read now. The page tries again.
+    gaps: Vec<String>,
 }
 
 pub(super) async fn page(
@@ -37,18 +38,20 @@ pub(super) async fn page(
     query: Query<LogQuery>,
 ) -> HttpResult<HttpResponse> {
     let app = caller.call(call::application(&app)).await?;
-    let query = LogQuery { follow: false, ..query.into_inner() };
-    let mut logs = Logs::choose(caller, &app, &query).await?;
-    let skips_logs = logs.keep_last(SHOWN_LOGS);
-    let tail = logs.tail(SHOWN_BYTES).await;
-    let pairs = request.query_string().split('&').filter(|pair| !pair.is_empty() && !pair.starts_with("stream="));
+    let query = LogQuery { follow: false, partial: true, ..query.into_inner() };
+    let Tail { bytes, is_cut, gaps } = Tail::read(&caller, &app, &query, SHOWN_BYTES).await?;
+    let is_selector =
+        |pair: &&str| ["executor=", "task=", "item=", "attempt=", "driver="].iter().any(|key| pair.starts_with(key));
+    let pairs = request.query_string().split('&').filter(is_selector);
     Ok(render(&LogPage {
+        rights: Rights::to(&app, &caller).await,
         app,
         subject: subject(&query),
         selector: pairs.map(|pair| format!("{pair}&")).collect(),
         stream: query.stream,
-        is_cut: skips_logs || tail.as_ref().is_ok_and(|tail| tail.is_cut),
-        text: tail.map(|tail| String::from_utf8_lossy(&tail.bytes).into_owned()).map_err(|error| error.to_string()),
+        is_cut,
+        text: String::from_utf8_lossy(&bytes).into_owned(),
+        gaps: gaps.sentences(),
     }))
 }
 

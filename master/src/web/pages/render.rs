@@ -5,27 +5,33 @@ use actix_web::{HttpResponse, HttpResponseBuilder};
 use askama::Template;
 use hearth_common::model::ids::random_hex;
 
+use super::text;
+
 pub(super) const STYLE: &str = include_str!("../../../assets/style.css");
 
 pub(super) fn render(page: &impl Template) -> HttpResponse {
     respond(HttpResponse::Ok(), page)
 }
 
-/// It carries its own style, since a visitor who has not logged in gets no assets.
+/// It carries its own style and script, since a visitor who has not logged in gets no assets.
 #[derive(Template)]
 #[template(path = "error.html")]
 struct ErrorPage<'a> {
     status: StatusCode,
     message: &'a str,
+    /// Where logging in leads.
+    next: &'a str,
     nonce: &'a str,
 }
 
-pub(in crate::web) fn error_page(status: StatusCode, message: &str) -> HttpResponse {
+pub(in crate::web) fn error_page(status: StatusCode, message: &str, next: &str) -> HttpResponse {
     let nonce = &random_hex(16);
-    let policy = format!("default-src 'none'; style-src 'nonce-{nonce}'; form-action 'self'; frame-ancestors 'none'");
+    let policy = format!(
+        "default-src 'none'; style-src 'nonce-{nonce}'; script-src 'nonce-{nonce}'; form-action 'self'; frame-ancestors 'none'"
+    );
     let mut response = HttpResponse::build(status);
     response.insert_header((header::CONTENT_SECURITY_POLICY, policy));
-    respond(response, &ErrorPage { status, message, nonce })
+    respond(response, &ErrorPage { status, message, next, nonce })
 }
 
 fn respond(mut response: HttpResponseBuilder, page: &impl Template) -> HttpResponse {

@@ -6,7 +6,7 @@ use hearth_common::model::ids::AppId;
 use hearth_common::view::StageView;
 
 use super::meter::Meter;
-use super::words;
+use super::{text, words};
 
 const BOX_WIDTH: usize = 208;
 const BOX_HEIGHT: usize = 84;

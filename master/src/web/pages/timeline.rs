@@ -9,7 +9,7 @@ use hearth_common::time::Timestamp;
 use hearth_common::view::{ApplicationView, StageView, TimelineBar, TimelineView};
 
 use super::chart::{Period, Tick};
-use super::words;
+use super::{text, words};
 
 /// As a percentage of the width, so that even an instant shows.
 const NARROWEST: f64 = 0.12;

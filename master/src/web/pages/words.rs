@@ -8,6 +8,8 @@ use hearth_common::model::quantity::Quantity;
 use hearth_common::time::Timestamp;
 use hearth_common::units::{Size, Span};
 
+const SECONDS_PER_HOUR: f64 = 3_600.0;
+
 pub(super) fn size(bytes: &u64) -> Size {
     Size(*bytes)
 }
@@ -49,6 +51,31 @@ pub(super) fn leaving(reason: &KillReason) -> String {
 
 pub(super) fn seconds(seconds: &f64) -> Span {
     Span(Duration::try_from_secs_f64(*seconds).unwrap_or_default())
+}
+
+/// Of all the figures of a report on usage.
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum TimeUnit {
+    Seconds,
+    Hours,
+}
+
+impl TimeUnit {
+    /// Hours, unless so little has run that all would read as zero.
+    pub(super) fn for_at_most(seconds: f64) -> Self {
+        if seconds < SECONDS_PER_HOUR { Self::Seconds } else { Self::Hours }
+    }
+
+    /// "1,234.50"
+    pub(super) fn figure(self, seconds: &f64) -> String {
+        let amount = match self {
+            Self::Seconds => *seconds,
+            Self::Hours => seconds / SECONDS_PER_HOUR,
+        };
+        let hundredths = (amount * 100.0).round() as u64;
+        format!("{}.{:02}", number(hundredths / 100), hundredths % 100)
+    }
 }
 
 fn whole_seconds(duration: Duration) -> Span {
