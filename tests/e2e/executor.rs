@@ -168,8 +168,10 @@ fn a_slow_reader_stalls_the_task_and_grows_no_process() {
     let mut output = client.stdout.take().unwrap().take(OUTPUT_BYTES);
     assert_eq!(io::copy(&mut output, &mut io::sink()).unwrap(), OUTPUT_BYTES);
     for (pid, command) in cluster.processes() {
-        let peak = figure(pid, "status", "VmHWM:").unwrap_or(0) << 10;
-        assert!(peak < OUTPUT_BYTES / 2, "{command} took {peak} bytes");
+        // Without the binary's own code, which is 50 MiB of a debug build's master.
+        let [peak, code] = ["VmHWM:", "RssFile:"].map(|name| figure(pid, "status", name).unwrap_or(0) << 10);
+        let peak = peak.saturating_sub(code);
+        assert!(peak < OUTPUT_BYTES / 4, "{command} took {peak} bytes");
     }
     cluster.write("go", "");
     assert!(client.wait().unwrap().success());
