@@ -15,7 +15,7 @@ VERDICTS = {True: "met", False: "**missed**", None: ""}
 def build() -> dict[str, Path]:
     """The binary and the Rust benchmarks, by name."""
     programs: dict[str, Path] = {}
-    for selection in (["--profile", "bench", "--workspace", "--bench", "*"], ["--release", "--bin", "hearth"]):
+    for selection in (["--profile", "bench", "--workspace", "--bench", "*"], ["--profile", "dist", "--bin", "hearth"]):
         command = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics", *selection]
         artifacts = map(json.loads, subprocess.check_output(command).splitlines())
         programs |= {each["target"]["name"]: Path(each["executable"]) for each in artifacts if each.get("executable")}
@@ -25,7 +25,7 @@ def build() -> dict[str, Path]:
 def main() -> None:
     rows = {row.__name__: row for row in ROWS}
     parser = argparse.ArgumentParser(prog="benches/run.sh", description=__doc__)
-    parser.add_argument("--no-peers", action="store_true", help="leave out Spark, Dask and HyperQueue")
+    parser.add_argument("--no-peers", action="store_true", help="leave out Spark and Dask")
     parser.add_argument("--baseline", type=Path, metavar="BINARY", help="release 0.1.0, for the rows that name it")
     parser.add_argument("--binary", type=Path, help="measure this one and build nothing; not for light workers' rows")
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"only these, of: {', '.join(rows)}")

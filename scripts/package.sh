@@ -4,8 +4,8 @@ set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-cargo build --release --locked >&2
-binary=$target/release/hearth
+cargo build --profile dist --locked >&2
+binary=$target/dist/hearth
 name=$("$binary" --version | tr ' ' -)-$(uname -m)-linux
 
 staging=$(mktemp -d)
@@ -18,6 +18,7 @@ git ls-files -z README.md CHANGELOG.md LICENSE docs examples scripts client/pyth
     xargs -0 cp --parents -t "$root"
 cp packaging/{hearth.toml,masters,queues.toml,workers} "$root/conf/"
 cp -r packaging/systemd "$root/"
+install -D -m 644 packaging/prometheus/alerts.yml "$root/prometheus/alerts.yml"
 "$binary" completions bash >"$root/completions/hearth.bash"
 "$binary" completions zsh >"$root/completions/_hearth"
 "$binary" completions fish >"$root/completions/hearth.fish"

@@ -30,7 +30,7 @@ on_daemons() {
 
 word_count "$release/bin/hearth"
 on_daemons "$release/bin/hearth"
-for file in systemd/hearth-{master,worker}.service completions/hearth.bash conf/hearth.toml; do
+for file in systemd/hearth-{master,worker}.service completions/hearth.bash conf/hearth.toml prometheus/alerts.yml; do
     [[ -s $release/$file ]]
 done
 "$release/bin/hearth" queues --file "$release/conf/queues.toml"
