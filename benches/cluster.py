@@ -67,6 +67,7 @@ class Hearth:
         while len(self.json("status")["workers"]) < workers:
             if light.poll() is not None:
                 raise RuntimeError("the light workers did not start")
+            time.sleep(0.25)
         return light
 
     def seconds(self, *arguments: str | Path) -> float:

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use hearth_common::access::Principal;
 use hearth_common::access::credential::Authority;
+use hearth_common::files::open_files;
 use hearth_common::home::Home;
 use hearth_common::model::executor::{ExitCause, MemoryEnforcement, WorkerInfo};
 use hearth_common::model::resources::Resources;
@@ -28,6 +29,7 @@ async fn main() -> anyhow::Result<()> {
         eprintln!("benches/run.sh runs this, as `light_workers MASTER COUNT`");
         return Ok(());
     };
+    open_files::raise_limit();
     let master = Address::parse(master, MASTER_PORT)?;
     let endpoint =
         Endpoint::new(&Authority::new(&Home::from_env()?.secret()?).own_keys(Principal::worker_with_secret()));

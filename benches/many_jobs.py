@@ -55,6 +55,15 @@ def while_waiting(binary: Path, jobs: int) -> tuple[Usage, float]:
         return usage(hearth), status
 
 
+def while_running(binary: Path, tasks: int, *flags: str) -> Usage:
+    """All of Hearth's processes while one detached job runs that many tasks on one worker."""
+    with fresh_hearth(binary) as hearth:
+        hearth.start(workers=1, cores=tasks)
+        hearth.output("submit", "--detach", "--name", "wide", "--array", f"1-{tasks}", *flags, "--", "sleep", "1d")
+        wait_until(hearth, lambda wide: wide["tasks"]["running"] == tasks, "status", "wide")
+        return usage(hearth)
+
+
 def executor_cost(binary: Path, executors: int = 64) -> tuple[float, float]:
     """The MiB and the descriptors that each further executor of one running task adds, with its keeper and worker."""
 

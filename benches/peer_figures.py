@@ -1,12 +1,10 @@
 """All the figures of the other cluster managers, measured once a run."""
 
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from benches.cluster import resident_mib
 from benches.peers.dask import Dask
-from benches.peers.hyperqueue import HyperQueue
 from benches.peers.spark import Spark
 
 
@@ -24,15 +22,13 @@ class PeerFigures:
     @classmethod
     def measure(cls, text: Path) -> "PeerFigures":
         figures = cls()
-        peers = [HyperQueue(), Dask(), Spark()] if shutil.which("hq") else [Dask(), Spark()]
-        for peer in peers:
+        for peer in (Dask(), Spark()):
             figures.cold_start[peer.name] = peer.cold_start_seconds()
             with peer.cluster() as cluster:
                 figures.idle_master_mib[peer.name] = resident_mib(cluster.processes[0].pid, "VmRSS")
                 figures.one_task[peer.name] = peer.one_task_seconds(cluster)
                 figures.true_rate[peer.name] = peer.true_rate(cluster)
-                if rate := peer.noop_rate(cluster):
-                    figures.noop_rate[peer.name] = rate
+                figures.noop_rate[peer.name] = peer.noop_rate(cluster)
                 if seconds := peer.word_count_seconds(cluster, text):
                     figures.word_count[peer.name] = seconds
         return figures

@@ -1,7 +1,6 @@
 """One function for each row of the table. Each measures Hearth and its peers, one after another."""
 
 import re
-import shutil
 import signal
 import statistics
 import subprocess
@@ -9,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from benches import many_jobs, masters, sheets, words
@@ -76,12 +75,10 @@ def true_row(bench: Bench, tasks: int, rounds: int) -> Row:
         )
     rates = {"spawn loop": loop, "xargs": xargs}
     if tasks == 10_000:
-        if shutil.which("parallel"):
-            rates["GNU parallel"] = 2000 / seconds("sh", "-c", "seq 2000 | parallel --will-cite -j2 /bin/true")
         rates |= bench.peers.true_rate
     result = f"{ours:,.0f}/s: {ours / xargs:.2f} x xargs, {ours / loop:.2f} x the loop"
-    target = "1.0 x xargs; aim 0.9 x the loop"
-    return Row(f"{tasks:,} `/bin/true` tasks", result, listed(rates, "{:,.0f}/s"), target, ours >= xargs)
+    met = ours >= xargs and ours >= 0.95 * loop
+    return Row(f"{tasks:,} `/bin/true` tasks", result, listed(rates, "{:,.0f}/s"), "0.95 x the loop", met)
 
 
 def latency_row(work: str, ours: float, peers: dict[str, float], factor: int) -> Row:
@@ -92,13 +89,20 @@ def latency_row(work: str, ours: float, peers: dict[str, float], factor: int) ->
     return Row(work, result, listed(peers, "{:.3g} s"), f"1/{factor:,} of Spark", ratio >= factor if ratio else None)
 
 
+def beside_release(ours: float, old: float) -> Row:
+    result = f"{ours * 1000:.1f} ms: {ours / old:.2f} x release 0.1.0"
+    return Row("the same, in turns with the release", result, f"0.1.0 {old * 1000:.1f} ms", "1.0 x", ours <= old)
+
+
 def cold_start(bench: Bench) -> Iterator[Row]:
-    def first_run() -> float:
-        with fresh_hearth(bench.binary) as hearth:
+    def first_run(binary: Path) -> float:
+        with fresh_hearth(binary) as hearth:
             return hearth.seconds("submit", "--", "/bin/true")
 
-    [ours] = medians(21, first_run)
+    [ours] = medians(21, lambda: first_run(bench.binary))
     yield latency_row("no daemons to one task's result", ours, bench.peers.cold_start, 500)
+    if baseline := bench.baseline:
+        yield beside_release(*medians(101, lambda: first_run(bench.binary), lambda: first_run(baseline)))
 
 
 def one_task(bench: Bench) -> Iterator[Row]:
@@ -113,8 +117,39 @@ def one_task(bench: Bench) -> Iterator[Row]:
         release.start(workers=2)
         task = ("submit", "--", "/bin/true")
         ours, old = medians(201, lambda: hearth.seconds(*task), lambda: release.seconds(*task))
-    result = f"{ours * 1000:.1f} ms: {ours / old:.2f} x release 0.1.0"
-    yield Row("the same, in turns with the release", result, f"0.1.0 {old * 1000:.1f} ms", "1.1 x", ours <= 1.1 * old)
+    yield beside_release(ours, old)
+
+
+def as_a_user(bench: Bench) -> Iterator[Row]:
+    with fresh_hearth(bench.binary) as hearth, fresh_hearth(bench.binary) as user:
+        hearth.start(workers=2)
+        (user.home / "issued").write_bytes(hearth.output("user", "add", "bench", "--role", "admin"))
+        user.output("login", user.home / "issued")
+        task, job = ("submit", "--", "/bin/true"), ("submit", "--array", "1-10000", "--", "/bin/true")
+        one, one_with_secret = medians(201, lambda: user.seconds(*task), lambda: hearth.seconds(*task))
+        many, many_with_secret = medians(3, lambda: user.seconds(*job), lambda: hearth.seconds(*job))
+    result = f"{one / one_with_secret:.2f} x and {many / many_with_secret:.2f} x the time with the secret"
+    yield Row("one task and 10,000, with a login", result, "", "", None)
+
+
+def wide_worker(bench: Bench) -> Iterator[Row]:
+    cores, tasks, nap = 128, 2560, 0.25
+    floor, job = tasks * nap / cores, ("--array", f"1-{tasks}", "--", "sleep", str(nap))
+    for shape, note in (((), ""), (("--executor-cores", "16"), ", with `--executor-cores 16`")):
+        with fresh_hearth(bench.binary) as hearth:
+            hearth.start(workers=1, cores=cores)
+            ours, xargs = medians(
+                3,
+                partial(hearth.seconds, "submit", *shape, *job),
+                lambda: seconds("sh", "-c", f"seq {tasks} | xargs -P{cores} -I{{}} sleep {nap}"),
+            )
+        work = f"{tasks:,} tasks of {nap} s on one {cores}-core worker{note}"
+        result = f"{ours:.2f} s: {ours / floor:.2f} x the floor of {floor:.0f} s"
+        yield Row(work, result, f"xargs {xargs:.2f} s", "1.06 x", ours <= 1.06 * floor)
+
+        usage = many_jobs.while_running(bench.binary, cores, *shape)
+        result = f"{usage.mib:.0f} MiB in {usage.processes} processes"
+        yield Row(f"all daemons with {cores} tasks running{note}", result, "", "60 MiB", usage.mib <= 60)
 
 
 def race_word_count(bench: Bench, map_command: str, reduce_command: str, local: str) -> list[float]:
@@ -186,8 +221,13 @@ def scheduler(bench: Bench) -> Iterator[Row]:
 
 
 def many_workers(bench: Bench) -> Iterator[Row]:
+    yield many_workers_row(bench, 1000, most_ms=100)
+    yield many_workers_row(bench, 5000, most_ms=200)
+
+
+def many_workers_row(bench: Bench, workers: int, most_ms: int) -> Row:
     with fresh_hearth(bench.binary) as hearth:
-        light = hearth.start_light(bench.programs["light_workers"], 1000)
+        light = hearth.start_light(bench.programs["light_workers"], workers)
         load, jobs, waits = None, 0, []
         end = time.monotonic() + 60
         while time.monotonic() < end:
@@ -197,13 +237,13 @@ def many_workers(bench: Bench) -> Iterator[Row]:
                 raise RuntimeError("the load failed")
             waits.append(hearth.seconds("status") * 1000)
             time.sleep(0.25)
-        lost = 1000 - sum(worker["state"] == "alive" for worker in hearth.json("status")["workers"])
+        lost = workers - sum(worker["state"] == "alive" for worker in hearth.json("status")["workers"])
         if light.poll() is not None:
             raise RuntimeError("a light worker lost its master")
     median, high = statistics.median(waits), statistics.quantiles(waits, n=20)[-1]
     result = f"{lost} lost; `status` median {median:.0f} ms, 95% within {high:.0f} ms, worst {max(waits):.0f} ms"
-    work = f"1,000 light workers for a minute ({jobs} jobs of 200,000 tasks)"
-    yield Row(work, result, "", "none lost; 100 ms", lost == 0 and max(waits) <= 100)
+    work = f"{workers:,} light workers for a minute ({jobs} jobs of 200,000 tasks)"
+    return Row(work, result, "", f"none lost; {most_ms} ms", lost == 0 and max(waits) <= most_ms)
 
 
 BURSTY_JOB = """
@@ -242,7 +282,7 @@ def bursty(bench: Bench) -> Iterator[Row]:
 
 
 def detached_jobs(bench: Bench) -> Iterator[Row]:
-    work, target = "500 detached jobs from a shell loop", "0.5 x release 0.1.0"
+    work, target = "500 detached jobs from a shell loop", "0.4 x release 0.1.0"
     if not (baseline := bench.baseline):
         [ours] = medians(3, lambda: many_jobs.pass_through(bench.binary, 500))
         yield Row(work, f"{ours:.1f} s", "", target, None)
@@ -250,7 +290,7 @@ def detached_jobs(bench: Bench) -> Iterator[Row]:
     ours, old = medians(
         3, lambda: many_jobs.pass_through(bench.binary, 500), lambda: many_jobs.pass_through(baseline, 500)
     )
-    yield Row(work, f"{ours:.1f} s: {ours / old:.2f} x release 0.1.0", f"0.1.0 {old:.1f} s", target, ours < old / 2)
+    yield Row(work, f"{ours:.1f} s: {ours / old:.2f} x release 0.1.0", f"0.1.0 {old:.1f} s", target, ours <= 0.4 * old)
 
 
 def waiting_jobs(bench: Bench) -> Iterator[Row]:
@@ -304,6 +344,8 @@ ROWS = [
     true_tasks,
     cold_start,
     one_task,
+    as_a_user,
+    wide_worker,
     word_count,
     word_shuffle,
     dispatch,

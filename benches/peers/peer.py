@@ -26,9 +26,9 @@ class Peer(ABC):
     def true_rate(self, daemons: Daemons) -> float:
         """`/bin/true` tasks a second."""
 
-    def noop_rate(self, daemons: Daemons) -> float | None:
-        """Tasks a second that start no process, if it has such tasks."""
-        return None
+    @abstractmethod
+    def noop_rate(self, daemons: Daemons) -> float:
+        """Tasks a second that start no process."""
 
     def word_count_seconds(self, daemons: Daemons, text: Path) -> float | None:
         return None
