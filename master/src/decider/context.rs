@@ -63,6 +63,13 @@ impl Context {
         }
     }
 
+    /// Tells the worker that what it reported is stored, once it is.
+    pub(super) fn acknowledge(&mut self, worker: &WorkerId, message: MasterToWorker) {
+        if let Some(peer) = self.sessions.of_worker(worker) {
+            self.journal.acknowledge(Effect::ToWorker(peer, message));
+        }
+    }
+
     /// A client that is not connected learns what it missed when it attaches again.
     pub(super) fn tell_client(&mut self, app: &AppId, message: MasterToClient) {
         if let Some(peer) = self.sessions.of_client(app) {

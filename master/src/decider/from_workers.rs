@@ -63,6 +63,10 @@ impl MasterDecider {
         if needs_review {
             self.review_worker(&id);
         }
+        // A worker that leaves waits for its acknowledgements.
+        if self.workers.get(&id).is_some_and(Worker::is_drained) {
+            self.cx.journal.hurry();
+        }
     }
 
     pub fn handle_redial(&mut self, id: &WorkerId, found: Redial, now: Timestamp) {
@@ -190,7 +194,7 @@ impl MasterDecider {
             ProcessState::Ended(end) => {
                 let was_stray = worker.remove_stray(&app, executor);
                 self.end_executor(id, &app, executor, end);
-                self.cx.tell_worker(id, MasterToWorker::ExecutorEndStored { app, executor });
+                self.cx.acknowledge(id, MasterToWorker::ExecutorEndStored { app, executor });
                 if was_stray {
                     self.review_worker(id);
                 }

@@ -26,6 +26,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub(super) enum Urgency {
     /// Every later effect waits until the fact is stored.
     Binding,
+    /// Only reads and the acknowledgement wait for it. Its source repeats it until that comes.
+    Deferred,
     /// Nothing waits for it, because its source repeats it after a restart.
     Lazy,
 }
@@ -69,16 +71,22 @@ pub(super) struct Journal {
     stored: BatchNumber,
     /// The latest batch with a binding fact.
     binding: BatchNumber,
+    /// The latest batch with a deferred fact.
+    deferred: BatchNumber,
     health: StoreHealth,
     held: VecDeque<(BatchNumber, Effect)>,
+    /// Apart from `held`, whose effects must not wait behind them.
+    acknowledgements: VecDeque<(BatchNumber, Effect)>,
     ready: VecDeque<Effect>,
 }
 
 impl Journal {
     /// Where to note a fact. Do so before emitting what depends on it.
     pub(super) fn facts(&mut self, urgency: Urgency) -> &mut Facts {
-        if urgency == Urgency::Binding {
-            self.binding = self.gathering_batch();
+        match urgency {
+            Urgency::Binding => self.binding = self.gathering_batch(),
+            Urgency::Deferred => self.deferred = self.gathering_batch(),
+            Urgency::Lazy => {}
         }
         &mut self.gathering.facts
     }
@@ -141,6 +149,20 @@ impl Journal {
             self.ready.push_back(effect);
         } else {
             self.held.push_back((self.binding, effect));
+        }
+    }
+
+    /// Makes the deferred facts binding.
+    pub(super) fn hurry(&mut self) {
+        self.binding = self.binding.max(self.deferred);
+    }
+
+    /// For the word that a fact is stored, which may have been deferred. Later effects can overtake it.
+    pub(super) fn acknowledge(&mut self, effect: Effect) {
+        if self.deferred <= self.binding.max(self.stored) {
+            self.emit(effect);
+        } else {
+            self.acknowledgements.push_back((self.deferred, effect));
         }
     }
 
@@ -220,8 +242,10 @@ impl Journal {
     fn release(&mut self) {
         self.end_write();
         self.stored = self.sent;
-        while let Some((_, effect)) = self.held.pop_front_if(|(batch, _)| *batch <= self.stored) {
-            self.ready.push_back(effect);
+        for waiting in [&mut self.held, &mut self.acknowledgements] {
+            while let Some((_, effect)) = waiting.pop_front_if(|(batch, _)| *batch <= self.stored) {
+                self.ready.push_back(effect);
+            }
         }
     }
 

@@ -43,10 +43,11 @@ pub(super) struct Reads {
 }
 
 impl Reads {
-    /// The read sees every binding fact that was noted before it.
+    /// The read sees every binding or deferred fact that was noted before it.
     pub(super) fn begin(&mut self, query: Query, reader: Reader, journal: &mut Journal) {
         self.made += 1;
         self.waiting.insert(ReadId(self.made), reader);
+        journal.hurry();
         journal.emit(Effect::Read(ReadId(self.made), query));
     }
 

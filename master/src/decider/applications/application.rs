@@ -987,7 +987,8 @@ impl Application {
         }
         cx.scheduler.release(self.id(), id);
         cx.timers.cancel(&Timer::KillExecutor(self.id().clone(), id));
-        self.publish_executor(id, Urgency::Binding, updated, cx);
+        // Once the application is over, nothing but a later grant rests on this, and that is binding itself.
+        self.publish_executor(id, if self.is_over() { Urgency::Deferred } else { Urgency::Binding }, updated, cx);
         self.executors.trim((!self.is_over()).then_some(self.lease(cx)), cx.wall());
 
         if self.is_over() {

@@ -59,6 +59,28 @@ fn a_job_of_one_task_waits_for_two_commits() {
 }
 
 #[test]
+fn the_end_of_a_finished_jobs_executor_waits_for_a_reason_to_commit() {
+    let triggers: [fn(&mut Rig, &AppId, PeerId); 4] = [
+        |rig, _, _| _ = rig.submit(tasks(), 0),
+        |rig, app, _| _ = listed_attempts(rig, app),
+        |rig, _, worker| rig.worker_says(worker, WorkerToMaster::Leaving { within: SECOND }),
+        |rig, _, _| rig.pass(25 * MILLISECOND),
+    ];
+    for trigger in triggers {
+        let mut rig = Rig::new();
+        let a = rig.add_worker("a", 1);
+        let (app, client) = rig.submit(tasks(), 1);
+        rig.client_says(client, ClientToMaster::UnregisterApplication(Outcome::Finished));
+        let is_acknowledged =
+            |rig: &mut Rig| rig.worker_hears(a).iter().any(|it| matches!(it, MasterToWorker::ExecutorEndStored { .. }));
+        rig.report(a, &app, 0, ProcessState::ended(ExitCause::Done));
+        assert_eq!((rig.commits, is_acknowledged(&mut rig)), (2, false));
+        trigger(&mut rig, &app, a);
+        assert_eq!((rig.commits, is_acknowledged(&mut rig)), (3, true));
+    }
+}
+
+#[test]
 fn events_share_a_commit_soon_and_repeats_after_a_restart_count_once() {
     let mut rig = Rig::new();
     let (app, client) = rig.submit(tasks(), 0);
