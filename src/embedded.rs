@@ -44,8 +44,15 @@ async fn start_daemons(
     cores: Option<u32>,
 ) -> anyhow::Result<(RunningMaster, RunningWorker)> {
     let options = worker_options(home, folder, cores)?;
-    let master = hearth_master::start_embedded(&folder.join("state"), &home.initialize()?).await?;
-    let worker = hearth_worker::start_embedded(master.address().into(), options, home).await?;
+    let (address, starting) = hearth_master::start_embedded(folder.join("state"), &home.provide_secret()?).await?;
+    let worker = hearth_worker::start_embedded(address.into(), options, home).await?;
+    let master = match starting.await {
+        Ok(master) => master,
+        Err(error) => {
+            worker.stop().await;
+            return Err(error);
+        }
+    };
     tokio::select! {
         biased;
         ended = worker.ended() => ended?,

@@ -1,6 +1,6 @@
 //! Starting and stopping a master.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -15,7 +15,7 @@ use hearth_common::transport::address::Address;
 use hearth_common::transport::{Endpoint, Listener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 
 use crate::actor::Input;
 use crate::decider::{Identity, MasterDecider, Settings};
@@ -87,11 +87,16 @@ pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -
 
 /// A master for one process's own use: on a free port of the loopback address, with no web page.
 /// Whatever an earlier run in `state_dir` left unfinished fails as `client lost`, and can be resumed.
-pub async fn start_embedded(state_dir: &Path, secret: &Secret) -> anyhow::Result<RunningMaster> {
+///
+/// It returns as soon as it listens, so that its worker can start while its store opens. The future does the rest.
+pub async fn start_embedded(
+    state_dir: PathBuf,
+    secret: &Secret,
+) -> anyhow::Result<(Address, impl Future<Output = anyhow::Result<RunningMaster>> + use<>)> {
+    let opening = spawn_blocking(move || StateFolder::open(&state_dir, Durability::After(EMBEDDED_SYNC_DELAY)));
     let (authority, identity) = (Authority::new(secret), FolderIdentity::draw());
     let endpoint = Endpoint::new(&authority.own_keys(Principal::Master));
     let listener = endpoint.listen("127.0.0.1", 0).await?;
-    let (folder, stored) = StateFolder::open(state_dir, Durability::After(EMBEDDED_SYNC_DELAY))?;
     let leading = LeadSetup {
         settings: Settings::default(),
         scheduler: SchedulerOptions::default(),
@@ -99,8 +104,11 @@ pub async fn start_embedded(state_dir: &Path, secret: &Secret) -> anyhow::Result
         own_queues: watch::channel(QueueOffer { from: identity.id, text: None, mistake: None }).1,
         take_stock: MasterDecider::write_off_everything,
     };
-    let launch = Launch::new(folder, None, Layer::default().resolve(), identity, endpoint, listener)?;
-    launch.take_seat(Entry::Alone(stored), leading, None).await
+    Ok((listener.address().into(), async move {
+        let (folder, stored) = opening.await??;
+        let launch = Launch::new(folder, None, Layer::default().resolve(), identity, endpoint, listener)?;
+        launch.take_seat(Entry::Alone(stored), leading, None).await
+    }))
 }
 
 /// Makes the state folder of one of several masters that of a single one. Returns the masters that it has given up.

@@ -131,10 +131,15 @@ impl Home {
         if self.token_file().exists() { Ok(()) } else { replace_private_file(&self.token_file(), &self.token()?) }
     }
 
-    /// For a daemon or an embedded cluster: creates the folder, the secret and the token where they are missing.
-    pub fn initialize(&self) -> Result<Secret, SecretError> {
+    /// Creates the folder and the secret where they are missing.
+    pub fn provide_secret(&self) -> Result<Secret, SecretError> {
         create_private_dir(&self.0).map_err(|error| SecretError::Io(self.0.clone(), error))?;
-        let secret = Secret::load_or_create(&self.secret_file())?;
+        Secret::load_or_create(&self.secret_file())
+    }
+
+    /// For a daemon: provides the secret, and the token that goes with it.
+    pub fn initialize(&self) -> Result<Secret, SecretError> {
+        let secret = self.provide_secret()?;
         if !self.login_file().exists() {
             secret.save_token(&self.token_file())?;
         }

@@ -40,7 +40,7 @@ pub async fn start(master: Masters, options: WorkerOptions, home: &Home) -> anyh
 
 /// Like [`start`], for a worker that runs in the submitter's own process.
 pub async fn start_embedded(master: Masters, options: WorkerOptions, home: &Home) -> anyhow::Result<RunningWorker> {
-    let keys = standing::keys_of(&home.initialize()?);
+    let keys = standing::keys_of(&home.provide_secret()?);
     Setup { is_embedded: true, ..Setup::new(master, options, home, &keys)? }.start().await
 }
 
