@@ -39,6 +39,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    hearth_common::files::open_files::raise_limit();
+    if env::args_os().nth(1).is_some_and(|subcommand| subcommand == "keep") {
+        return run_under_worker(Launched::parse().command);
+    }
     run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         let is_remote = error.chain().any(|cause| cause.is::<TransportError>() || cause.is::<Refusal>());
@@ -46,7 +50,8 @@ fn main() -> ExitCode {
     })
 }
 
-/// What a worker starts for each executor and detached job.
+/// What a worker starts for each executor and detached job. Even a bare list of the other subcommands would leave each
+/// keeper with more memory, for as long as it lives.
 #[derive(Parser)]
 #[command(name = "hearth")]
 struct Launched {
@@ -54,24 +59,20 @@ struct Launched {
     command: hearth_worker::Command,
 }
 
-/// Even a bare list of the other subcommands would leave each keeper with more memory, for as long as it lives.
-fn parse() -> Command {
-    let is_keeper = env::args_os().nth(1).is_some_and(|subcommand| subcommand == "keep");
-    if is_keeper { Command::UnderWorker(Launched::parse().command) } else { Command::parse() }
+fn run_under_worker(command: hearth_worker::Command) -> ExitCode {
+    logging::start_for_command();
+    command.run(hearth_client::cli::drive)
 }
 
+/// Not inlined, because its stack frame is large and every keeper would keep those pages.
+#[inline(never)]
 fn run() -> anyhow::Result<ExitCode> {
-    let command = parse();
-    hearth_common::files::open_files::raise_limit();
-    match command {
+    match Command::parse() {
         Command::Client(command) => {
             logging::start_for_command();
             return Ok(hearth_client::cli::run(*command, embedded::start, hearth_master::describe_queue_file));
         }
-        Command::UnderWorker(command) => {
-            logging::start_for_command();
-            return Ok(command.run(hearth_client::cli::drive));
-        }
+        Command::UnderWorker(command) => return Ok(run_under_worker(command)),
         Command::Master(master) => master.run()?,
         Command::Worker(worker) => worker.run()?,
         Command::RestartWorker(restart) => restart.run()?,

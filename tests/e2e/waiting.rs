@@ -1,6 +1,6 @@
 //! A job that waits costs no process.
 
-use crate::harness::{Cluster, Process, wait_until};
+use crate::harness::{Cluster, Process, wait_for, wait_until};
 
 fn detach(cluster: &Cluster, arguments: &[&str]) -> String {
     cluster.run(&[&["submit", "--detach"], arguments].concat()).succeeds().stdout.trim().to_owned()
@@ -64,9 +64,10 @@ fn an_executor_with_its_keeper_and_its_task_takes_twenty_descriptors() {
     let (worker, idle) = (cluster.workers[0].pid(), open_files(cluster.workers[0].pid()));
     let client = cluster.spawn(&["submit", "--name", "one", "--", "sleep", "600"]);
     cluster.wait_for_json(&["status", "one"], |status| status["tasks"]["running"] == 1);
-    let under_worker = cluster.processes().into_iter().filter(|(_, command)| command.starts_with("hearth keep"));
-    let pids: Vec<_> = under_worker.map(|(pid, _)| pid).collect();
-    assert_eq!(pids.len(), 2);
+    let pids = wait_for("the fork server to go", || {
+        let under_worker = cluster.processes().into_iter().filter(|(_, command)| command.starts_with("hearth keep"));
+        Some(Vec::from_iter(under_worker.map(|(pid, _)| pid))).filter(|pids| pids.len() == 2)
+    });
     // Whatever ran the tests may have left descriptors open, beyond the standard three, in every process.
     let inherited = cluster.shell("ls /proc/$$/fd; true").stdout.lines().count() - 3;
     let count = || pids.iter().map(|pid| open_files(*pid) - inherited).sum::<usize>() + open_files(worker) - idle;

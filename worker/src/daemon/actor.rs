@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
+use futures_util::future::Either;
 use futures_util::stream;
 use hearth_common::access::Policy;
 use hearth_common::access::credential::Tenant;
@@ -19,6 +20,7 @@ use hearth_common::transport::{Connection, Outbox, TransportError};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
+use crate::daemon::fork_servers::ForkServers;
 use crate::daemon::keeper::{FreeKeeper, Keeper};
 use crate::daemon::port::{FindOwner, Locate, tell_executor};
 use crate::daemon::restart::{Describe, Estate, Hindrance, Replace};
@@ -42,6 +44,7 @@ pub(crate) struct Worker {
     link_problem: Option<String>,
     supervisors: BTreeMap<ProcessId, Supervisor>,
     spares: Spares,
+    fork_servers: ForkServers,
     alarm: Alarm,
     status: watch::Sender<Status>,
     changes: watch::Sender<()>,
@@ -95,6 +98,7 @@ impl Worker {
             link_problem: None,
             supervisors: BTreeMap::new(),
             spares: Spares::default(),
+            fork_servers: ForkServers::default(),
             alarm: Alarm::default(),
             status,
             changes,
@@ -165,6 +169,7 @@ impl Worker {
             }
             Effect::Exit(outcome) => {
                 self.spares.clear();
+                self.fork_servers.clear();
                 self.status.send_replace(Status::Exited(outcome));
                 context.stop();
             }
@@ -218,8 +223,15 @@ impl Worker {
         log::info!("launching {} with {}", launch.id, launch.resources);
         let order = launcher::order(&self.shared, launch, self.decider.timers().lease);
         let (owner, address) = (order.ownership.owner.clone(), context.address());
-        let spawn = || Keeper::spawn(launcher::keeper_command(&self.shared, &order.area));
-        let keeper = self.spares.take(&owner).map_or_else(spawn, Ok);
+        let keeper = match self.spares.take(&owner) {
+            Some(spare) => Either::Left(std::future::ready(Ok(spare))),
+            None => {
+                let command = || launcher::keeper_command(&self.shared, &order.area);
+                let forking = self.fork_servers.fork(order.area.account().cloned(), command);
+                context.run_later(SPARE_TIME, |worker, _| worker.fork_servers.expire());
+                Either::Right(forking)
+            }
+        };
         // A service changes its keeper's umask and OOM score for good.
         let is_reusable = !matches!(order.program, Program::Service(_));
         let on_free = move |keeper| {
@@ -390,6 +402,7 @@ impl Handler<Replace> for Worker {
     fn handle(&mut self, Replace(approval): Replace, _: &mut Context<Self>) -> Self::Result {
         // The next program would never reap them.
         self.spares.clear();
+        self.fork_servers.clear();
         Err(Hindrance::Lasting(approval.carry_out(&self.estate()?)))
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -33,23 +34,24 @@ pub(crate) struct Keeper {
 }
 
 impl Keeper {
+    /// In a process group of its own, which the terminal's Ctrl-C does not reach.
     pub(super) fn spawn(mut command: Command) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let socket = tokio::net::UnixStream::from_std(ours)?;
-        let keepers = keepers();
-        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
-        Self::new(child.id(), socket, keepers)
+        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0).spawn()?;
+        Self::new(child.id(), socket)
     }
 
     pub(super) fn inherit(pid: u32, socket: RawFd) -> io::Result<Self> {
         let socket = UnixStream::from(replace::inherit(socket)?);
-        Self::new(pid, tokio::net::UnixStream::from_std(socket)?, keepers())
+        Self::new(pid, tokio::net::UnixStream::from_std(socket)?)
     }
 
-    fn new(pid: u32, socket: tokio::net::UnixStream, mut keepers: MutexGuard<BTreeSet<u32>>) -> io::Result<Self> {
+    /// `pid` is of a child of this process.
+    pub(super) fn new(pid: u32, socket: tokio::net::UnixStream) -> io::Result<Self> {
         let process = Process::read(pid).ok_or_else(|| io::Error::other("/proc cannot be read"))?;
-        keepers.insert(pid);
+        keepers().insert(pid);
         Ok(Self { process, socket })
     }
 
@@ -86,7 +88,7 @@ impl Keeper {
     }
 }
 
-/// A keeper whose tree is gone. Dropping it kills and reaps it, which is as quick as starting a process.
+/// A keeper that has no tree, or a fork server. Dropping it kills and reaps it, which is as quick as starting a process.
 pub(super) struct FreeKeeper(Option<Keeper>);
 
 impl FreeKeeper {
@@ -94,12 +96,23 @@ impl FreeKeeper {
         Self(Some(keeper))
     }
 
-    /// `None` if somebody has killed or stopped it meanwhile.
-    pub(super) fn engage(mut self) -> Option<Keeper> {
+    /// False if somebody has killed or stopped it meanwhile.
+    pub(super) fn is_ready(&self) -> bool {
         let changed = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        self.0.take_if(|keeper| {
-            to_pid(keeper.process.pid).is_some_and(|pid| matches!(waitid(WaitId::Pid(pid), changed), Ok(None)))
-        })
+        to_pid(self.keeper().process.pid).is_some_and(|pid| matches!(waitid(WaitId::Pid(pid), changed), Ok(None)))
+    }
+
+    /// `None` unless it [is ready](Self::is_ready).
+    pub(super) fn engage(mut self) -> Option<Keeper> {
+        if self.is_ready() { self.0.take() } else { None }
+    }
+
+    pub(super) fn socket(&self) -> &tokio::net::UnixStream {
+        &self.keeper().socket
+    }
+
+    fn keeper(&self) -> &Keeper {
+        self.0.as_ref().expect("only `engage` takes it")
     }
 }
 

@@ -49,7 +49,7 @@ const TASK_VARIABLES: [&str; 14] = [
     "HEARTH_TASK_INDEX",
 ];
 
-/// For a keeper of the work in that area.
+/// For the fork server of the keepers of the work in that area.
 pub(crate) fn keeper_command(shared: &Shared, area: &Area) -> Command {
     let mut keeper = Command::new(OWN_PROGRAM);
     keeper.arg0("hearth").arg("keep").arg(" ".repeat(TITLE_BYTES));

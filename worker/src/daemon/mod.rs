@@ -1,6 +1,7 @@
 //! The long-lived process: the Worker actor, which carries out the decider's effects, and the port that peers dial.
 
 mod actor;
+mod fork_servers;
 mod keeper;
 mod launcher;
 mod offer;

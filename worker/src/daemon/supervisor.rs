@@ -70,7 +70,7 @@ impl Supervisor {
     /// Gives `keeper` the order, and passes on its reports. The last is always `Ended`. `report` returns once one is
     /// handled. Just before the last, `on_free` gets the keeper back if it can take another order.
     pub(crate) fn start(
-        keeper: io::Result<Keeper>,
+        keeper: impl Future<Output = io::Result<Keeper>> + 'static,
         order: Order,
         report: impl AsyncFn(Report) + 'static,
         on_free: impl FnOnce(FreeKeeper) + 'static,
@@ -78,7 +78,7 @@ impl Supervisor {
         let remains =
             Remains { area: order.area.clone(), folders: order.folders.clone(), memory: order.memory.clone() };
         let starting = async move {
-            let mut keeper = keeper?;
+            let mut keeper = keeper.await?;
             _ = send(&mut keeper.socket().split().1, &Instruction::Keep(order.into())).await;
             Ok(keeper)
         };

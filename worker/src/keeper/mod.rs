@@ -14,6 +14,7 @@
 mod child;
 mod cpu;
 mod folders;
+mod fork_server;
 mod monitor;
 mod output;
 pub(crate) mod protocol;
@@ -34,7 +35,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
 use self::cpu::CpuReports;
 use self::monitor::Monitor;
-use self::protocol::{Instruction, Order, Program, Report};
+use self::protocol::{Instruction, Order, Report};
 use crate::storage::disk;
 use crate::system::account::act_as;
 use crate::system::memory::RecentKills;
@@ -53,14 +54,15 @@ pub(crate) fn run(drive: Drive) -> ExitCode {
 }
 
 fn serve(drive: Drive) -> Result<Infallible, TransportError> {
-    // In a session of its own, the tree is out of reach of the terminal's Ctrl-C.
-    rustix::process::setsid().map_err(io::Error::from)?;
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).map_err(io::Error::from)?;
     _ = rustix::thread::set_name(c"hearth-keeper");
     start::restore_default_signals();
+    let mut worker = fork_server::serve()?.ok_or(TransportError::Closed)?;
 
-    let mut worker = UnixStream::from(start::take_stdin());
     let mut order = receive_order(&mut worker)?;
+    // In a session of its own, the tree is out of reach of the terminal. Before the first order the worker may not know
+    // this keeper yet, and would take it for an orphan there.
+    rustix::process::setsid().map_err(io::Error::from)?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).map_err(io::Error::from)?;
     // All of a keeper's orders are of one owner.
     if order.area.account().is_some() {
         start::close_inherited_descriptors()?;
@@ -88,8 +90,12 @@ fn keep(order: &Order, worker: &UnixStream, drive: Drive) -> Result<(), Transpor
         order.folders.remove_short_lived();
     });
     // Before the end, so that the master does not put a replacement on the same full disk.
-    let is_finished_driver = matches!((&order.program, &cause), (Program::Driver(_), ExitCause::Done));
-    if !is_finished_driver && let Some(problem) = disk::lack_of_room(order.area.disk()) {
+    let problem = match cause {
+        // A disk that refuses writes also fails the next launch, so these need not pay for a trial write.
+        ExitCause::Done | ExitCause::Killed(_) => disk::lack_of_space(order.area.disk()),
+        _ => disk::lack_of_room(order.area.disk()),
+    };
+    if let Some(problem) = problem {
         send(worker, &Report::DiskFull(problem))?;
     }
     send(worker, &Report::Ended { cause, cpu: cpu.of_reaped() })

@@ -127,9 +127,12 @@ impl Area {
         entries(&self.applications()).flat_map(|app| logs_in(&app.path())).collect()
     }
 
-    /// Moves the application's data out of the way, for the caller to delete at leisure. A resumed application can
-    /// so start afresh at once.
+    /// Moves the application's data, if it has any, out of the way for the caller to delete at leisure. A resumed
+    /// application can so start afresh at once.
     pub(crate) fn discard(&self, app: &AppId) -> Option<PathBuf> {
+        if fs::remove_dir(self.held(app)).is_ok() {
+            return None;
+        }
         let aside = self.held(app).with_file_name(format!("{DISCARDED_PREFIX}{}", random_hex(8)));
         fs::rename(self.held(app), &aside).ok().map(|()| aside)
     }

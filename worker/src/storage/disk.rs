@@ -12,13 +12,21 @@ pub(crate) fn is_full(error: &io::Error) -> bool {
 
 /// What is wrong, if the folder has no room. Blocks the thread.
 pub(crate) fn lack_of_room(folder: &Path) -> Option<String> {
+    lack_of_space(folder).or_else(|| refuses_writes(folder).then(|| no_room_in(folder)))
+}
+
+/// The cheap half of [`lack_of_room`].
+pub(crate) fn lack_of_space(folder: &Path) -> Option<String> {
     let disk = rustix::fs::statvfs(folder).ok()?;
     let [free, all] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
-    // Only a write shows a quota, or that the disk can take no more files.
-    let is_refused = || {
-        tempfile::tempfile_in(folder)
-            .and_then(|mut probe| probe.write_all(b"probe"))
-            .is_err_and(|error| is_full(&error))
-    };
-    (free < MIN_FREE_BYTES.min(all / 20) || is_refused()).then(|| format!("there is no room in {}", folder.display()))
+    (free < MIN_FREE_BYTES.min(all / 20)).then(|| no_room_in(folder))
+}
+
+/// Only a write shows a quota, or that the disk can take no more files.
+fn refuses_writes(folder: &Path) -> bool {
+    tempfile::tempfile_in(folder).and_then(|mut probe| probe.write_all(b"probe")).is_err_and(|error| is_full(&error))
+}
+
+fn no_room_in(folder: &Path) -> String {
+    format!("there is no room in {}", folder.display())
 }

@@ -24,6 +24,17 @@ pub(crate) fn fork() -> io::Result<Option<u32>> {
     }
 }
 
+/// Like [`fork`], but the new process is a child of this one's parent.
+pub(crate) fn fork_sibling() -> io::Result<Option<u32>> {
+    // SAFETY: the only caller is a fork server, which has one thread, so no lock is held. With no new stack, the call
+    // returns in both processes as `fork` does. The C library does not learn the copy's thread id, which it would need
+    // only to tell threads apart, and a keeper starts none.
+    match unsafe { libc::syscall(libc::SYS_clone, libc::CLONE_PARENT | libc::SIGCHLD, 0, 0, 0, 0) } {
+        0 => Ok(None),
+        pid => u32::try_from(pid).map(Some).map_err(|_| io::Error::last_os_error()),
+    }
+}
+
 /// Standard input, for a process that reads it in no other way. Call it once.
 pub(crate) fn take_stdin() -> OwnedFd {
     // SAFETY: the standard library keeps it open, and never closes it.

@@ -1,0 +1,44 @@
+//! What `hearth keep` is at first: a fork server, whose copies are the keepers.
+//!
+//! A copy starts sooner than the program would, and shares the pages that the loader has written, which are most of a
+//! keeper's memory. The server gets no order, so it has nothing of any user's to pass on.
+
+use std::io::{self, IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process;
+
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+
+use crate::system::process::start;
+
+/// Makes a keeper for each socket that the worker sends. Returns that socket in the keeper, which has said its pid there,
+/// and `None` in the server once the worker has hung up.
+pub(super) fn serve() -> io::Result<Option<UnixStream>> {
+    let worker = start::take_stdin();
+    while let Some(socket) = receive_socket(&worker)? {
+        match start::fork_sibling() {
+            Ok(Some(_keeper)) => {}
+            Ok(None) => {
+                rustix::stdio::dup2_stdin(socket)?;
+                let mut socket = UnixStream::from(worker);
+                socket.write_all(&process::id().to_be_bytes())?;
+                return Ok(Some(socket));
+            }
+            // The worker sees the socket close, and fails that launch.
+            Err(error) => log::error!("cannot start a keeper: {error}"),
+        }
+    }
+    Ok(None)
+}
+
+fn receive_socket(worker: &OwnedFd) -> io::Result<Option<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    rustix::io::retry_on_intr(|| recvmsg(worker, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty()))?;
+    Ok(control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut sockets) => sockets.next(),
+        _ => None,
+    }))
+}
