@@ -1,5 +1,6 @@
 //! What every command starts from: the home folder, the config file, and the way to a master.
 
+use std::thread;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -91,8 +92,18 @@ impl Context {
     }
 
     pub(super) fn embed(&self, folder: RunFolder, cores: Option<u32>) -> anyhow::Result<Session> {
-        let run = folder.open(&self.home, self.embed, cores)?;
-        Ok(Session { link: self.connect_embedded(run.master.clone())?, embedded: Some(run) })
+        let home = &self.home;
+        home.provide_secret()?;
+        // The keys take a look-up of the user's name, which need not wait for the cluster.
+        let (run, keys) = thread::scope(|scope| {
+            let keys = scope.spawn(|| home.keys_of_secret());
+            (folder.open(home, self.embed, cores), keys.join().expect("a panic ends the process"))
+        });
+        let run = run?;
+        Ok(Session {
+            link: Link::new(cluster_at(run.master.clone().into(), &keys?, Duration::ZERO)),
+            embedded: Some(run),
+        })
     }
 
     /// For a command about the whole cluster. With `local`, that is the latest embedded run's.
