@@ -105,6 +105,15 @@ fn a_tasks_tmpdir_is_its_own_and_short_and_goes_with_it() {
 }
 
 #[test]
+fn a_quick_task_leaves_nothing_in_the_next_ones_tmpdir() {
+    let cluster = Cluster::start(1, 1);
+    let script = r#"ls -A "$TMPDIR"; case $0 in *[05]) touch "$TMPDIR/left";; *3) chmod 500 "$TMPDIR";; esac
+                    case $0 in *4) stat -c %A "$TMPDIR" | cut -c 1-4;; esac"#;
+    let run = cluster.run(&["submit", "--array", "1-40", "--", "sh", "-c", script, "{}"]);
+    assert_eq!(run.succeeds().stdout, "drwx\n".repeat(4));
+}
+
+#[test]
 fn a_worker_hands_out_the_gpus_that_it_may_see() {
     let cluster = cluster_after("export CUDA_VISIBLE_DEVICES=2,3", &["--resource", "gpu=2"]);
     let run = cluster.run(&["submit", "--resource", "gpu=2", "--", "printenv", "CUDA_VISIBLE_DEVICES"]);

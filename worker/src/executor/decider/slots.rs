@@ -12,7 +12,7 @@ use crate::executor::assignment::ResourceIds;
 /// What an executor keeps of its open files for itself: its runtime, its driver, its logs and its callers.
 const OWN_FILES: u32 = 64;
 /// The most that a task holds open: its input, its output, its limit of memory and its process.
-const FILES_PER_TASK: u32 = 8;
+const FILES_PER_TASK: u32 = 10;
 const FILES_PER_STEP: u32 = 2;
 /// For the runs of a sort, or the connections of a merge.
 const FILES_PER_SHUFFLE: u32 = 16;

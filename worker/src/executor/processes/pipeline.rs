@@ -6,6 +6,7 @@ use std::future::pending;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
+use std::time::Duration;
 
 use bytes::Bytes;
 use hearth_common::model::executor::ExitStatus;
@@ -14,7 +15,7 @@ use rustix::buffer::spare_capacity;
 use rustix::process::Signal;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::group::ProcessGroup;
 use super::meter::Meter;
@@ -38,6 +39,10 @@ pub(crate) struct Runner<'a> {
     pub limit: Option<MemoryLimit>,
     pub meter: &'a Meter,
 }
+
+/// For this long the executor keeps its copies of a task's ends of the output pipes. Without them, an exit wakes it for
+/// each pipe that closes and then for the process.
+const SHORT_TASK: Duration = Duration::from_millis(100);
 
 /// Added to the standard error of a task that it applies to.
 const KILLED_IDLE: &str =
@@ -95,7 +100,8 @@ impl Runner<'_> {
         &self,
         group: &ProcessGroup,
         steps: &[Step],
-        [mut stdin, stdout, stderr]: [OwnedFd; 3],
+        mut stdin: OwnedFd,
+        [stdout, stderr]: &[OwnedFd; 2],
     ) -> Result<(), TaskFailure> {
         // A later step's program that is not there must not be found out only after hours.
         steps.iter().skip(1).try_for_each(|step| step.look_for_program(&self.setup))?;
@@ -130,13 +136,15 @@ impl Runner<'_> {
     pub(crate) async fn supervise(
         &self,
         steps: &[Step],
-        streams: [OwnedFd; 3],
+        [stdin, outputs @ ..]: [OwnedFd; 3],
         trouble: impl Future<Output = TaskFailure>,
     ) -> Result<bool, TaskFailure> {
         let (control, group, mut kills) = (self.control, ProcessGroup::new(steps.len()), RecentKills::start());
         let mut trouble = pin!(trouble);
         let running = async {
-            self.start(&group, steps, streams).await?;
+            self.start(&group, steps, stdin, &outputs).await?;
+            _ = timeout(SHORT_TASK, group.exited()).await;
+            drop(outputs);
             group.exited().await;
             Ok(())
         };
