@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::harness::{Cluster, Run, Sandbox, wait_until};
 use crate::usage::assert_is_rounded;
+use crate::web::http::Web;
 
 const ARCHIVE: &[u8] = include_bytes!("../fixtures/home-0.1.0.tar.gz");
 /// The folder in which the archive was made, which its stores and listings name.
@@ -270,6 +271,18 @@ fn embedded_runs_show_as_they_did_and_resume() {
         assert_shown_as_before(&sandbox, &format!("embedded-{job}"));
     }
     OldJobs { sandbox: &sandbox, submitted: "embedded", resume_flags: &[] }.assert_all_resume();
+}
+
+#[test]
+fn the_page_finds_old_applications_and_shows_their_failures() {
+    let cluster = upgraded_cluster();
+    let (web, failed) = (Web::of(&cluster), cluster.json(&["status", "failed"]));
+    let search = format!("/applications?name=FAIL&queue=default&user={}", failed["user"].as_str().unwrap());
+    assert!(web.page(&search).text().contains(failed["id"].as_str().unwrap()));
+    let final_failures = web.get("/applications/failed/tasks?failed_for_good=true").json();
+    assert_eq!(failed["tasks"]["failed"], final_failures["tasks"].as_array().unwrap().len());
+    let page = web.page("/applications/failed").text();
+    assert!(page.contains("<h2>Failures</h2>") && page.contains("Its command is not kept."), "{page}");
 }
 
 #[test]

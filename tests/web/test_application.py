@@ -34,6 +34,7 @@ def test_watching_a_job_and_killing_an_executor(page: Page, hearth: Sandbox) -> 
     for item in (2, 3, 4):
         (hearth.folder / f"go-{item}").touch()
     expect(page.locator("#state")).to_have_text("finished")
+    expect(page.locator("#executors .state")).to_have_text(["exited", "exited", "killed"])
     assert page.evaluate("window.neverReloaded")
     page.get_by_role("link", name="Logs").click()
     expect(page.locator(".log")).to_have_text("done 1 done 2 done 3 done 4")
@@ -125,8 +126,35 @@ def test_commands_with_what_they_used_and_asked_for(page: Page, hearth: Sandbox)
     expect(page.locator(".gauges .used").last).to_have_attribute("width", re.compile(r"^1\d\.\d\d%"))
 
     flags = ["--name", "server", "--executors", "1", "--executor-cores", "1", "--executor-memory", "256m"]
-    hearth.run("submit", "--service", *flags, "--", "sleep", "0.2")
+    (hearth.folder / "server.toml").write_text("[steps.a]\nrun = 'sleep 0.2 | cat && true'")
+    hearth.run("submit", "--service", *flags, "server.toml")
     page.goto(f"{hearth.web}/applications/server")
-    expect(page.locator("#commands pre")).to_have_text("sleep 0.2")
+    expect(page.locator("#commands pre")).to_have_text("sleep 0.2 | cat && true")
     expect(page.locator(".gauges")).to_contain_text("of 1 core on average")
     expect(page.locator(".gauges")).to_contain_text("256m asked for")
+
+
+def test_the_executors_of_a_service_that_went_well_are_released(page: Page, hearth: Sandbox) -> None:
+    hearth.start_master()
+    hearth.start_worker("n0", "--cores", "1")
+    profiles = [{"command": ["sleep", "600"], "total": 1}]
+    hearth.call(
+        "/api/v1/applications",
+        {"kind": "service", "name": "engine", "detached": False, "lease": "1h", "profiles": profiles},
+    )
+    log_in(page, hearth, "/applications/engine")
+    expect(page.locator("#executors .state")).to_have_text("running")
+    expect(page.locator("#commands pre")).to_have_text("sleep 600")
+    hearth.call("/api/v1/applications/engine/end", {"state": "finished"})
+    expect(page.locator("#executors .state")).to_have_text("released")
+
+
+def test_a_task_that_was_lost_too_often_is_a_failure(page: Page, hearth: Sandbox) -> None:
+    hearth.start_master()
+    hearth.start_worker("n0", "--cores", "1")
+    hearth.run("submit", "--detach", "--name", "once", "--max-losses", "0", "--", "sleep", "600")
+    log_in(page, hearth, "/applications/once")
+    expect(page.locator(".stage")).to_contain_text("running")
+    page.locator("#executor-0").get_by_role("button", name="Kill").click()
+    expect(page.locator("#state")).to_have_text("failed")
+    expect(page.locator("#failures .entry a")).to_have_text(["main:0"])

@@ -52,7 +52,7 @@ def test_a_drained_node_says_what_is_left_and_takes_a_deadline(page: Page, heart
     expect(card).to_contain_text(re.compile(r"Still has executors on 2 cores.*: server, job\.\s+There is no deadline"))
 
     card.get_by_role("button", name="Set deadline").click()
-    expect(card).to_contain_text("Executors are killed in 9m")
+    expect(card).to_contain_text("The deadline is in 9m")
     card.get_by_label("Deadline").fill("100ms")
     card.get_by_label("Deadline").press("Enter")
     expect(card).to_contain_text("0 of 2 cores")

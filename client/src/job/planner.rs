@@ -74,8 +74,11 @@ pub(crate) fn resolve(configured: &Configured, data: &DataListing) -> Result<Res
     let (shipment, env) = (planner.shipment(), planner.shared_environment());
     let cwd = planner.working_directory(&shipment);
     let cwd = planner.mistakes.keep(cwd).unwrap_or_default();
+    let mut script = None;
     let work = if settings.work.service {
-        Work::Service(vec![planner.service(&job.steps[0], &env, cwd)])
+        let command = planner.command(&job.steps[0], &job.steps[0].run.value);
+        script = matches!(command, Command::Script(_)).then(|| command.shown());
+        Work::Service(vec![planner.service(&job.steps[0], &command, &env, cwd)])
     } else {
         Work::Tasks(Box::new(planner.plan(&env, cwd)))
     };
@@ -84,7 +87,7 @@ pub(crate) fn resolve(configured: &Configured, data: &DataListing) -> Result<Res
     }
     let warnings = job.steps.iter().filter_map(|step| planner.warning(step)).collect();
     let description =
-        ApplicationDescription { ships_files: !shipment.is_empty(), warnings, ..configured.description() };
+        ApplicationDescription { ships_files: !shipment.is_empty(), warnings, script, ..configured.description() };
     Ok(Resolved { description, work, shipment, warnings: planner.warnings })
 }
 
@@ -185,10 +188,16 @@ impl Planner<'_> {
         named
     }
 
-    fn service(&mut self, step: &Step, shared: &Environment, cwd: WorkingDirectory) -> ExecutorDemand {
+    fn service(
+        &mut self,
+        step: &Step,
+        command: &Command,
+        shared: &Environment,
+        cwd: WorkingDirectory,
+    ) -> ExecutorDemand {
         let given = &self.configured.settings.executors;
         let mut env = self.environment(step, shared);
-        let (arguments, _) = shell::arguments(&self.command(step, &step.run.value), false, &mut env);
+        let (arguments, _) = shell::arguments(command, false, &mut env);
         let memory = given.executor_memory.unwrap_or_default().0;
         let sizing = Sizing::new(given.executor_cores, memory, self.named_resources(step));
         let inheritance = Inheritance::Submitter(self.surroundings.clone());

@@ -53,6 +53,9 @@ pub struct ApplicationDescription {
     /// Those of all its steps, or a service's one.
     #[serde(default)]
     pub warnings: BTreeSet<Warning>,
+    /// The `run` script of a service, to be shown. Its profile has it as it was rewritten for bash.
+    #[serde(default)]
+    pub script: Option<String>,
 }
 
 impl ApplicationDescription {
@@ -76,6 +79,7 @@ impl ApplicationDescription {
             constraints: Constraints::default(),
             after: Vec::new(),
             warnings: BTreeSet::new(),
+            script: None,
         }
     }
 }

@@ -127,7 +127,7 @@ impl Driver {
 }
 
 /// If `arguments` launch a driver: the `spark-submit` that they stand for.
-pub fn as_submitted(arguments: &[OsText]) -> Option<Vec<String>> {
+pub(super) fn as_submitted(arguments: &[OsText]) -> Option<Vec<String>> {
     let [_, _, _, name, _host, _scratch, _home, _jars, given @ ..] = arguments else { return None };
     let unescape =
         |text: &OsText| Vec::from_iter(text.to_string().split(r"\\").map(|part| part.replace(r"\x7b", "{"))).join(r"\");

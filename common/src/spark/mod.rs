@@ -7,9 +7,10 @@ mod properties;
 use std::env;
 use std::path::{self, PathBuf};
 
-pub use self::driver::{Driver, as_submitted};
+pub use self::driver::Driver;
 pub use self::options::{property_of, trim};
 pub use self::properties::Properties;
+use crate::text::OsText;
 
 pub const JAR_NAME: &str = "hearth-spark.jar";
 pub const JAR_VARIABLE: &str = "HEARTH_SPARK_JAR";
@@ -30,4 +31,28 @@ pub fn plugin_jar() -> Result<PathBuf, String> {
             program.display()
         )
     })
+}
+
+/// If `arguments` are the script that launches a driver or one of the plugin's executors: the command that they stand
+/// for. An executor's Java options are left out, since Spark puts passwords among them.
+pub fn launched_command(arguments: &[OsText]) -> Option<Vec<String>> {
+    if arguments.get(3)?.as_bytes() != b"spark-executor" {
+        return driver::as_submitted(arguments);
+    }
+    let from_class = arguments.iter().map(OsText::to_string).skip_while(|text| !text.starts_with("org.apache.spark."));
+    Some(["java".to_owned()].into_iter().chain(from_class).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_executor_is_shown_without_its_script_and_its_options() {
+        let shown = |arguments: &str| launched_command(&Vec::from_iter(arguments.split(' ').map(OsText::from)));
+        let executor =
+            "bash -c SCRIPT spark-executor /opt -Dspark.ssl.keyPassword=x org.apache.spark.Backend --cores 1";
+        assert_eq!(shown(executor).unwrap(), ["java", "org.apache.spark.Backend", "--cores", "1"]);
+        assert_eq!(shown("bash -c SCRIPT own a b c d e"), None);
+    }
 }

@@ -61,7 +61,7 @@ impl Database {
             };
             CommandView {
                 name,
-                commands: profile.and_then(|profile| command_of(profile, Some(id) == driver)).into_iter().collect(),
+                commands: Vec::from_iter(spec.description.script.clone().or_else(|| command_of(profile?))),
                 request: request.map(|Resources { cores, memory, .. }| Amount { cores, memory }),
                 busy_cores: busy_cores(&executors),
                 peak_memory: None,
@@ -71,10 +71,9 @@ impl Database {
     }
 }
 
-fn command_of(profile: &Profile, is_driver: bool) -> Option<String> {
+fn command_of(profile: &Profile) -> Option<String> {
     let Program::Service(command) = &profile.program else { return None };
-    let submitted = spark::as_submitted(&command.arguments).filter(|_| is_driver);
-    Some(submitted.map_or_else(|| command_line(&command.arguments), command_line))
+    Some(spark::launched_command(&command.arguments).map_or_else(|| command_line(&command.arguments), command_line))
 }
 
 fn busy_cores(executors: &[ExecutorRecord]) -> Option<f64> {

@@ -78,6 +78,7 @@ impl From<OldDescription> for ApplicationDescription {
             (ApplicationKind::Service, Owner::Detached { .. }) => Workload::DetachedService,
         };
         Self {
+            script: None,
             name,
             queue,
             workload,

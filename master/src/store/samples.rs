@@ -49,6 +49,7 @@ pub(crate) struct Sample {
 /// A running task application with one profile.
 pub(crate) fn application(id: &str) -> Sample {
     let description = ApplicationDescription {
+        script: None,
         name: "job".to_owned(),
         queue: Some("etl".to_owned()),
         workload: Workload::DetachedJob { nodes: ["node".to_owned()].into() },

@@ -149,3 +149,23 @@ fn a_long_report_keeps_its_largest_rows_and_counts_the_others() {
     assert_eq!((rows.len(), omitted), (MAX_PAGE as usize, 2));
     assert!(rows.iter().all(|it| *it == row(&it.name, 1, 2, 2)));
 }
+
+#[test]
+fn each_of_the_largest_has_a_series_of_days_and_the_others_share_one() {
+    let series = |database: &Database| {
+        let filter = UsageFilter { by: Grouping::User, since: day(0), until: day(9) };
+        let found = database.read(&Query::DailyUsage { filter, now: hour(50) }).unwrap();
+        let Found::Answer(Answer::DailyUsage(series)) = found else { panic!("{found:?}") };
+        // Each executor has two cores.
+        let hours_held = |(day, seconds): (Day, f64)| (day, (seconds / 7_200.0) as u32);
+        Vec::from_iter(series.into_iter().map(|it| (it.name, Vec::from_iter(it.days.into_iter().map(hours_held)))))
+    };
+    let database = database();
+    let loader = (Some("loader".to_owned()), vec![(day(0), 4), (day(1), 11), (day(2), 2)]);
+    assert_eq!(series(&database), [loader, (Some("analyst".to_owned()), vec![(day(0), 3)])]);
+
+    for user in "uvwxyzt".chars().map(String::from) {
+        database.apply(&running(&user, "small", &user, [ended(executor(0, "etl", 30, 31))])).unwrap();
+    }
+    assert_eq!(series(&database)[7..], [(None, vec![(day(1), 2)])]);
+}

@@ -216,6 +216,7 @@ pub(super) async fn submit(_: TokenHolder, caller: Caller, submission: Json<Subm
             let warning = signal.map(|text| text.parse::<Warning>()).transpose();
             let warning = warning.map_err(|cause| HttpError::invalid(format!("signal: {cause}")))?;
             let description = ApplicationDescription {
+                script: None,
                 name,
                 queue,
                 workload: if detached == Some(false) { Workload::PolledService } else { Workload::DetachedService },

@@ -104,6 +104,10 @@ impl ApplicationPage<'_> {
         }
     }
 
+    fn is_driver(&self, executor: &ExecutorView) -> bool {
+        self.app.driver_profile == Some(executor.profile)
+    }
+
     fn target_is_off_the_chart(&self) -> bool {
         self.progress.allocation.iter().any(|sample| u64::from(sample.target) > self.allocation.top)
     }

@@ -41,8 +41,9 @@ pub(super) fn ago(time: &Timestamp) -> String {
     }
 }
 
-pub(super) fn until(time: &Timestamp) -> Span {
-    whole_seconds(time.since(Timestamp::wall()))
+pub(super) fn due(deadline: &Timestamp) -> String {
+    let left = deadline.since(Timestamp::wall());
+    if left.is_zero() { "has passed".to_owned() } else { format!("is in {}", whole_seconds(left)) }
 }
 
 pub(super) fn leaving(reason: &KillReason) -> String {
