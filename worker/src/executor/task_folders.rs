@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use hearth_common::model::history::LeftFiles;
@@ -13,9 +12,6 @@ use crate::executor::assignment::Folders;
 use crate::storage::blocks::cannot;
 use crate::storage::tree::remove_tree;
 use crate::storage::workspace::Workspace;
-
-/// How far a new temporary folder's time is set back, so that a change shows even where a file system keeps coarse times.
-const BACKDATING: Duration = Duration::from_secs(10);
 
 /// Hands out an executor's task folders.
 pub(super) struct FolderPool {
@@ -34,25 +30,19 @@ pub(super) struct TaskFolders {
 
 struct Temporary {
     path: PathBuf,
-    as_made: (fs::Permissions, SystemTime),
+    permissions: fs::Permissions,
 }
 
 impl Temporary {
     fn create(path: PathBuf) -> io::Result<Self> {
         fs::create_dir(&path).map_err(|error| cannot("create", &path, &error))?;
-        fs::File::open(&path)?.set_modified(SystemTime::now() - BACKDATING)?;
-        Ok(Self { as_made: stamp(&path)?, path })
+        Ok(Self { permissions: path.metadata()?.permissions(), path })
     }
 
-    /// Whatever is put into a folder sets its time, so it need not be listed.
     fn is_as_made(&self) -> bool {
-        stamp(&self.path).is_ok_and(|stamp| stamp == self.as_made)
+        self.path.symlink_metadata().is_ok_and(|found| found.permissions() == self.permissions)
+            && self.path.read_dir().is_ok_and(|mut entries| entries.next().is_none())
     }
-}
-
-fn stamp(folder: &Path) -> io::Result<(fs::Permissions, SystemTime)> {
-    let metadata = folder.symlink_metadata()?;
-    Ok((metadata.permissions(), metadata.modified()?))
 }
 
 impl TaskFolders {
