@@ -76,12 +76,17 @@ forget() {
     rm -f "$HEARTH_HOME/run/$1".{pid,identity,node}
 }
 
-# Prints each flag with its value on a line, in an order that is the same for the same settings. The address before the
-# flags is left out, and so is --join, since that of any master finds the same cluster.
+# Prints each flag with its value on a line, in an order that is the same for the same settings. The master's address
+# is left out, and so is --join, since that of any master finds the same cluster.
 list_flags() {
-    local word
+    local word last=
     for word; do
-        if [[ $word == --* ]]; then printf '\n%s' "${word/=/ }"; else printf ' %s' "$word"; fi
+        if [[ $word == --* ]]; then
+            printf '\n%s' "${word/=/ }"
+        elif [[ $last == --* && $last != *=* ]]; then
+            printf ' %s' "$word"
+        fi
+        last=$word
     done | sed '1d; /^--join /d' | sort --stable --key=1,1
 }
 

@@ -7,5 +7,13 @@ source "$(dirname "$(readlink -f "$0")")/daemon.sh"
 show_help_if_asked worker "$@"
 
 node=$(list_flags "$@" | sed -n 's/^--node //p' | tail -n 1)
-read -r checksum _ < <(cksum <<<"${node:-${HEARTH_WORKER_NODE:-}}")
-start_daemon "$(name_here worker)-$checksum" worker "$@"
+node=${node:-${HEARTH_WORKER_NODE:-}}
+read -r checksum _ < <(cksum <<<"$node")
+name=$(name_here worker)-$checksum
+# A worker may have that node from its config file or its machine's name.
+for other in $(workers_here); do
+    if [[ -n $node && $(node_of "$other") == "$node" ]] && running_pid "$other" >/dev/null; then
+        name=$other
+    fi
+done
+start_daemon "$name" worker "$@"

@@ -102,6 +102,8 @@ fn one_worker_of_several_is_stopped_by_its_node_wherever_that_was_set() {
     fs::write(sandbox.home().join("hearth.toml"), "[worker]\nport = 0\nnode = 'file'").unwrap();
     let start = "start-worker.sh && start-worker.sh --node flag && HEARTH_WORKER_NODE=variable start-worker.sh";
     script(&sandbox, start).succeeds();
+    script(&sandbox, "start-worker.sh --node file --cores 1").exits(2, "run stop-worker.sh file on");
+    assert!(script(&sandbox, "start-worker.sh --node flag localhost").succeeds().stdout.contains("running already"));
     script(&sandbox, "stop-worker.sh fla")
         .exits(2, "no worker of this machine has the node 'fla'")
         .exits(2, "variable");
