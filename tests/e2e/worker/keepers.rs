@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use rustix::process::{Pid, Signal, getpgid};
 use serde_json::Value;
 
 use super::{cluster_with, line_in, start_service};
-use crate::harness::{Cluster, wait_for};
+use crate::harness::{Cluster, send_signal, wait_for};
 
 /// Prints the pid of the task's keeper, and then what the task sees of its job.
 const REPORT: &str = r#"
@@ -58,5 +59,31 @@ fn a_service_leaves_nothing_in_its_keeper_for_a_later_one() {
         let service = start_service(&cluster, &[], &format!("cat /proc/self/oom_score_adj > {file}"));
         cluster.run(&["wait", &service]).succeeds();
         assert_eq!(line_in(&cluster, file), (own + 500).min(1000).to_string());
+    }
+}
+
+#[test]
+fn a_burst_of_launches_outlasts_a_fork_server_that_is_killed_or_frozen() {
+    for signal in [Signal::KILL, Signal::STOP] {
+        let cluster = Cluster::start(1, 40);
+        let worker = cluster.workers[0].pid();
+        // A slow machine can miss the moment for which the server stays.
+        let service = wait_for("a fork server to be caught", || {
+            let submit = ["submit", "--service", "--detach", "--executors", "40", "--executor-cores", "1"];
+            let submitted = cluster.run(&[&submit[..], &["--", "sleep", "600"]].concat());
+            let service = submitted.succeeds().stdout.trim().to_owned();
+            // Its copies are nameless too until their first order, but they are younger and in its group.
+            let nameless = cluster.processes().into_iter().filter(|(_, command)| command.trim() == "hearth keep");
+            let leads_group = |pid: &u32| Pid::from_raw(*pid as i32).is_some_and(|pid| getpgid(Some(pid)) == Ok(pid));
+            if let Some(server) = nameless.map(|(pid, _)| pid).min().filter(leads_group) {
+                send_signal(server, signal);
+                return Some(service);
+            }
+            cluster.run(&["kill", &service]).succeeds();
+            cluster.wait_for_no_process_but(&[cluster.master.pid(), worker]);
+            None
+        });
+        cluster.wait_for_executors(&service, 40);
+        assert_eq!(cluster.json(&["status", &service])["executors"].as_array().unwrap().len(), 40);
     }
 }

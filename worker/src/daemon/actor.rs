@@ -226,7 +226,8 @@ impl Worker {
         let keeper = match self.spares.take(&owner) {
             Some(spare) => Either::Left(std::future::ready(Ok(spare))),
             None => {
-                let command = || launcher::keeper_command(&self.shared, &order.area);
+                let (shared, area) = (self.shared.clone(), order.area.clone());
+                let command = move || launcher::keeper_command(&shared, &area);
                 let forking = self.fork_servers.fork(order.area.account().cloned(), command);
                 context.run_later(SPARE_TIME, |worker, _| worker.fork_servers.expire());
                 Either::Right(forking)

@@ -5,6 +5,7 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::pin::pin;
 use std::process::Command;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -12,12 +13,13 @@ use std::time::{Duration, Instant};
 use hearth_common::model::user::Name;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::io::{AsyncReadExt, Interest};
+use tokio::time::timeout;
 
 use super::keeper::{FreeKeeper, Keeper};
 use super::spares::SPARE_TIME;
 
-/// For a server that somebody has frozen.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How often a server that has not answered is looked at, in case somebody has frozen it.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One for each account that has lately needed a keeper, with the time of that. Accounts share none, since its copies
 /// have the same random addresses.
@@ -29,14 +31,21 @@ impl ForkServers {
     pub(super) fn fork(
         &mut self,
         account: Option<Name>,
-        command: impl FnOnce() -> Command,
+        command: impl Fn() -> Command + 'static,
     ) -> impl Future<Output = io::Result<Keeper>> + 'static {
+        let start = move || Keeper::spawn(command()).map(FreeKeeper::new).map(Rc::new);
         let running = self.0.remove(&account).map(|(server, _)| server).filter(|server| server.is_ready());
-        let server = running.map_or_else(|| Keeper::spawn(command()).map(FreeKeeper::new).map(Rc::new), Ok);
+        let server = running.map_or_else(&start, Ok);
         if let Ok(server) = &server {
             self.0.insert(account, (server.clone(), Instant::now()));
         }
-        async { tokio::time::timeout(PATIENCE, ask(server?)).await? }
+        async move {
+            match ask(server?).await {
+                // One process that is killed must not fail all the launches that waited for it.
+                Err(_) => ask(start()?).await,
+                keeper => keeper,
+            }
+        }
     }
 
     /// A server ends once it has also made the keepers that were asked of it.
@@ -50,13 +59,31 @@ impl ForkServers {
 }
 
 async fn ask(server: Rc<FreeKeeper>) -> io::Result<Keeper> {
+    let mut requesting = pin!(request(&server));
+    loop {
+        match timeout(CHECK_INTERVAL, &mut requesting).await {
+            Ok(keeper) => return keeper,
+            Err(_) if server.is_ready() => {}
+            Err(_) => {
+                server.kill();
+                return Err(no_keeper());
+            }
+        }
+    }
+}
+
+async fn request(server: &FreeKeeper) -> io::Result<Keeper> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let mut socket = tokio::net::UnixStream::from_std(ours)?;
     server.socket().async_io(Interest::WRITABLE, || send_socket(server.socket(), &theirs)).await?;
     drop(theirs);
-    let pid = socket.read_u32().await.map_err(|_| io::Error::other("no keeper came of it: see the worker's log"))?;
+    let pid = socket.read_u32().await.map_err(|_| no_keeper())?;
     Keeper::new(pid, socket)
+}
+
+fn no_keeper() -> io::Error {
+    io::Error::other("its fork server was killed or frozen, or has logged why it cannot fork")
 }
 
 fn send_socket(server: impl AsFd, socket: &UnixStream) -> io::Result<()> {

@@ -107,6 +107,10 @@ impl FreeKeeper {
         if self.is_ready() { self.0.take() } else { None }
     }
 
+    pub(super) fn kill(&self) {
+        self.keeper().process.signal(Signal::KILL);
+    }
+
     pub(super) fn socket(&self) -> &tokio::net::UnixStream {
         &self.keeper().socket
     }

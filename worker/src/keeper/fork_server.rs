@@ -7,26 +7,23 @@ use std::io::{self, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process;
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use crate::system::process::start;
 
-/// Makes a keeper for each socket that the worker sends. Returns that socket in the keeper, which has said its pid there,
-/// and `None` in the server once the worker has hung up.
+/// Makes a keeper for each socket that the worker sends, and answers there with its pid. Returns that socket in the
+/// keeper, and `None` in the server once the worker has hung up.
 pub(super) fn serve() -> io::Result<Option<UnixStream>> {
     let worker = start::take_stdin();
     while let Some(socket) = receive_socket(&worker)? {
         match start::fork_sibling() {
-            Ok(Some(_keeper)) => {}
+            Ok(Some(keeper)) => _ = UnixStream::from(socket).write_all(&keeper.to_be_bytes()),
             Ok(None) => {
                 rustix::stdio::dup2_stdin(socket)?;
-                let mut socket = UnixStream::from(worker);
-                socket.write_all(&process::id().to_be_bytes())?;
-                return Ok(Some(socket));
+                return Ok(Some(worker.into()));
             }
-            // The worker sees the socket close, and fails that launch.
+            // The worker sees the socket close, and tries once more.
             Err(error) => log::error!("cannot start a keeper: {error}"),
         }
     }
