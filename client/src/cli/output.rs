@@ -3,9 +3,9 @@
 use std::env;
 use std::io::{self, IsTerminal, Write};
 
-use comfy_table::presets::NOTHING;
 use hearth_common::text::printable;
 use serde::Serialize;
+use tabwriter::TabWriter;
 
 /// The reader of standard output has all that it wants.
 #[derive(Debug, thiserror::Error)]
@@ -53,13 +53,13 @@ pub(super) fn has_colour() -> bool {
 
 /// Aligned columns with no borders, so that `awk` and `grep` can read them too.
 pub(super) fn table(rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(NOTHING);
-    for row in rows {
-        table.add_row(row.as_ref().iter().map(|cell| if cell.is_empty() { "-".into() } else { printable(cell) }));
-    }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
+    let lines = rows.into_iter().map(|row| {
+        let cells = row.as_ref().iter().map(|cell| if cell.is_empty() { "-".into() } else { printable(cell) });
+        Vec::from_iter(cells).join("\t")
+    });
+    let mut table = TabWriter::new(Vec::new()).minwidth(0).padding(2);
+    table.write_all(Vec::from_iter(lines).join("\n").as_bytes()).expect("a vector takes all");
+    String::from_utf8(table.into_inner().expect("a vector takes all")).expect("it has only added spaces")
 }
 
 pub(super) fn headed_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
