@@ -123,7 +123,10 @@ def one_task(bench: Bench) -> Iterator[Row]:
 def as_a_user(bench: Bench) -> Iterator[Row]:
     with fresh_hearth(bench.binary) as hearth, fresh_hearth(bench.binary) as user:
         hearth.start(workers=2)
-        (user.home / "issued").write_bytes(hearth.output("user", "add", "bench", "--role", "admin"))
+        # A worker that is root runs the work under this account, which must get into the work folder.
+        hearth.home.chmod(0o711)
+        login = hearth.output("user", "add", "bench", "--role", "admin", "--account", "nobody")
+        (user.home / "issued").write_bytes(login)
         user.output("login", user.home / "issued")
         task, job = ("submit", "--", "/bin/true"), ("submit", "--array", "1-10000", "--", "/bin/true")
         one, one_with_secret = medians(201, lambda: user.seconds(*task), lambda: hearth.seconds(*task))
