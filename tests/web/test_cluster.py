@@ -114,6 +114,10 @@ def test_a_bad_queue_file_and_the_oldest_wait_show_while_they_last(page: Page, h
     hearth.run("submit", "--detach", "--name", "patient", "--queue", "etl", "--", "true")
     expect(page.locator("#problems")).to_contain_text("line 2: unknown key wieght")
     expect(page.locator("#oldest-wait")).to_contain_text("patient in queue etl")
+    page.get_by_role("link", name="Queues", exact=True).click()
+    expect(page.locator("h1")).to_have_text("Queues")
+    expect(page.locator("#problems")).to_contain_text("line 2: unknown key wieght")
+    page.go_back()
 
     queues.write_text("[queues.etl]")
     hearth.start_worker("n0")

@@ -81,3 +81,5 @@ def test_usage_by_user_and_by_queue_over_a_chosen_time(page: Page, hearth: Sandb
     page.get_by_label("to", exact=True).fill(page.get_by_label("From").input_value())
     page.get_by_role("button", name="Show").click()
     expect(page.locator("main")).to_contain_text("Nothing ran in that time")
+    page.goto(page.url.partition("?")[0] + "?since=9999-12-31")
+    expect(page.locator("body")).to_contain_text("choose days between those")

@@ -114,18 +114,18 @@ impl ApplicationPage<'_> {
 }
 
 fn allocation_chart(application: &ApplicationView, samples: &[AllocationSample], period: Period) -> Chart {
-    if samples.is_empty() {
-        return Chart::new(period, &held_over_time(application), &[]);
-    }
-    // A large job's target is far above what any cluster grants, and would flatten what it held.
-    let ceiling = samples.iter().map(|sample| 2 * u64::from(sample.held.max(1))).max().unwrap_or_default();
-    let series = |of: fn(&AllocationSample) -> u32| -> Vec<_> {
-        samples.iter().map(|sample| (sample.at, ceiling.min(of(sample).into()))).collect()
+    let series = |of: fn(&AllocationSample) -> u32| {
+        Vec::from_iter(samples.iter().map(|sample| (sample.at, u64::from(of(sample)))))
     };
-    Chart::new(period, &series(|sample| sample.held), &series(|sample| sample.target))
+    // A driver's samples lag behind the master's grants, so they serve only where those are not all listed.
+    let lists_all = application.executors.iter().all(|executor| (executor.id.0 as usize) < application.executors.len());
+    let held = if lists_all || samples.is_empty() { held_over_time(application) } else { series(|sample| sample.held) };
+    // A large job's target is far above what any cluster grants, and would flatten what it held.
+    let ceiling = 2 * held.iter().map(|(_, held)| *held).fold(1, u64::max);
+    let target = series(|sample| sample.target).into_iter().map(|(at, target)| (at, target.min(ceiling)));
+    Chart::new(period, &held, &Vec::from_iter(target))
 }
 
-/// For an application that has no driver to report it.
 fn held_over_time(application: &ApplicationView) -> Vec<(Timestamp, u64)> {
     let starts = application.executors.iter().map(|executor| (executor.started, 1));
     let ends = application.executors.iter().filter_map(|executor| Some((executor.finished?, -1)));

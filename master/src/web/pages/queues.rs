@@ -4,17 +4,19 @@ use actix_web::HttpResponse;
 use askama::Template;
 use hearth_common::model::resources::Resources;
 use hearth_common::protocol::call;
+use hearth_common::view::problems::{Problem, ProblemKind};
 use hearth_common::view::{Amount, QueueView};
 
 use super::meter::Meter;
 use super::render::render;
-use super::words;
+use super::{text, words};
 use crate::web::context::Caller;
 use crate::web::error::HttpResult;
 
 #[derive(Template)]
 #[template(path = "queues.html")]
 struct QueuesPage<'a> {
+    problems: Vec<Problem>,
     rows: Vec<Row<'a>>,
 }
 
@@ -48,7 +50,9 @@ pub(super) async fn page(caller: Caller) -> HttpResult<HttpResponse> {
             share(queue, cluster.memory, |amount| amount.memory, |bytes| words::size(&bytes).to_string()),
         ],
     });
-    Ok(render(&QueuesPage { rows: rows.collect() }))
+    let mut problems = caller.call(call::overview()).await?.problems;
+    problems.retain(|problem| problem.kind == ProblemKind::BadQueueFile);
+    Ok(render(&QueuesPage { problems, rows: rows.collect() }))
 }
 
 /// A line for each of its lists and limits that differs from having none.

@@ -38,6 +38,7 @@ pub(super) struct PageQuery {
 #[template(path = "usage.html")]
 struct UsagePage<'a> {
     filter: UsageFilter,
+    oldest: Day,
     today: Day,
     unit: TimeUnit,
     chart: UsageChart<'a>,
@@ -50,9 +51,13 @@ struct UsagePage<'a> {
 pub(super) async fn page(caller: Caller, query: Query<PageQuery>) -> HttpResult<HttpResponse> {
     let now = Timestamp::wall();
     let today = Day::of(now);
-    let day = |when: When| when.day(now).clamp(today.minus(KEPT_DAYS), today);
-    let until = query.until.map_or(today, day);
-    let since = query.since.map_or(until.minus(DEFAULT_DAYS - 1), day);
+    let until = query.until.map_or(today, |when| when.day(now).min(today));
+    let since = query.since.map_or(until.minus(DEFAULT_DAYS - 1), |when| when.day(now));
+    let oldest = today.minus(KEPT_DAYS);
+    if since > today || until < oldest {
+        return Err(HttpError::invalid(format!("usage is kept from {oldest} to {today}: choose days between those")));
+    }
+    let since = since.max(oldest);
     let filter =
         UsageFilter::new(query.by, Some(When::On(since)), Some(When::On(until)), now).map_err(HttpError::invalid)?;
     let (UsageReport { rows, omitted }, series) =
@@ -62,6 +67,7 @@ pub(super) async fn page(caller: Caller, query: Query<PageQuery>) -> HttpResult<
     let unit = TimeUnit::for_at_most(rows.first().map_or(0.0, |largest| largest.core_seconds));
     Ok(render(&UsagePage {
         filter,
+        oldest,
         today,
         unit,
         chart: UsageChart::new(&series, since, until, unit),
