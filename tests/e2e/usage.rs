@@ -137,11 +137,11 @@ fn usage_adds_up_to_what_ran_across_a_restart_of_the_master() {
     assert_within(serve, "memory_byte_seconds", 255.9 * MIB * seconds, 256.1 * MIB * seconds);
     assert_is_rounded(&serve["resource_seconds"], "licence", seconds);
 
-    let total = figure(serve, "core_seconds") + figure(job, "core_seconds");
+    let total = 2.0 * seconds + figure(&cluster.json(&["status", "job"]), "core_seconds");
     for (by, name) in [("user", &cluster.json(&["status", "job"])["user"]), ("queue", &"default".into())] {
         let row = &cluster.json(&["usage", "--by", by, "--since", "2d"])[0];
         assert_eq!((&row["name"], &row["applications"]), (name, &2.into()));
-        assert_within(row, "core_seconds", total - 1e-6, total + 1e-6);
+        assert_is_rounded(row, "core_seconds", total);
     }
     let csv = cluster.run(&["usage", "--by", "application", "--csv"]).succeeds().stdout;
     let header = "name,applications,core_seconds,cpu_seconds,memory_byte_seconds,resource_seconds.licence";
