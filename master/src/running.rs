@@ -57,6 +57,7 @@ pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -
     let address = Address::advertised(options.advertise.as_deref(), listener.address())?;
     let (folder, stored) =
         StateFolder::open(&options.state_dir.unwrap_or_else(|| home.state_dir()), Durability::Always)?;
+    let listener = listener.also_in(&home.run_dir(), &address);
     let (identity, entry) = choose_entry(&folder, stored, options.join, &endpoint).await?;
 
     let mut launch =

@@ -75,6 +75,11 @@ impl Credential {
         (claims.key == *key).then_some(claims.principal)
     }
 
+    /// The key that it is for, by its own word.
+    pub(crate) fn claimed_key(&self) -> Option<PublicKey> {
+        serde_json::from_str(&self.claims).ok().map(|claims: Claims| claims.key)
+    }
+
     /// Good only for a holder of the cluster's key.
     pub(crate) fn unsigned(key: PublicKey, principal: Principal) -> Self {
         let claims = serde_json::to_string(&Claims { key, principal }).expect("claims have no map");

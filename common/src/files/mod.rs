@@ -3,5 +3,6 @@
 pub mod folder_lock;
 pub mod open_files;
 pub mod output_folder;
+pub mod socket;
 pub mod split;
 pub mod wildcard;

@@ -1,4 +1,4 @@
-//! What each end sends first within TLS: its version, and then its credential.
+//! What each end sends first: its version, and then its credential.
 //!
 //! Any key gets through TLS, so this is the one frame that strangers reach. It is small, and has the handshake's time.
 
@@ -24,6 +24,20 @@ pub async fn receive(
     key: &PublicKey,
     cluster: &PublicKey,
 ) -> Result<Principal, TransportError> {
+    read(stream, version).await?.verify(key, cluster).ok_or(TransportError::OtherCluster)
+}
+
+/// The same for a `local` peer, which is believed to hold the key that its credential names.
+pub(super) async fn receive_local(
+    stream: &mut (impl AsyncRead + Unpin),
+    version: u32,
+    cluster: &PublicKey,
+) -> Result<Principal, TransportError> {
+    let credential = read(stream, version).await?;
+    credential.claimed_key().and_then(|key| credential.verify(&key, cluster)).ok_or(TransportError::OtherCluster)
+}
+
+async fn read(stream: &mut (impl AsyncRead + Unpin), version: u32) -> Result<Credential, TransportError> {
     if stream.read_u32().await?.to_be_bytes() != MAGIC {
         return Err(TransportError::Foreign);
     }
@@ -37,6 +51,5 @@ pub async fn receive(
     }
     let mut body = vec![0; length as usize];
     stream.read_exact(&mut body).await?;
-    let credential: Credential = codec::decode_small(&body)?;
-    credential.verify(key, cluster).ok_or(TransportError::OtherCluster)
+    codec::decode_small(&body)
 }

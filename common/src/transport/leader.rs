@@ -84,8 +84,14 @@ impl<'a> Search<'a> {
         self.untried.retain(|address| !self.busy.contains(address));
         let Some(address) = self.untried.pop_front() else { return };
         self.busy.insert(address.clone());
-        let endpoint = self.endpoint;
-        self.probes.push(Box::pin(async move { (address.clone(), endpoint.dial_one_master(&address).await) }));
+        let (endpoint, local) = (self.endpoint, self.masters.connect_locally(&address));
+        self.probes.push(Box::pin(async move {
+            let heard = match local {
+                Some(stream) => endpoint.greet_local_master(stream).await,
+                None => endpoint.dial_one_master(&address).await,
+            };
+            (address, heard)
+        }));
     }
 
     fn stay_with(&mut self, address: Address, mut connection: Connection, standing: Standing) {

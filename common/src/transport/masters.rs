@@ -1,12 +1,15 @@
 //! What a peer knows of its cluster's masters: the addresses that it was given, and what they have told it.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
 
 use super::address::{Address, InvalidAddress, MASTER_PORT, SCHEME};
+use super::local::SocketFolder;
 use crate::home::Home;
 use crate::home::known_masters::{KnownMasters, LastSeen};
 use crate::model::ids::MasterId;
@@ -19,6 +22,7 @@ pub struct Masters {
     learnt: Arc<Mutex<Learnt>>,
     #[serde(skip)]
     memory: Option<KnownMasters>,
+    sockets: Option<SocketFolder>,
 }
 
 /// A master that has never had a fellow is dialled only as it was given.
@@ -56,6 +60,7 @@ pub(super) enum Verdict {
 
 impl Masters {
     /// Adds the fellows of these masters that `home` remembers, and has it remember those that are learnt from now on.
+    /// One that runs from `home` is dialled at its socket.
     pub fn remembered_in(self, home: &Home) -> Self {
         let memory = KnownMasters::of(home);
         if let Some(known) = memory.recall(&self.given) {
@@ -66,7 +71,12 @@ impl Masters {
             };
             *self.learnt() = Learnt { addresses: known.masters, loyalty, leader: None };
         }
-        Self { memory: Some(memory), ..self }
+        Self { memory: Some(memory), ..self }.with_sockets_in(home.run_dir())
+    }
+
+    /// A master that [listens in `folder`](super::Listener::also_in) is dialled there.
+    pub fn with_sockets_in(self, folder: PathBuf) -> Self {
+        Self { sockets: Some(SocketFolder(folder)), ..self }
     }
 
     /// Goes on from what an earlier program of this process had learnt, whose work it takes over.
@@ -92,6 +102,10 @@ impl Masters {
     /// The latest that was met, if there are several masters.
     pub fn leader(&self) -> Option<(MasterId, Term)> {
         self.learnt().leader
+    }
+
+    pub(super) fn connect_locally(&self, address: &Address) -> Option<UnixStream> {
+        self.sockets.as_ref()?.connect(address)
     }
 
     pub(super) fn hear(&self, address: &Address, standing: &Standing) -> Verdict {
@@ -145,7 +159,7 @@ impl Masters {
 
 impl FromIterator<Address> for Masters {
     fn from_iter<I: IntoIterator<Item = Address>>(addresses: I) -> Self {
-        Self { given: addresses.into_iter().collect(), learnt: Arc::default(), memory: None }
+        Self { given: addresses.into_iter().collect(), learnt: Arc::default(), memory: None, sockets: None }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Connections between Hearth's processes: mutual TLS 1.3, versions and credentials, then length-prefixed frames.
+//! Connections between Hearth's processes: mutual TLS 1.3 or a `local` socket, versions and credentials, then length-prefixed frames.
 
 mod abandon;
 pub mod address;
@@ -8,6 +8,8 @@ mod connection;
 mod endpoint;
 pub mod greeting;
 mod leader;
+mod listener;
+mod local;
 mod masters;
 mod outbox;
 mod resumption;
@@ -19,7 +21,8 @@ mod tls;
 use std::io;
 
 pub use connection::{Chunk, Connection, FrameReader, FrameWriter, REFUSAL_PATIENCE};
-pub use endpoint::{Endpoint, Listener, Peer};
+pub use endpoint::Endpoint;
+pub use listener::{Listener, Peer};
 pub use masters::Masters;
 pub use outbox::Outbox;
 pub use resumption::Resumption;

@@ -2,7 +2,8 @@
 //!
 //! The key is sent bare (RFC 7250). With no certificate there is no name to match and no date to expire.
 
-use std::sync::Arc;
+use std::io;
+use std::sync::{Arc, OnceLock};
 
 use rustls::client::AlwaysResolvesClientRawPublicKeys;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -14,6 +15,8 @@ use rustls::sign::CertifiedKey;
 use rustls::{
     ClientConfig, CommonState, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
 };
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use crate::access::credential::{PrivateKey, PublicKey};
 
@@ -22,7 +25,36 @@ const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 
 /// What precedes the 32-byte key in its public half.
 const SPKI_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 3, 0x21, 0];
 
-pub(super) fn configs(private: &PrivateKey) -> (ClientConfig, ServerConfig) {
+/// One key's side of its handshakes.
+pub(super) struct Tls {
+    private: PrivateKey,
+    /// Made for the first handshake, since a command on the master's machine may need none.
+    sides: OnceLock<(TlsConnector, TlsAcceptor)>,
+}
+
+impl Tls {
+    pub(super) fn new(private: PrivateKey) -> Self {
+        Self { private, sides: OnceLock::new() }
+    }
+
+    pub(super) async fn connect(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let name = ServerName::from(stream.peer_addr()?.ip());
+        self.sides().0.connect(name, stream).await.map(Into::into)
+    }
+
+    pub(super) async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        self.sides().1.accept(stream).await.map(Into::into)
+    }
+
+    fn sides(&self) -> &(TlsConnector, TlsAcceptor) {
+        self.sides.get_or_init(|| {
+            let (client, server) = configs(&self.private);
+            (Arc::new(client).into(), Arc::new(server).into())
+        })
+    }
+}
+
+fn configs(private: &PrivateKey) -> (ClientConfig, ServerConfig) {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
     let defaults = ring::default_provider();
     // As strong as the key. The default, P-384, would add over a millisecond to every connection.

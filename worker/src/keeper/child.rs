@@ -8,6 +8,7 @@ use std::process::{self, Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, anyhow, bail};
+use hearth_common::files;
 use hearth_common::model::application::{ServiceCommand, WorkingDirectory};
 use hearth_common::protocol::DriverAssignment;
 use hearth_common::text::OsText;
@@ -63,7 +64,7 @@ pub(super) fn start(
     match &order.program {
         Program::BuiltIn(assignment) => {
             let listener =
-                act_as(rights, || socket::bind(&assignment.socket))?.context("cannot create the executor's socket")?;
+                act_as(rights, || files::socket::bind(&assignment.socket))?.context("cannot create the executor's socket")?;
             fork(child, |keeper| start.run_executor(Assignment::clone(assignment), listener, keeper))
         }
         Program::Driver(assignment) => fork(child, |keeper| start.run_driver(assignment, drive, keeper)),

@@ -1,49 +1,18 @@
-//! Unix sockets at paths of any length. An address holds only 107 bytes, so the folder is named by a descriptor.
+//! Reaching a Unix socket that a task could have replaced.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use hearth_common::files::socket;
 
 use crate::system::account::is_another_account;
 
-pub(crate) fn bind(path: &Path) -> io::Result<UnixListener> {
-    let (_folder, short) = shorten(path)?;
-    UnixListener::bind(short)
-}
-
 /// The stream does not block, and nor does connecting. A thread that acts for an account reaches no other's socket.
 pub(crate) fn connect(path: &Path) -> io::Result<UnixStream> {
-    let (_folder, short) = shorten(path)?;
-    let socket =
-        net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
-    net::connect(&socket, &SocketAddrUnix::new(short)?)?;
-    if is_another_account(net::sockopt::socket_peercred(&socket)?.uid.as_raw()) {
+    let stream = socket::connect(path)?;
+    if is_another_account(socket::peer_uid(&stream)?.as_raw()) {
         return Err(io::Error::other("a task has put another socket in the place of its executor's"));
     }
-    Ok(socket.into())
-}
-
-/// The short path holds for as long as the folder stays open.
-fn shorten(path: &Path) -> io::Result<(OwnedFd, PathBuf)> {
-    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-    let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name);
-    Ok((folder, short))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_path_too_long_for_an_address_works() {
-        let root = tempfile::tempdir().unwrap();
-        let path = root.path().join("x".repeat(200)).join("socket");
-        std::fs::create_dir(path.parent().unwrap()).unwrap();
-        let listener = super::bind(&path).unwrap();
-        let _stream = super::connect(&path).unwrap();
-        assert!(listener.accept().is_ok());
-    }
+    Ok(stream)
 }

@@ -58,7 +58,7 @@ pub(crate) async fn request(pid: u32) -> anyhow::Result<String> {
 fn listen(home: &Home, path: &Path) -> std::io::Result<UnixListener> {
     create_private_dir(&home.run_dir())?;
     _ = fs::remove_file(path);
-    let listener = socket::bind(path)?;
+    let listener = hearth_common::files::socket::bind(path)?;
     listener.set_nonblocking(true)?;
     UnixListener::from_std(listener)
 }
