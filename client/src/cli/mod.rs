@@ -31,10 +31,12 @@ mod usage;
 mod users;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 pub use embedded::{Embedded, Embedder};
 use hearth_common::protocol::{DialLocal, DriverAssignment};
 pub use queues::QueueReader;
+use tokio::runtime::Runtime;
 
 use self::context::Context;
 use self::exit::Exit;
@@ -130,15 +132,19 @@ pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitC
     to_the_end(running).into()
 }
 
-/// Is the driver of a detached application, in a process that a worker has started for it. Gives the exit status.
+/// Is the driver of a detached application, in a process that a worker has started for it. Gives the exit status. The
+/// process can then drive another.
 pub fn drive(assignment: DriverAssignment, dial_local: DialLocal) -> u8 {
     to_the_end(async { crate::detached::drive(assignment, dial_local).await.map(|()| Exit::Success) }).code()
 }
 
 fn to_the_end(running: impl Future<Output = anyhow::Result<Exit>>) -> Exit {
-    let system = actix_rt::System::new();
-    let exit = system.block_on(running).unwrap_or_else(Exit::report);
-    // Dropping the runtime would wait for a write to a reader that has stalled.
-    std::mem::forget(system);
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => Arc::new(runtime),
+        Err(error) => return Exit::report(error.into()),
+    };
+    let exit = actix_rt::System::with_tokio_rt(|| runtime.clone()).block_on(running).unwrap_or_else(Exit::report);
+    // Dropping it would wait for a write to a reader that has stalled.
+    Arc::into_inner(runtime).into_iter().for_each(Runtime::shutdown_background);
     exit
 }

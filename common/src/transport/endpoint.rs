@@ -54,7 +54,10 @@ impl Endpoint {
         hear_standing(self.dial(address).await).await
     }
 
-    pub(super) async fn greet_local_master(&self, stream: UnixStream) -> Result<(Connection, Standing), TransportError> {
+    pub(super) async fn greet_local_master(
+        &self,
+        stream: UnixStream,
+    ) -> Result<(Connection, Standing), TransportError> {
         hear_standing(within_handshake_timeout(self.greet_local(stream)).await).await
     }
 

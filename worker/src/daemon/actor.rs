@@ -29,8 +29,7 @@ use crate::daemon::spares::{SPARE_TIME, Spares};
 use crate::daemon::supervisor::{KeeperRecord, Supervisor};
 use crate::daemon::{launcher, shipped_files};
 use crate::decider::{Effect, Launch, ProcessId, WorkerDecider};
-use crate::keeper::protocol::{Instruction, Program, Report};
-use crate::storage::tree::remove_tree;
+use crate::keeper::protocol::{End, Instruction, Kind, Report};
 use crate::system::process::warning::warn;
 
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -77,7 +76,7 @@ impl Message for Reported {
 }
 
 /// A keeper could take another order of this user.
-struct Freed(FreeKeeper, Arc<User>);
+struct Freed(FreeKeeper, Arc<User>, Kind);
 
 impl Message for Freed {
     type Result = ();
@@ -156,7 +155,7 @@ impl Worker {
             Effect::Delete(ownership) => {
                 let area = self.shared.work.area_of(&ownership.owner);
                 if let Ok(Some(discarded)) = area.enter(|| area.discard(&ownership.app)) {
-                    spawn_blocking(move || area.enter(|| remove_tree(&discarded)));
+                    area.remove_later(discarded);
                 }
             }
             Effect::InspectBlocks => {
@@ -222,8 +221,8 @@ impl Worker {
     fn launch(&mut self, launch: &Launch, context: &mut Context<Self>) {
         log::info!("launching {} with {}", launch.id, launch.resources);
         let order = launcher::order(&self.shared, launch, self.decider.timers().lease);
-        let (owner, address) = (order.ownership.owner.clone(), context.address());
-        let keeper = match self.spares.take(&owner) {
+        let (owner, kind, address) = (order.ownership.owner.clone(), order.program.kind(), context.address());
+        let keeper = match self.spares.take(&owner, kind) {
             Some(spare) => Either::Left(std::future::ready(Ok(spare))),
             None => {
                 let (shared, area) = (self.shared.clone(), order.area.clone());
@@ -233,11 +232,10 @@ impl Worker {
                 Either::Right(forking)
             }
         };
-        // A service changes its keeper's umask and OOM score for good.
-        let is_reusable = !matches!(order.program, Program::Service(_));
         let on_free = move |keeper| {
-            if is_reusable {
-                address.do_send(Freed(keeper, owner));
+            // A service changes its keeper's umask and OOM score for good.
+            if kind != Kind::Service {
+                address.do_send(Freed(keeper, owner, kind));
             }
         };
         let supervisor = Supervisor::start(keeper, order, reporter(launch.id.clone(), context), on_free);
@@ -301,8 +299,7 @@ impl Actor for Worker {
         if self.decider.is_disk_full() {
             self.wait_for_room(context);
         }
-        let shared = self.shared.clone();
-        spawn_blocking(move || shared.work.remove_discarded());
+        self.shared.work.remove_discarded();
         let limit = current_limit();
         self.decider.limit_open_files(limit);
         if processes_within(limit) < self.shared.worker.resources.cores as usize {
@@ -341,7 +338,7 @@ impl Handler<Reported> for Worker {
     type Result = ();
 
     fn handle(&mut self, Reported(id, report): Reported, context: &mut Context<Self>) {
-        if let Report::Ended { .. } = report {
+        if let Report::Ended(_) = report {
             self.supervisors.remove(&id);
         }
         // No other worker will ever join an embedded cluster, so its tasks fail instead of waiting.
@@ -359,7 +356,7 @@ impl Handler<Reported> for Worker {
             Report::Renewed(remaining) => decider.handle_renewal(&id, remaining, now),
             Report::DiskFull(problem) => decider.handle_disk(Some(problem)),
             Report::Cpu(cpu) => decider.handle_cpu(&id, cpu),
-            Report::Ended { cause, cpu } => {
+            Report::Ended(End { cause, cpu, .. }) => {
                 decider.handle_ended(&id, cause, cpu, now);
                 if let Some(cause) = decider.cause_of_end(&id) {
                     log::info!("{id} ended: {}", printable(&cause.to_string()));
@@ -372,8 +369,8 @@ impl Handler<Reported> for Worker {
 impl Handler<Freed> for Worker {
     type Result = ();
 
-    fn handle(&mut self, Freed(keeper, owner): Freed, context: &mut Context<Self>) {
-        self.spares.add(keeper, owner);
+    fn handle(&mut self, Freed(keeper, owner, kind): Freed, context: &mut Context<Self>) {
+        self.spares.add(keeper, owner, kind);
         context.run_later(SPARE_TIME, |worker, _| worker.spares.expire());
     }
 }

@@ -1,8 +1,7 @@
 //! The worker's side of the fork servers, which make its keepers.
 
 use std::collections::BTreeMap;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::pin::pin;
@@ -11,12 +10,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use hearth_common::model::user::Name;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::time::timeout;
 
 use super::keeper::{FreeKeeper, Keeper};
 use super::spares::SPARE_TIME;
+use crate::system::socket::send_descriptor;
 
 /// How often a server that has not answered is looked at, in case somebody has frozen it.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -76,7 +75,7 @@ async fn request(server: &FreeKeeper) -> io::Result<Keeper> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let mut socket = tokio::net::UnixStream::from_std(ours)?;
-    server.socket().async_io(Interest::WRITABLE, || send_socket(server.socket(), &theirs)).await?;
+    server.socket().async_io(Interest::WRITABLE, || send_descriptor(server.socket(), theirs.as_fd())).await?;
     drop(theirs);
     let pid = socket.read_u32().await.map_err(|_| no_keeper())?;
     Keeper::new(pid, socket)
@@ -84,12 +83,4 @@ async fn request(server: &FreeKeeper) -> io::Result<Keeper> {
 
 fn no_keeper() -> io::Error {
     io::Error::other("its fork server was killed or frozen, or has logged why it cannot fork")
-}
-
-fn send_socket(server: impl AsFd, socket: &UnixStream) -> io::Result<()> {
-    let (mut space, sockets) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [socket.as_fd()]);
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&sockets));
-    sendmsg(server, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
-    Ok(())
 }

@@ -5,16 +5,18 @@ use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hearth_common::model::executor::ExitStatus;
 use rustix::io::retry_on_intr;
-use rustix::process::{Signal, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
+use rustix::process::{Signal, WaitOptions, waitpid};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::system::process::status::exit_status;
+use crate::storage::area::Area;
+use crate::system::process::status::{exit_status, is_undisturbed};
 use crate::system::process::table::{Process, to_pid};
 use crate::system::process::{orphans, replace};
 
@@ -89,22 +91,35 @@ impl Keeper {
 }
 
 /// A keeper that has no tree, or a fork server. Dropping it kills and reaps it, which is as quick as starting a process.
-pub(super) struct FreeKeeper(Option<Keeper>);
+pub(super) struct FreeKeeper {
+    keeper: Option<Keeper>,
+    belongings: Option<Belongings>,
+}
+
+/// What a keeper has kept for its next order, and its worker clears away if there is none.
+pub(super) struct Belongings {
+    pub resident: Option<u32>,
+    pub area: Area,
+    pub spare_folder: PathBuf,
+}
 
 impl FreeKeeper {
     pub(super) fn new(keeper: Keeper) -> Self {
-        Self(Some(keeper))
+        Self { keeper: Some(keeper), belongings: None }
+    }
+
+    pub(super) fn with(keeper: Keeper, belongings: Belongings) -> Self {
+        Self { keeper: Some(keeper), belongings: Some(belongings) }
     }
 
     /// False if somebody has killed or stopped it meanwhile.
     pub(super) fn is_ready(&self) -> bool {
-        let changed = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        to_pid(self.keeper().process.pid).is_some_and(|pid| matches!(waitid(WaitId::Pid(pid), changed), Ok(None)))
+        is_undisturbed(self.keeper().process.pid)
     }
 
     /// `None` unless it [is ready](Self::is_ready).
     pub(super) fn engage(mut self) -> Option<Keeper> {
-        if self.is_ready() { self.0.take() } else { None }
+        if self.is_ready() { self.keeper.take() } else { None }
     }
 
     pub(super) fn kill(&self) {
@@ -116,15 +131,19 @@ impl FreeKeeper {
     }
 
     fn keeper(&self) -> &Keeper {
-        self.0.as_ref().expect("only `engage` takes it")
+        self.keeper.as_ref().expect("only `engage` takes it")
     }
 }
 
 impl Drop for FreeKeeper {
     fn drop(&mut self) {
-        let Some(Keeper { process, .. }) = self.0 else { return };
+        let Some(Keeper { process, .. }) = self.keeper else { return };
         process.signal(Signal::KILL);
         _ = retry_on_intr(|| to_pid(process.pid).map(|pid| waitpid(Some(pid), WaitOptions::empty())).transpose());
         keepers().remove(&process.pid);
+        if let Some(Belongings { resident, area, spare_folder }) = self.belongings.take() {
+            resident.into_iter().for_each(orphans::kill_resident);
+            area.remove_later(spare_folder);
+        }
     }
 }

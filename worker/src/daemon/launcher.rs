@@ -78,7 +78,7 @@ pub(crate) fn order(shared: &Shared, launch: &Launch, lease: Duration) -> Order 
                 variables.push(("HEARTH_SPARK_SHUFFLE_SERVICE", "1".into()));
             }
             let program = match &launch.program {
-                application::Program::BuiltIn => built_in(shared, launch, executor, &area, &folders, lease),
+                application::Program::BuiltIn => built_in(shared, launch, executor, &folders, lease),
                 application::Program::Service(command) => service(shared, launch, executor, &folders, command),
             };
             (program, memory_order(shared, launch, executor))
@@ -149,14 +149,7 @@ fn driver(shared: &Shared, launch: &Launch) -> Program {
     }))
 }
 
-fn built_in(
-    shared: &Shared,
-    launch: &Launch,
-    executor: ExecutorId,
-    area: &Area,
-    folders: &Folders,
-    lease: Duration,
-) -> Program {
+fn built_in(shared: &Shared, launch: &Launch, executor: ExecutorId, folders: &Folders, lease: Duration) -> Program {
     Program::BuiltIn(Box::new(Assignment {
         app: launch.id.app.clone(),
         executor,
@@ -170,7 +163,6 @@ fn built_in(
         resources: launch.resources.clone(),
         resource_ids: launch.resource_ids.clone(),
         folders: folders.clone(),
-        socket: area.socket(&launch.id),
         data: shared.data.clone(),
         // An executor with a limit learns better on entering it.
         memory: Enforcer::Watch,

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use hearth_common::model::user::User;
 
 use super::keeper::{FreeKeeper, Keeper};
+use crate::keeper::protocol::Kind;
 
 /// Work that comes less often than this loses next to nothing by starting a keeper.
 pub(super) const SPARE_TIME: Duration = Duration::from_millis(250);
@@ -21,20 +22,22 @@ struct Spare {
     keeper: FreeKeeper,
     /// The keeper's memory has the keys of this user's applications, and its forks would get them.
     owner: Arc<User>,
+    /// Of its last order, whose child may have stayed.
+    kind: Kind,
     since: Instant,
 }
 
 impl Spares {
-    pub(super) fn add(&mut self, keeper: FreeKeeper, owner: Arc<User>) {
+    pub(super) fn add(&mut self, keeper: FreeKeeper, owner: Arc<User>, kind: Kind) {
         if self.0.len() == MAX_SPARES {
             self.0.pop_front();
         }
-        self.0.push_back(Spare { keeper, owner, since: Instant::now() });
+        self.0.push_back(Spare { keeper, owner, kind, since: Instant::now() });
     }
 
     /// The newest, so that a surplus runs out of time.
-    pub(super) fn take(&mut self, owner: &User) -> Option<Keeper> {
-        let newest = self.0.iter().rposition(|spare| *spare.owner == *owner)?;
+    pub(super) fn take(&mut self, owner: &User, kind: Kind) -> Option<Keeper> {
+        let newest = self.0.iter().rposition(|spare| *spare.owner == *owner && spare.kind == kind)?;
         self.0.remove(newest)?.keeper.engage()
     }
 
@@ -64,12 +67,12 @@ mod tests {
     fn add(spares: &mut Spares, owner: &str) -> Process {
         let keeper = Keeper::spawn(Command::new("cat")).unwrap();
         let process = keeper.process();
-        spares.add(FreeKeeper::new(keeper), user(owner));
+        spares.add(FreeKeeper::new(keeper), user(owner), Kind::BuiltIn);
         process
     }
 
     fn take(spares: &mut Spares, owner: &str) -> Option<u32> {
-        spares.take(&user(owner)).map(|keeper| keeper.process().pid)
+        spares.take(&user(owner), Kind::BuiltIn).map(|keeper| keeper.process().pid)
     }
 
     #[tokio::test]

@@ -15,10 +15,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
 
-use crate::daemon::keeper::{FreeKeeper, Keeper};
+use crate::daemon::keeper::{Belongings, FreeKeeper, Keeper};
 use crate::executor::assignment::Folders;
-use crate::keeper::protocol::{Instruction, MemoryOrder, Order, Report};
+use crate::keeper::protocol::{End, Instruction, MemoryOrder, Order, Report};
 use crate::storage::area::Area;
+use crate::storage::tree::remove_tree;
 use crate::system::process::table::Process;
 
 /// From the order to kill until the keeper's end. It may have much to delete.
@@ -101,23 +102,23 @@ impl Supervisor {
         let supervisor = Self { instructions: sender, remains: remains.into(), idle: Idle::default() };
         let (remains, idle) = (supervisor.remains.clone(), supervisor.idle.clone());
         actix_rt::spawn(async move {
-            let (cause, cpu) = match keeper.await {
+            let end = match keeper.await {
                 Ok(mut keeper) => match converse(&mut keeper, &idle, instructions, &report).await {
                     Some(end) => {
-                        let keeper = FreeKeeper::new(keeper);
+                        let (area, spare_folder) = (remains.area.clone(), remains.folders.spare.clone());
+                        let keeper =
+                            FreeKeeper::with(keeper, Belongings { resident: end.resident, area, spare_folder });
                         // A launch that failed halfway may have left a child, which dies with its keeper.
-                        if !matches!(end.0, ExitCause::LaunchFailed(_)) {
+                        if !matches!(end.cause, ExitCause::LaunchFailed(_)) {
                             on_free(keeper);
                         }
                         end
                     }
-                    None => (clear_up_after(keeper, Remains::clone(&remains)).await, Duration::ZERO),
+                    None => clear_up_after(keeper, Remains::clone(&remains)).await.into(),
                 },
-                Err(error) => {
-                    (ExitCause::LaunchFailed(format!("the worker cannot start a process: {error}")), Duration::ZERO)
-                }
+                Err(error) => ExitCause::LaunchFailed(format!("the worker cannot start a process: {error}")).into(),
             };
-            report(Report::Ended { cause, cpu }).await;
+            report(Report::Ended(end)).await;
         });
         supervisor
     }
@@ -132,13 +133,13 @@ impl Supervisor {
     }
 }
 
-/// Returns how the tree ended and its CPU time, if the keeper lived to say so.
+/// Returns how the tree ended, if the keeper lived to say so.
 async fn converse(
     keeper: &mut Keeper,
     idle: &Idle,
     instructions: mpsc::Receiver<Instruction>,
     report: &impl AsyncFn(Report),
-) -> Option<(ExitCause, Duration)> {
+) -> Option<End> {
     let process = keeper.process();
     let contact = Contact { pid: process.pid, socket: keeper.socket().as_raw_fd() };
     let (reader, writer) = keeper.socket().split();
@@ -155,16 +156,11 @@ async fn converse(
     }
 }
 
-async fn listen(
-    mut reader: ReadHalf<'_>,
-    contact: Contact,
-    idle: &Idle,
-    report: &impl AsyncFn(Report),
-) -> Option<(ExitCause, Duration)> {
+async fn listen(mut reader: ReadHalf<'_>, contact: Contact, idle: &Idle, report: &impl AsyncFn(Report)) -> Option<End> {
     let mut unread = BytesMut::new();
     loop {
         match codec::decode(&mut unread).ok()? {
-            Some(Report::Ended { cause, cpu }) => return Some((cause, cpu)),
+            Some(Report::Ended(end)) => return Some(end),
             Some(other) => report(other).await,
             None => {
                 idle.set(unread.is_empty().then_some(contact));
@@ -202,7 +198,10 @@ async fn clear_up_after(keeper: Keeper, remains: Remains) -> ExitCause {
         if let Some(memory) = &remains.memory {
             memory.enforcer.remove_limits(|name| name == memory.name);
         }
-        _ = remains.area.enter(|| remains.folders.remove_short_lived());
+        _ = remains.area.enter(|| {
+            remains.folders.remove_short_lived();
+            remove_tree(&remains.folders.spare);
+        });
     });
     _ = removing.await;
     ExitCause::Crashed { status, stderr_tail: "its keeper process ended".to_owned() }

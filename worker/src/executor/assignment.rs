@@ -1,7 +1,7 @@
 //! What a built-in executor is given when it starts, and what it tells its worker in return.
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -35,8 +35,6 @@ pub(crate) struct Assignment {
     pub resources: Resources,
     pub resource_ids: ResourceIds,
     pub folders: Folders,
-    /// Where the executor's listener is bound.
-    pub socket: PathBuf,
     pub data: DataFolders,
     pub memory: Enforcer,
     /// The application's.
@@ -57,6 +55,10 @@ pub(crate) struct Folders {
     pub scratch: PathBuf,
     /// The same, but with a short path: programs put sockets in their `TMPDIR`, and those have 107 bytes at most.
     pub temporary: PathBuf,
+    /// Where a built-in executor listens. It is not within `scratch`, which may pass to another application.
+    pub socket: PathBuf,
+    /// Where `scratch` waits for the keeper's next order. The worker deletes it if there is none.
+    pub spare: PathBuf,
     /// Shared by the application's executors on this worker, and deleted when the application is over.
     pub blocks: PathBuf,
     /// The shipped files, which are shared and deleted likewise.
@@ -76,6 +78,7 @@ impl Folders {
 
     /// Deletes those that go with the executor. Blocks the thread.
     pub(crate) fn remove_short_lived(&self) {
+        _ = fs::remove_file(&self.socket);
         remove_tree(&self.temporary);
         remove_tree(&self.scratch);
     }
@@ -90,18 +93,8 @@ pub enum Ending {
     Idle,
 }
 
-/// The executor's end of a pipe to its keeper. The worker kills an executor that stops renewing its lease, as a frozen
-/// one would hold its tasks for ever.
-pub(crate) struct LeasePipe(pub OwnedFd);
-
-impl LeasePipe {
-    /// Never blocks.
-    pub(crate) fn renew(&self, remaining: Duration) {
-        let micros = u64::try_from(remaining.as_micros()).unwrap_or(u64::MAX);
-        // The pipe is full only if the keeper has stopped reading, and then the lease is rightly lost.
-        _ = rustix::io::write(&self.0, &micros.to_le_bytes());
-    }
-}
+/// Tells the worker that the executor is not frozen, and will say so again within that time. It never blocks.
+pub(crate) type RenewLease<'a> = &'a dyn Fn(Duration);
 
 /// The variables that tell a task or a service which named resources are its own: the ids, or else the amount.
 pub(crate) fn resource_variables(resources: &Resources, ids: &ResourceIds) -> Vec<(String, String)> {

@@ -30,19 +30,23 @@ use super::rendezvous::Ports;
 use super::shared::Shared;
 use super::task::Task;
 use super::task_folders::FolderPool;
-use crate::executor::assignment::{Assignment, Ending, LeasePipe};
+use crate::executor::assignment::{Assignment, Ending, RenewLease};
 use crate::storage::task_log::TaskLog;
 use crate::system::process::start;
 
 /// Accepting fails for as long as the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) async fn serve(assignment: Assignment, listener: UnixListener, lease_pipe: LeasePipe) -> io::Result<Ending> {
+pub(super) async fn serve(
+    assignment: Assignment,
+    listener: UnixListener,
+    renew_lease: RenewLease<'_>,
+) -> io::Result<Ending> {
     let mut terminations = signal(SignalKind::terminate())?;
     let (notices, mut noticed) = mpsc::unbounded_channel();
     let (callers, mut called) = mpsc::channel(1);
     spawn_local(accept(listener, callers));
-    let mut main = MainLoop::new(assignment, lease_pipe, notices);
+    let mut main = MainLoop::new(assignment, renew_lease, notices);
     main.decider.limit_open_files(current_limit());
     let mut timer = pin!(sleep(Duration::ZERO));
     let mut timer_deadline = Some(Timestamp::now());
@@ -108,10 +112,10 @@ struct Driver {
     outbox: Outbox<Frame<ExecutorToDriver>>,
 }
 
-struct MainLoop {
+struct MainLoop<'a> {
     decider: Executor,
     shared: Arc<Shared>,
-    lease_pipe: LeasePipe,
+    renew_lease: RenewLease<'a>,
     log: Rc<RefCell<TaskLog>>,
     driver: Option<Driver>,
     tasks: BTreeMap<AttemptId, TaskHandle>,
@@ -129,8 +133,12 @@ struct TaskHandle {
     at_barrier: Vec<FrameWriter>,
 }
 
-impl MainLoop {
-    fn new(assignment: Assignment, lease_pipe: LeasePipe, notices: mpsc::UnboundedSender<(AttemptId, Notice)>) -> Self {
+impl<'a> MainLoop<'a> {
+    fn new(
+        assignment: Assignment,
+        renew_lease: RenewLease<'a>,
+        notices: mpsc::UnboundedSender<(AttemptId, Notice)>,
+    ) -> Self {
         let settings = Settings {
             epoch: assignment.epoch,
             lease: assignment.lease,
@@ -144,7 +152,7 @@ impl MainLoop {
             folders: FolderPool::new(assignment.folders.clone()).into(),
             is_folder_seen: watch::Sender::new(None),
             shared: Shared::new(assignment).into(),
-            lease_pipe,
+            renew_lease,
             driver: None,
             tasks: BTreeMap::new(),
             notices,
@@ -236,7 +244,7 @@ impl MainLoop {
                 Effect::Uncache(stage) => self.shared.cache.remove(|block| block.attempt.stage == stage),
                 Effect::DropBlocks(blocks) => self.drop_blocks(blocks),
                 Effect::SubmitFolderSeen(is_seen) => _ = self.is_folder_seen.send_replace(Some(is_seen)),
-                Effect::RenewLease(remaining) => self.lease_pipe.renew(remaining),
+                Effect::RenewLease(remaining) => (self.renew_lease)(remaining),
                 Effect::LeaveFarewell(frames) => {
                     if let Err(error) = self.shared.blocks.write_farewell(self.shared.assignment.executor, &frames) {
                         log::warn!("the tasks whose ends the driver has missed will run again: {error}");
@@ -272,7 +280,7 @@ impl MainLoop {
         let stage_setup = match self.stage_setup.take() {
             Some(stage_setup) if Arc::ptr_eq(&stage_setup.stage, stage) => stage_setup,
             _ => {
-                // An executor serves one job, and the parts that it stages must have the submitter's modes too.
+                // The parts that it stages must have the submitter's modes too.
                 start::adopt_umask(&stage.inheritance);
                 StageSetup::new(Arc::clone(stage), &self.shared.assignment)?.into()
             }

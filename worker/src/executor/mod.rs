@@ -19,18 +19,21 @@ mod task_folders;
 mod terminal;
 
 use std::os::unix::net::UnixListener;
+use std::time::Duration;
 
 pub(crate) use self::barrier::barrier;
-use crate::executor::assignment::{Assignment, Ending, LeasePipe};
+use crate::executor::assignment::{Assignment, Ending, RenewLease};
 
-pub(crate) fn run(assignment: Assignment, listener: UnixListener, lease_pipe: LeasePipe) -> anyhow::Result<Ending> {
+/// Enough for idle threads to end. Another may still be sorting for a task that was stopped.
+const THREAD_PATIENCE: Duration = Duration::from_millis(1);
+
+pub(crate) fn run(assignment: Assignment, listener: UnixListener, renew_lease: RenewLease) -> anyhow::Result<Ending> {
     processes::spawn::survive_broken_pipes();
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let serving =
-        async { main_loop::serve(assignment, tokio::net::UnixListener::from_std(listener)?, lease_pipe).await };
+        async { main_loop::serve(assignment, tokio::net::UnixListener::from_std(listener)?, renew_lease).await };
     let ending = tokio::task::LocalSet::new().block_on(&runtime, serving);
-    // A thread may still be sorting for a task that was stopped.
-    runtime.shutdown_background();
+    runtime.shutdown_timeout(THREAD_PATIENCE);
     Ok(ending?)
 }

@@ -1,133 +1,131 @@
 //! Starting the one child of a keeper, in a process group of its own and under its owner's account.
 
+use std::env;
+use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Write};
-use std::os::unix::net::UnixListener;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, Stdio};
-use std::{env, fs};
 
 use anyhow::{Context, anyhow, bail};
-use hearth_common::files;
 use hearth_common::model::application::{ServiceCommand, WorkingDirectory};
-use hearth_common::protocol::DriverAssignment;
 use hearth_common::text::OsText;
 use rustix::process::Pid;
 
-use super::Drive;
-use super::protocol::{Order, Program};
-use crate::decider::ProcessId;
-use crate::executor;
-use crate::executor::assignment::{Assignment, Ending, Folders, LeasePipe};
+use super::protocol::{self, Kind, Order, Program};
+use super::resident::Resident;
+use super::{Drive, built_in};
+use crate::executor::assignment::Folders;
 use crate::storage::tree::can_enter;
 use crate::storage::workspace::Workspace;
 use crate::system::account::{Rights, act_as};
-use crate::system::memory::{MemoryLimit, raise_oom_score};
+use crate::system::memory::{Enforcer, MemoryLimit, raise_oom_score};
 use crate::system::process::program::cannot_run;
 use crate::system::process::start;
 use crate::system::process::table::to_pid;
 use crate::system::socket;
 
-/// How a built-in executor's exit status says that it left for want of work.
-pub(super) const LEFT_IDLE: i32 = 75;
-
+/// The other end of its standard output is the keeper's own, since a keeper prints nothing and that saves a descriptor.
+/// It is a pipe from a service, and a socket to a child that is [`built_in`].
 pub(super) struct Child {
     pub pid: u32,
-    /// A built-in executor prints nothing there, and renews its lease through it.
-    pub stdout: PipeReader,
+    /// It does not block.
     pub stderr: PipeReader,
     /// A service's own copy of the shipped files.
     pub workspace: Option<Workspace>,
+    /// How many it has been given.
+    pub orders: u32,
 }
 
 /// What the child starts with, whatever its program.
-struct Start<'a> {
-    order: &'a Order,
-    rights: Option<&'a Rights>,
-    limit: &'a mut Option<MemoryLimit>,
-    /// Its ends of the pipes.
-    stdout: PipeWriter,
+pub(super) struct Start<'a> {
+    pub order: &'a Order,
+    pub rights: Option<&'a Rights>,
+    pub limit: &'a mut Option<MemoryLimit>,
+    /// For a built-in executor.
+    pub listener: Option<UnixListener>,
+    pub drive: Drive,
+}
+
+/// The child's own ends.
+struct Streams {
+    stdout: OwnedFd,
     stderr: PipeWriter,
 }
 
-/// Call it with the keeper's own rights, which the child needs in order to enter `limit`.
-pub(super) fn start(
-    order: &Order,
-    rights: Option<&Rights>,
-    limit: &mut Option<MemoryLimit>,
-    drive: Drive,
-) -> anyhow::Result<Child> {
-    // The pipes must be the account's, or its programs could not open `/dev/stderr`.
-    let (stdout, stderr) = act_as(rights, || io::Result::Ok((io::pipe()?, io::pipe()?)))??;
-    let start = Start { order, rights, limit, stdout: stdout.1, stderr: stderr.1 };
-    let mut child = Child { pid: 0, stdout: stdout.0, stderr: stderr.0, workspace: None };
-    match &order.program {
-        Program::BuiltIn(assignment) => {
-            let listener =
-                act_as(rights, || files::socket::bind(&assignment.socket))?.context("cannot create the executor's socket")?;
-            fork(child, |keeper| start.run_executor(Assignment::clone(assignment), listener, keeper))
-        }
-        Program::Driver(assignment) => fork(child, |keeper| start.run_driver(assignment, drive, keeper)),
-        Program::Service(service) => {
-            (child.pid, child.workspace) = start.spawn_service(service)?;
-            Ok(child)
-        }
-    }
-}
-
-/// The keeper is the executor's and the driver's program already, and a fork takes a fraction of the time of starting it
-/// again. `run` gets the keeper's pid, and gives the exit status.
-fn fork(child: Child, run: impl FnOnce(Pid) -> anyhow::Result<i32>) -> anyhow::Result<Child> {
-    let keeper = rustix::process::getpid();
-    if let Some(pid) = start::fork().context("cannot start a process")? {
-        // Both sides do this, so that it holds whichever runs first.
-        _ = rustix::process::setpgid(to_pid(pid), None);
-        return Ok(Child { pid, ..child });
-    }
-    drop(child);
-    // No destructor runs from here on: the limit, the worker's socket and the folders are the keeper's.
-    process::exit(run(keeper).unwrap_or_else(|error| {
-        eprintln!("{error:#}");
-        1
-    }))
-}
-
 impl Start<'_> {
-    fn run_executor(self, mut assignment: Assignment, listener: UnixListener, keeper: Pid) -> anyhow::Result<i32> {
-        rustix::stdio::dup2_stderr(self.stderr)?;
-        let listener = start::move_to_stdin(listener)?.into();
-        rustix::io::ioctl_fionbio(&self.stdout, true)?;
-        let lease_pipe = LeasePipe(start::move_to_stdout(self.stdout)?);
-        raise_oom_score();
-        // Taken, so that the account gets no descriptor that root has opened. A group that has a member is not removed.
-        if let Some(limit) = self.limit.take() {
-            assignment.memory = limit.enter(self.rights).context("cannot enter the executor's cgroup")?;
+    /// Call it with the keeper's own rights, which a new child needs in order to enter the limit.
+    pub(super) fn child(mut self, resident: Option<Resident>) -> anyhow::Result<Child> {
+        let child = resident.and_then(|resident| resident.engage(self.order, self.rights));
+        let child = child.map_or_else(|| self.new_child(), Ok)?;
+        if self.order.program.kind() != Kind::Service {
+            // A child that cannot be told has died, and the monitor says how.
+            let socket = start::borrow_stdout();
+            _ = protocol::send(&*socket, self.order);
+            _ = self.listener.map(|listener| socket::send_descriptor(&*socket, listener.as_fd()));
         }
-        start::set_variables(self.order.variables.iter().map(|(name, value)| (name.as_str(), value.as_os_str())));
-        start::settle_fork(c"hearth-executor", self.rights, &assignment.folders.logs, keeper)?;
-        Ok(match executor::run(assignment, listener, lease_pipe)? {
-            Ending::Stopped => 0,
-            Ending::Idle => LEFT_IDLE,
-        })
+        Ok(Child { orders: child.orders + 1, ..child })
     }
 
-    fn run_driver(self, assignment: &DriverAssignment, drive: Drive, keeper: Pid) -> anyhow::Result<i32> {
-        rustix::stdio::dup2_stderr(self.stderr)?;
-        rustix::stdio::dup2_stdout(self.stdout)?;
-        // In the place of the socket to the worker.
-        rustix::stdio::dup2_stdin(fs::File::open("/dev/null")?)?;
-        start::settle_fork(c"hearth-driver", self.rights, &self.order.folders.logs, keeper)?;
-        let (area, app) = (self.order.area.clone(), assignment.app.clone());
-        let dial_local = move |executor| socket::connect(&area.socket(&ProcessId::executor(app.clone(), executor)));
-        Ok(drive(assignment.clone(), Box::new(dial_local)).into())
+    fn new_child(&mut self) -> anyhow::Result<Child> {
+        // The pipes must be the account's, or its programs could not open `/dev/stderr`.
+        let connect = || io::Result::Ok((connect_stdout(self.order.program.kind())?, io::pipe()?));
+        let (stdout, (from_stderr, stderr)) = act_as(self.rights, connect)??;
+        rustix::io::ioctl_fionbio(&from_stderr, true)?;
+        let (child, streams) =
+            (Child { pid: 0, stderr: from_stderr, workspace: None, orders: 0 }, Streams { stdout, stderr });
+        if let Program::Service(service) = &self.order.program {
+            let (pid, workspace) = self.spawn_service(service, streams)?;
+            return Ok(Child { pid, workspace, ..child });
+        }
+        // The keeper is the executor's and the driver's program already, and a fork takes a fraction of the time of
+        // starting it again.
+        let keeper = rustix::process::getpid();
+        if let Some(pid) = start::fork().context("cannot start a process")? {
+            // Both sides do this, so that it holds whichever runs first.
+            _ = rustix::process::setpgid(to_pid(pid), None);
+            return Ok(Child { pid, ..child });
+        }
+        drop((child, self.listener.take()));
+        // No destructor runs from here on: the limit, the worker's socket and the folders are the keeper's.
+        process::exit(self.run_built_in(streams, keeper).unwrap_or_else(|error| {
+            eprintln!("{error:#}");
+            1
+        }))
     }
 
-    fn spawn_service(mut self, service: &ServiceCommand) -> anyhow::Result<(u32, Option<Workspace>)> {
+    fn run_built_in(&mut self, streams: Streams, keeper: Pid) -> anyhow::Result<i32> {
+        rustix::stdio::dup2_stderr(streams.stderr)?;
+        rustix::stdio::dup2_stdout(streams.stdout)?;
+        // Standard input is the socket to the worker.
+        let name = if self.order.program.kind() == Kind::Driver {
+            rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+            c"hearth-driver"
+        } else {
+            // Each order's listener takes its place, as the lowest that is free.
+            drop(start::take_stdin());
+            raise_oom_score();
+            c"hearth-executor"
+        };
+        // Taken, so that the account gets no descriptor that root has opened. A group that has a member is not removed.
+        let memory = self.limit.take().map_or(Ok(Enforcer::Watch), |limit| limit.enter(self.rights));
+        let memory = memory.context("cannot enter the executor's cgroup")?;
+        start::settle_fork(name, self.rights, keeper)?;
+        built_in::serve(&start::borrow_stdout(), &memory, self.drive)
+    }
+
+    fn spawn_service(
+        &self,
+        service: &ServiceCommand,
+        mut streams: Streams,
+    ) -> anyhow::Result<(u32, Option<Workspace>)> {
         let (mut command, folder, workspace) =
-            act_as(self.rights, || service_command(service, self.order, &mut self.stderr))??;
+            act_as(self.rights, || service_command(service, self.order, &mut streams.stderr))??;
         // The keeper's own score rises too, but the kernel picks the larger of two that have the same.
         raise_oom_score();
-        command.stdin(Stdio::null()).stdout(self.stdout).stderr(self.stderr).process_group(0);
+        command.stdin(Stdio::null()).stdout(streams.stdout).stderr(streams.stderr).process_group(0);
         if let Some(limit) = self.limit.as_ref() {
             limit.confine(&mut command);
         }
@@ -137,6 +135,17 @@ impl Start<'_> {
             Err(error) => Err(anyhow!(act_as(self.rights, || cannot_run(command.get_program(), &folder, &error))?)),
         }
     }
+}
+
+/// Returns the child's end.
+fn connect_stdout(kind: Kind) -> io::Result<OwnedFd> {
+    let (ours, theirs): (OwnedFd, OwnedFd) = match kind {
+        Kind::Service => io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
+        Kind::BuiltIn | Kind::Driver => UnixStream::pair().map(|(ours, theirs)| (ours.into(), theirs.into()))?,
+    };
+    rustix::io::ioctl_fionbio(&ours, kind == Kind::Service)?;
+    rustix::stdio::dup2_stdout(ours)?;
+    Ok(theirs)
 }
 
 /// With the folder that it runs in.

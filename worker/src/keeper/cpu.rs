@@ -15,9 +15,10 @@ pub(super) struct CpuReports {
 }
 
 impl CpuReports {
-    pub(super) fn start() -> Self {
-        let started = Instant::now();
-        Self { earlier: usage::of_reaped_children().cpu, started, due: started + cpu_report_pause(Duration::ZERO) }
+    /// `unreaped` is that of a resident.
+    pub(super) fn start(unreaped: Duration) -> Self {
+        let (started, earlier) = (Instant::now(), usage::of_reaped_children().cpu + unreaped);
+        Self { earlier, started, due: started + cpu_report_pause(Duration::ZERO) }
     }
 
     /// The total so far, if a report is due.
@@ -26,11 +27,11 @@ impl CpuReports {
             return None;
         }
         self.due = now + cpu_report_pause(now - self.started);
-        Some(self.of_reaped() + usage::cpu_time(&usage::running_trees(usage::children(std::process::id()))))
+        Some(self.total(usage::cpu_time(&usage::running_trees(usage::children(std::process::id())))))
     }
 
-    /// Once the tree is gone this is all of it, since a process whose parent was killed falls to the keeper.
-    pub(super) fn of_reaped(&self) -> Duration {
-        usage::of_reaped_children().cpu.saturating_sub(self.earlier)
+    /// A process whose parent was killed falls to the keeper, so all else has been reaped by it.
+    pub(super) fn total(&self, unreaped: Duration) -> Duration {
+        (usage::of_reaped_children().cpu + unreaped).saturating_sub(self.earlier)
     }
 }

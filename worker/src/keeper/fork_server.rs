@@ -3,20 +3,17 @@
 //! A copy starts sooner than the program would, and shares the pages that the loader has written, which are most of a
 //! keeper's memory. The server gets no order, so it has nothing of any user's to pass on.
 
-use std::io::{self, IoSliceMut, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
-
 use crate::system::process::start;
+use crate::system::socket::receive_descriptor;
 
 /// Makes a keeper for each socket that the worker sends, and answers there with its pid. Returns that socket in the
 /// keeper, and `None` in the server once the worker has hung up.
 pub(super) fn serve() -> io::Result<Option<UnixStream>> {
     let worker = start::take_stdin();
-    while let Some(socket) = receive_socket(&worker)? {
+    while let Some(socket) = receive_descriptor(&worker)? {
         match start::fork_sibling() {
             Ok(Some(keeper)) => _ = UnixStream::from(socket).write_all(&keeper.to_be_bytes()),
             Ok(None) => {
@@ -28,14 +25,4 @@ pub(super) fn serve() -> io::Result<Option<UnixStream>> {
         }
     }
     Ok(None)
-}
-
-fn receive_socket(worker: &OwnedFd) -> io::Result<Option<OwnedFd>> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    rustix::io::retry_on_intr(|| recvmsg(worker, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty()))?;
-    Ok(control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut sockets) => sockets.next(),
-        _ => None,
-    }))
 }

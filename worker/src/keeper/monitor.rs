@@ -1,7 +1,7 @@
 //! A keeper's loop, from its child's start until the whole tree is gone.
 
-use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -9,12 +9,15 @@ use bytes::BytesMut;
 use hearth_common::model::executor::{ExitCause, ExitStatus, KillReason};
 use hearth_common::model::task::OutputStream;
 use hearth_common::transport::codec;
+use rustix::net::Shutdown;
 
-use super::child::{Child, LEFT_IDLE};
+use super::built_in::LEFT_IDLE;
+use super::child::Child;
 use super::cpu::CpuReports;
 use super::output::Output;
-use super::protocol::{Instruction, Order, Program, Report};
-use super::tree::Tree;
+use super::protocol::{ChildReport, Instruction, Kind, Order, Report, send};
+use super::resident::Resident;
+use super::tree::{Stage, Tree};
 use crate::storage::logs::{self, CappedLog};
 use crate::system::memory::{Exceeded, MemoryLimit, RECOUNT_INTERVAL, RecentKills};
 use crate::system::process::events::{Events, Waiter};
@@ -24,12 +27,15 @@ const FIRST_KILL_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_KILL_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Monitor<'a> {
+    order: &'a Order,
+    child: &'a Child,
+    started: Instant,
     /// `None` once the worker is gone.
     worker: Option<&'a UnixStream>,
     unread: BytesMut,
     tree: Tree,
     stdout: Stdout,
-    stderr: Output<OwnedFd>,
+    stderr: Output<'a>,
     is_built_in: bool,
     limit: Option<&'a MemoryLimit>,
     exceeded: Option<Exceeded>,
@@ -42,64 +48,62 @@ pub(super) struct Monitor<'a> {
 
 /// What the child's standard output carries.
 enum Stdout {
-    Log(Output<BorrowedFd<'static>>),
-    /// A built-in executor's renewals of its lease, until the pipe ends.
-    Renewals {
-        pipe: BorrowedFd<'static>,
+    Log(Output<'static>),
+    /// The reports of a child that is built in, until the socket ends.
+    Reports {
+        socket: BorrowedFd<'static>,
         has_ended: bool,
     },
 }
 
 impl<'a> Monitor<'a> {
     pub(super) fn new(
-        order: &Order,
-        child: Child,
+        order: &'a Order,
+        child: &'a Child,
         limit: Option<&'a MemoryLimit>,
         worker: &'a UnixStream,
         kills: RecentKills,
         cpu: CpuReports,
-    ) -> io::Result<Self> {
-        // A keeper prints nothing there, so this saves a descriptor.
-        rustix::stdio::dup2_stdout(child.stdout)?;
-        let (stdout, stderr) = (rustix::stdio::stdout(), OwnedFd::from(child.stderr));
-        for pipe in [stdout, stderr.as_fd()] {
-            rustix::io::ioctl_fionbio(pipe, true)?;
-        }
+    ) -> Self {
+        let (stdout, kind) = (rustix::stdio::stdout(), order.program.kind());
         let log = |stream| CappedLog::new(logs::path_of(&order.folders.logs, stream), order.log_cap);
-        let is_built_in = matches!(order.program, Program::BuiltIn(_));
-        Ok(Self {
+        Self {
+            order,
+            child,
+            started: Instant::now(),
             worker: Some(worker),
             unread: BytesMut::new(),
             tree: Tree::new(child.pid),
-            stdout: match is_built_in {
-                true => Stdout::Renewals { pipe: stdout, has_ended: false },
-                false => Stdout::Log(Output::new(stdout, log(OutputStream::Stdout))),
+            stdout: match kind {
+                Kind::BuiltIn | Kind::Driver => Stdout::Reports { socket: stdout, has_ended: false },
+                Kind::Service => Stdout::Log(Output::new(stdout, log(OutputStream::Stdout))),
             },
-            stderr: Output::new(stderr, log(OutputStream::Stderr)),
-            is_built_in,
+            stderr: Output::new(child.stderr.as_fd(), log(OutputStream::Stderr)),
+            is_built_in: kind == Kind::BuiltIn,
             look_at: limit.map(|limit| Instant::now() + limit.next_check()),
             limit,
             exceeded: None,
             kill_pause: FIRST_KILL_PAUSE,
             kills,
             cpu,
-        })
+        }
     }
 
-    pub(super) fn hold(mut self) -> ExitCause {
+    /// With the child's CPU time, if it stays as a resident.
+    pub(super) fn hold(mut self) -> (ExitCause, Option<Duration>) {
         let waiter = Waiter::new();
         let mut status = self.tree.reap();
         let mut recount_at = Instant::now() + RECOUNT_INTERVAL;
         loop {
             if let Some(status) = status {
-                return self.cause(status);
+                return (self.cause(status), None);
             }
-            if self.tree.is_being_killed() && self.kill_pause == FIRST_KILL_PAUSE {
+            if self.tree.stage() == Stage::Killing && self.kill_pause == FIRST_KILL_PAUSE {
                 self.schedule_kill();
             }
             let stdout = match &self.stdout {
                 Stdout::Log(output) => output.pipe(),
-                Stdout::Renewals { pipe, has_ended } => (!has_ended).then(|| pipe.as_fd()),
+                Stdout::Reports { socket, has_ended } => (!has_ended).then_some(*socket),
             };
             let wake_at = self.look_at.map_or(recount_at, |look_at| look_at.min(recount_at));
             let Events { readable: [has_instruction, has_stdout, has_stderr], had_child, had_term } = waiter.wait(
@@ -112,8 +116,8 @@ impl<'a> Monitor<'a> {
             if has_instruction {
                 self.read_instructions();
             }
-            if has_stdout {
-                self.read_stdout();
+            if has_stdout && let Some(cpu) = self.read_stdout() {
+                return (self.cause(ExitStatus::Code(0)), Some(cpu));
             }
             if has_stderr {
                 self.stderr.pump();
@@ -127,7 +131,7 @@ impl<'a> Monitor<'a> {
                 self.kills.recount();
             }
             if let Some((worker, cpu)) = self.worker.zip(self.cpu.poll(now)) {
-                _ = super::send(worker, &Report::Cpu(cpu));
+                _ = send(worker, &Report::Cpu(cpu));
             }
             if status.is_none() && self.look_at.is_some_and(|look_at| look_at <= now) {
                 self.look();
@@ -156,22 +160,32 @@ impl<'a> Monitor<'a> {
         self.tree.kill();
     }
 
-    fn read_stdout(&mut self) {
-        match &mut self.stdout {
-            Stdout::Log(output) => _ = output.pump(),
-            Stdout::Renewals { pipe, has_ended } => {
-                // A pipe never splits so small a write.
-                let mut renewal = [0; size_of::<u64>()];
-                *has_ended = rustix::io::read(pipe, &mut renewal) != Ok(renewal.len());
-                if let Some(worker) = self.worker.filter(|_| !*has_ended) {
-                    _ = super::send(worker, &Report::Renewed(Duration::from_micros(u64::from_le_bytes(renewal))));
-                }
+    /// Gives the child's CPU time, if it has finished and may stay.
+    fn read_stdout(&mut self) -> Option<Duration> {
+        let (socket, has_ended) = match &mut self.stdout {
+            Stdout::Log(output) => {
+                output.pump();
+                return None;
             }
+            Stdout::Reports { socket, has_ended } => (*socket, has_ended),
+        };
+        match ChildReport::receive(socket) {
+            None => *has_ended = true,
+            Some(ChildReport::Renewed(lease)) => _ = self.worker.map(|worker| send(worker, &Report::Renewed(lease))),
+            Some(ChildReport::Finished(cpu)) if self.may_stay() => return Some(cpu),
+            Some(ChildReport::Finished(_)) => _ = rustix::net::shutdown(socket, Shutdown::Write),
         }
+        None
+    }
+
+    /// No signal may be on its way that would end the next order. An executor finishes on TERM, and a driver by itself.
+    fn may_stay(&self) -> bool {
+        let expected = if self.is_built_in { Stage::Terminating } else { Stage::Running };
+        self.tree.stage() == expected && Resident::admits(self.child, self.order, self.started)
     }
 
     fn look(&mut self) {
-        if self.tree.is_being_killed() {
+        if self.tree.stage() == Stage::Killing {
             self.tree.kill();
             self.schedule_kill();
         } else if let Some(limit) = &self.limit {

@@ -1,7 +1,7 @@
 //! One of the child's two streams, on its way from a pipe to a log.
 
 use std::io::Write;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
@@ -13,28 +13,28 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// The most that a pipe holds, unless the machine allows more.
 const PIPE_CHUNKS: usize = 16;
 
-pub(super) struct Output<Pipe> {
-    pipe: Pipe,
+pub(super) struct Output<'a> {
+    pipe: BorrowedFd<'a>,
     has_ended: bool,
     log: CappedLog,
     chunk: Vec<u8>,
     tail: Tail,
 }
 
-impl<Pipe: AsFd> Output<Pipe> {
+impl<'a> Output<'a> {
     /// `pipe` does not block.
-    pub(super) fn new(pipe: Pipe, log: CappedLog) -> Self {
+    pub(super) fn new(pipe: BorrowedFd<'a>, log: CappedLog) -> Self {
         Self { pipe, has_ended: false, log, chunk: Vec::new(), tail: Tail::default() }
     }
 
     pub(super) fn pipe(&self) -> Option<BorrowedFd<'_>> {
-        (!self.has_ended).then(|| self.pipe.as_fd())
+        (!self.has_ended).then_some(self.pipe)
     }
 
     /// Logs the next piece. Returns whether there was one.
     pub(super) fn pump(&mut self) -> bool {
         self.chunk.reserve(CHUNK_BYTES);
-        match rustix::io::read(&self.pipe, spare_capacity(&mut self.chunk)) {
+        match rustix::io::read(self.pipe, spare_capacity(&mut self.chunk)) {
             Ok(1..) => {
                 self.log_chunk();
                 return true;

@@ -16,7 +16,7 @@ pub(super) struct Tree {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+pub(super) enum Stage {
     Running,
     /// The leader's group has had TERM. A leader that manages other groups passes it on in its own way.
     Terminating,
@@ -28,8 +28,8 @@ impl Tree {
         Self { leader, status: None, stage: Stage::Running }
     }
 
-    pub(super) fn is_being_killed(&self) -> bool {
-        self.stage == Stage::Killing
+    pub(super) fn stage(&self) -> Stage {
+        self.stage
     }
 
     pub(super) fn terminate(&mut self) {

@@ -6,6 +6,8 @@
 //! workers/ID.hearth/APP/blocks/      until the application is over
 //! workers/ID.hearth/APP/files/
 //! workers/ID.hearth/APP/executor-N/  scratch. Made before the logs and deleted at the end, so it marks them as live
+//! workers/ID.hearth/APP/executor-N.socket
+//! workers/ID.hearth/.discarded-*/    soon to be deleted, unless it is a keeper's spare scratch folder and gets used
 //! ```
 //!
 //! Another account's area is that account's to change, so root touches nothing in it but through [`Area::enter`].
@@ -20,7 +22,7 @@ use hearth_common::model::ids::{AppId, WorkerId, random_hex};
 use hearth_common::model::user::{FIRST_USER_UID, Name};
 use serde::{Deserialize, Serialize};
 
-use super::tree::{create_passage, entries, remove_entries_starting_with, walk};
+use super::tree::{create_passage, entries, entries_starting_with, remove_tree, walk};
 use crate::decider::{ProcessId, Role};
 use crate::executor::assignment::Folders;
 use crate::system::account::{Account, Rights};
@@ -113,13 +115,14 @@ impl Area {
     }
 
     pub(crate) fn socket(&self, id: &ProcessId) -> PathBuf {
-        self.scratch(id).join("socket")
+        self.scratch(id).with_added_extension("socket")
     }
 
     pub(super) fn folders(&self, id: &ProcessId, ships_files: bool, temporary: PathBuf) -> Folders {
         let (logs, files) = (self.logs(id), ships_files.then(|| self.files(&id.app)));
         let (work, scratch, blocks) = (Folders::left_by(&logs, None), self.scratch(id), self.blocks(&id.app));
-        Folders { logs, work, scratch, temporary, blocks, files }
+        let spare = self.folder_of(&self.worker).join(format!("{DISCARDED_PREFIX}{}-{}", id.app, folder_name(id.role)));
+        Folders { logs, work, scratch, temporary, socket: self.socket(id), spare, blocks, files }
     }
 
     /// The folders that `logs` names, of all workers.
@@ -137,9 +140,17 @@ impl Area {
         fs::rename(self.held(app), &aside).ok().map(|()| aside)
     }
 
-    /// Finishes the deletions that a restart in place cut short.
-    pub(super) fn remove_discarded(&self) {
-        remove_entries_starting_with(&self.folder_of(&self.worker), DISCARDED_PREFIX);
+    /// What waits to be deleted.
+    pub(super) fn discarded(&self) -> Vec<PathBuf> {
+        entries_starting_with(&self.folder_of(&self.worker), DISCARDED_PREFIX).map(|entry| entry.path()).collect()
+    }
+
+    /// Deletes a folder of this area, on another thread.
+    pub(crate) fn remove_later(self, folder: PathBuf) {
+        // Without a runtime the worker is at its end, where all its folders go.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn_blocking(move || self.enter(|| remove_tree(&folder)));
+        }
     }
 
     pub(super) fn holds_blocks(&self) -> bool {

@@ -29,12 +29,6 @@ pub(crate) fn can_enter(folder: &Path) -> bool {
     folder.join(".").is_dir()
 }
 
-pub(super) fn remove_entries_starting_with(folder: &Path, prefix: &str) {
-    for entry in entries_starting_with(folder, prefix) {
-        remove_tree(&entry.path());
-    }
-}
-
 pub(super) fn entries_starting_with(folder: &Path, prefix: &str) -> impl Iterator<Item = DirEntry> {
     entries(folder).filter(move |entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
 }

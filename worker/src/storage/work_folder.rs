@@ -123,10 +123,12 @@ impl WorkFolder {
         disk::lack_of_room(self.own.disk()).or_else(|| disk::lack_of_room(self.accounts.as_ref()?))
     }
 
-    /// Finishes the deletions that a restart in place cut short.
+    /// Finishes the deletions that a restart in place cut short, on other threads. Call it before any launch.
     pub(crate) fn remove_discarded(&self) {
         for area in self.areas() {
-            _ = area.enter(|| area.remove_discarded());
+            for folder in area.enter(|| area.discarded()).unwrap_or_default() {
+                area.clone().remove_later(folder);
+            }
         }
     }
 

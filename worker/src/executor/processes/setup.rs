@@ -81,7 +81,7 @@ fn step_variables(mut variables: Variables, step: &StepSpec, stage: &StageSpec, 
     variables.insert("HEARTH_TASK_COUNT".into(), stage.task_count.to_string().into());
     if let Some(peers) = &stage.peers {
         variables.insert("HEARTH_PEERS".into(), peers.hosts.join(",").into());
-        variables.insert(SOCKET_VARIABLE.into(), assignment.socket.clone().into());
+        variables.insert(SOCKET_VARIABLE.into(), assignment.folders.socket.clone().into());
         // So that `hearth barrier` works where Hearth is not installed on the path.
         if let Some(own_folder) = env::current_exe().ok().as_deref().and_then(Path::parent) {
             let path = variables.entry("PATH".into()).or_insert(DEFAULT_PATH.into());

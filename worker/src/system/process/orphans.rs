@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hearth_common::model::ids::WorkerId;
-use rustix::process::{Signal, WaitOptions};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{PidfdFlags, Signal, WaitOptions, pidfd_open, pidfd_send_signal};
 
 use super::table::{self, Process, to_pid};
 
@@ -31,6 +32,18 @@ pub(crate) fn kill_adopted(keeper: &Process, other_keepers: &BTreeSet<u32>) -> b
         }
     }
     !orphans.is_empty()
+}
+
+/// Kills and reaps the child of a spare keeper that has been reaped. It is a user's process, which that user can keep from
+/// ending, so this waits only for a moment.
+pub(crate) fn kill_resident(pid: u32) {
+    const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+    let is_adopted = |_: &_| Process::read(pid).is_some_and(|process| process.parent == std::process::id());
+    let Some(pid) = to_pid(pid) else { return };
+    let Some(handle) = pidfd_open(pid, PidfdFlags::empty()).ok().filter(is_adopted) else { return };
+    _ = pidfd_send_signal(&handle, Signal::KILL);
+    _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&handle, PollFlags::IN)], Some(&PATIENCE)));
+    _ = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG);
 }
 
 /// Kills the trees that carry the mark of a worker that has died. Blocks the thread, for a second at most.

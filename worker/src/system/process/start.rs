@@ -2,8 +2,9 @@
 #![expect(unsafe_code, reason = "fork, and what happens between it and exec")]
 
 use std::ffi::{CStr, CString, OsStr};
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -41,17 +42,10 @@ pub(crate) fn take_stdin() -> OwnedFd {
     unsafe { OwnedFd::from_raw_fd(0) }
 }
 
-/// Moves a descriptor into the place of a standard input that nothing owns, which saves one.
-pub(crate) fn move_to_stdin(descriptor: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
-    rustix::stdio::dup2_stdin(descriptor.into())?;
-    Ok(take_stdin())
-}
-
-/// The same for the standard output of a process that prints nothing there.
-pub(crate) fn move_to_stdout(descriptor: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
-    rustix::stdio::dup2_stdout(descriptor.into())?;
-    // SAFETY: it has just been made a copy of an owned descriptor, and the standard library never closes it.
-    Ok(unsafe { OwnedFd::from_raw_fd(1) })
+/// Standard output, for a process that prints nothing, and has put a socket in its place.
+pub(crate) fn borrow_stdout() -> ManuallyDrop<UnixStream> {
+    // SAFETY: the standard library keeps it open, and this never closes it.
+    ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(1) })
 }
 
 /// Descendants inherit the signals that the worker ignores or blocks, as under `nohup` or `&`. Only PIPE stays
@@ -87,8 +81,8 @@ pub(crate) fn die_with(parent: Pid) -> io::Result<()> {
     if rustix::process::getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
 }
 
-/// Puts a keeper's fork into a process group of its own, under its account and in its folder.
-pub(crate) fn settle_fork(name: &CStr, rights: Option<&Rights>, folder: &Path, keeper: Pid) -> io::Result<()> {
+/// Puts a keeper's fork into a process group of its own, and under its account.
+pub(crate) fn settle_fork(name: &CStr, rights: Option<&Rights>, keeper: Pid) -> io::Result<()> {
     rustix::process::setpgid(None, None)?;
     _ = rustix::thread::set_name(name);
     if let Some(rights) = rights {
@@ -96,7 +90,6 @@ pub(crate) fn settle_fork(name: &CStr, rights: Option<&Rights>, folder: &Path, k
         // A change of uid gives its files in /proc to root, where its keeper could not watch its memory.
         rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
     }
-    env::set_current_dir(folder)?;
     die_with(keeper)
 }
 
@@ -127,7 +120,7 @@ pub(crate) fn set_account_variables(account: &Account) {
     set_variables([("HOME", account.home.as_os_str()), ("USER", name), ("LOGNAME", name)]);
 }
 
-/// For a keeper, or its fork before that starts a thread.
+/// For a keeper, or its fork between orders.
 pub(crate) fn set_variables<'a>(variables: impl IntoIterator<Item = (&'a str, &'a OsStr)>) {
     for (name, value) in variables {
         // SAFETY: the process has one thread.

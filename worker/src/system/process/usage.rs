@@ -78,8 +78,13 @@ pub(crate) fn running_trees(roots: impl IntoIterator<Item = u32>) -> Vec<Process
 
 pub(crate) fn children(parent: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
-    lists.collect::<Vec<_>>().join(" ").split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+    let threads = threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok());
+    threads.flat_map(|thread| children_of_thread(parent, thread)).collect()
+}
+
+pub(crate) fn children_of_thread(process: u32, thread: u32) -> Vec<u32> {
+    let list = fs::read_to_string(format!("/proc/{process}/task/{thread}/children")).unwrap_or_default();
+    list.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
 pub(crate) fn cpu_time(processes: &[Process]) -> Duration {

@@ -1,0 +1,62 @@
+//! The keeper's fork that is a built-in executor or a driver. Its standard output is a socket to the keeper, over which
+//! it gets one order at first, and more for as long as the keeper has it stay as a [`resident`](super::resident).
+
+use std::env;
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Context, bail};
+use hearth_common::transport::TransportError;
+use rustix::fs::Mode;
+
+use super::protocol::{self, ChildReport, Order, Program};
+use super::{Drive, IDLE_TITLE};
+use crate::decider::ProcessId;
+use crate::executor;
+use crate::executor::assignment::{Assignment, Ending};
+use crate::system::memory::Enforcer;
+use crate::system::process::{start, usage};
+use crate::system::socket;
+
+/// How a built-in executor's exit status says that it left for want of work.
+pub(super) const LEFT_IDLE: i32 = 75;
+
+/// Gives the exit status. `memory` makes limits within the one that this process has entered.
+pub(super) fn serve(keeper: &UnixStream, memory: &Enforcer, drive: Drive) -> anyhow::Result<i32> {
+    let umask = rustix::process::umask(Mode::empty());
+    loop {
+        let order = match protocol::receive(keeper) {
+            Err(TransportError::Closed) => return Ok(0),
+            order => order?,
+        };
+        // The last job has set its own.
+        rustix::process::umask(umask);
+        match carry_out(order, keeper, memory, drive)? {
+            0 => ChildReport::Finished(usage::of_this_process().cpu + usage::of_reaped_children().cpu).send(keeper),
+            status => return Ok(status),
+        }
+        start::set_last_argument(IDLE_TITLE);
+    }
+}
+
+fn carry_out(order: Order, keeper: &UnixStream, memory: &Enforcer, drive: Drive) -> anyhow::Result<i32> {
+    start::set_last_argument(&order.title);
+    env::set_current_dir(&order.folders.logs)?;
+    match order.program {
+        Program::BuiltIn(assignment) => {
+            let listener = socket::receive_descriptor(keeper)?.context("the executor was not given its socket")?;
+            start::set_variables(order.variables.iter().map(|(name, value)| (name.as_str(), value.as_os_str())));
+            let assignment = Assignment { memory: memory.clone(), ..*assignment };
+            let renew_lease = |remaining| ChildReport::Renewed(remaining).send(keeper);
+            Ok(match executor::run(assignment, listener.into(), &renew_lease)? {
+                Ending::Stopped => 0,
+                Ending::Idle => LEFT_IDLE,
+            })
+        }
+        Program::Driver(assignment) => {
+            let (area, app) = (order.area, assignment.app.clone());
+            let dial_local = move |executor| socket::connect(&area.socket(&ProcessId::executor(app.clone(), executor)));
+            Ok(drive(*assignment, Box::new(dial_local)).into())
+        }
+        Program::Service(_) => bail!("a service is not built in"),
+    }
+}
