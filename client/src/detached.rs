@@ -16,7 +16,7 @@ use crate::submission::cluster_at;
 const PATIENCE: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub(crate) async fn drive(
-    DriverAssignment { master, app, epoch, keys }: DriverAssignment,
+    DriverAssignment { master, app, epoch, keys, .. }: DriverAssignment,
     dial_local: DialLocal,
 ) -> anyhow::Result<()> {
     let mut link = Link::new(cluster_at(master, &keys, PATIENCE));

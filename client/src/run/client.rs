@@ -161,13 +161,10 @@ impl Client {
                 self.spawn(links::load_history(self.reach(), self.cluster.master.clone(), self.mailbox.clone()));
             }
             Effect::DialExecutor { executor, worker } => {
+                let local = self.dial_local.as_ref().map(|dial| dial(&worker, executor));
                 let (route, mailbox) = (Route { reach: self.reach(), worker, executor }, self.mailbox.clone());
                 let dials = self.dials.clone();
-                // For an executor that is elsewhere, still to start or gone, its worker answers.
-                let link = match self.dial_local.as_ref().and_then(|dial| dial(executor).ok()) {
-                    Some(stream) => self.link(|generation| links::local_executor(route, stream, generation, mailbox)),
-                    None => self.link(|generation| links::executor(route, dials, generation, mailbox)),
-                };
+                let link = self.link(|generation| links::executor(route, local, dials, generation, mailbox));
                 self.executors.insert(executor, link);
             }
             Effect::ToExecutor(id, frame) => self.executors.get(&id).iter().for_each(|link| link.send(&frame)),

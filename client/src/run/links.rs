@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use futures_util::{StreamExt, stream};
 use hearth_common::files::split::{Fingerprint, Piece, PieceReader};
 use hearth_common::model::ids::{AppId, AttemptId, Epoch, ExecutorId, StageId, WorkerId};
@@ -87,7 +88,7 @@ async fn dial_master(
     let attachments = of_plan.chain(files.as_ref().map(|_| Attachment::Files)).collect();
     connection.writer.queue(&MasterHello::Client { attachments })?;
     for json in plan.iter().flatten() {
-        connection.writer.send_bytes(json.clone()).await?;
+        connection.writer.queue_bytes(json.clone()).await?;
     }
     if let Some(files) = files {
         let mut files = files.try_clone().map_err(TransportError::Local)?;
@@ -97,16 +98,20 @@ async fn dial_master(
     Ok(connection)
 }
 
-pub(super) async fn executor(route: Route, dials: Arc<Semaphore>, generation: Generation, mailbox: Mailbox) {
+/// `local` may give a stream that leads straight to it, which saves the handshake and the worker's relaying. For an
+/// executor that is elsewhere, slow to start or gone, its worker answers.
+pub(super) async fn executor(
+    route: Route,
+    local: Option<impl Future<Output = Option<UnixStream>>>,
+    dials: Arc<Semaphore>,
+    generation: Generation,
+    mailbox: Mailbox,
+) {
     let report = |event| mailbox.do_send(Input::Executor(route.executor, generation, event));
     let hello = ExecutorHello::Driver { epoch: route.reach.epoch };
-    let mut dialling = std::pin::pin!(route.dial(&hello));
-    let turn = dials.acquire().await;
-    let prompt = timeout(DIAL_TURN, &mut dialling).await;
-    drop(turn);
-    let dialled = match prompt {
-        Ok(dialled) => dialled,
-        Err(_) => dialling.await,
+    let dialled = match OptionFuture::from(local).await.flatten() {
+        Some(stream) => greet_locally(stream, &hello).map(Ok),
+        None => route.dial_in_turn(&hello, &dials).await,
     };
     let failure = match dialled {
         Ok(Ok(connection)) => LinkFailure::Broken(converse(connection, report).await.to_string()),
@@ -117,18 +122,9 @@ pub(super) async fn executor(route: Route, dials: Arc<Semaphore>, generation: Ge
     report(LinkEvent::Failed(failure));
 }
 
-/// Like [`executor`], over a stream that leads straight to it. That saves the handshake, and the worker's relaying.
-pub(super) async fn local_executor(route: Route, stream: UnixStream, generation: Generation, mailbox: Mailbox) {
-    let report = |event| mailbox.do_send(Input::Executor(route.executor, generation, event));
-    let greeting = async {
-        let mut connection = Connection::over(tokio::net::UnixStream::from_std(stream)?);
-        connection.writer.send(&ExecutorHello::Driver { epoch: route.reach.epoch }).await.map(|()| connection)
-    };
-    let error = match greeting.await {
-        Ok(connection) => converse(connection, report).await,
-        Err(error) => error,
-    };
-    report(LinkEvent::Failed(LinkFailure::Broken(error.to_string())));
+fn greet_locally(stream: UnixStream, hello: &ExecutorHello) -> Result<Connection, TransportError> {
+    let mut connection = Connection::over(tokio::net::UnixStream::from_std(stream)?);
+    connection.writer.queue(hello).map(|()| connection)
 }
 
 /// Reports the connection and all that comes in on it, until it fails.
@@ -148,6 +144,21 @@ async fn converse<Out: Serialize, In: DeserializeOwned, Failure>(
 impl Route {
     async fn dial(&self, hello: &ExecutorHello) -> Result<Result<Connection, String>, TransportError> {
         remote::dial_executor(&self.reach.endpoint, &self.worker, self.reach.app.clone(), self.executor, hello).await
+    }
+
+    async fn dial_in_turn(
+        &self,
+        hello: &ExecutorHello,
+        dials: &Semaphore,
+    ) -> Result<Result<Connection, String>, TransportError> {
+        let mut dialling = std::pin::pin!(self.dial(hello));
+        let turn = dials.acquire().await;
+        let prompt = timeout(DIAL_TURN, &mut dialling).await;
+        drop(turn);
+        match prompt {
+            Ok(dialled) => dialled,
+            Err(_) => dialling.await,
+        }
     }
 }
 

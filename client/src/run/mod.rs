@@ -91,12 +91,13 @@ fn adopt_umask(plan: &Plan) {
 /// The plan that the master keeps for a task application that has not finished well.
 pub(crate) async fn stored_plan(cluster: &Cluster, app: &AppId) -> Result<Fetched, RunError> {
     let mut connection = dial(cluster).await?;
-    let plan = match fetch_plan(&mut connection, cluster, app).await? {
+    let [json, variables] =
+        download_over(&mut connection, cluster, app, [Attachment::Plan, Attachment::Environment]).await?;
+    let plan = match read_plan(app, json)? {
         Stored::Whole(plan) => plan,
         Stored::WithoutVariables(plan) => {
-            let variables = download_over(&mut connection, cluster, app, Attachment::Environment).await?;
-            plan.with_variables(&variables.map_err(|cause| unusable(app, cause))?)
-                .map_err(|error| unusable(app, error))?
+            let variables = variables.map_err(|cause| unusable(app, cause))?;
+            plan.with_variables(&variables).map_err(|error| unusable(app, error))?
         }
     };
     Ok(Fetched { plan, connection })
@@ -104,51 +105,60 @@ pub(crate) async fn stored_plan(cluster: &Cluster, app: &AppId) -> Result<Fetche
 
 /// A plan without the variables that are stored apart, and whether it holds its own.
 pub(crate) async fn plan_as_stored(cluster: &Cluster, app: &AppId) -> Result<(Plan, bool), RunError> {
-    Ok(match fetch_plan(&mut dial(cluster).await?, cluster, app).await? {
+    Ok(match read_plan(app, download(cluster, app, Attachment::Plan).await?)? {
         Stored::Whole(plan) => (plan, true),
         Stored::WithoutVariables(plan) => (plan, false),
     })
 }
 
-async fn fetch_plan(connection: &mut Connection, cluster: &Cluster, app: &AppId) -> Result<Stored, RunError> {
-    let json =
-        download_over(connection, cluster, app, Attachment::Plan).await?.map_err(|cause| unusable(app, cause))?;
-    Plan::from_stored(&json).map_err(|error| unusable(app, error))
+fn read_plan(app: &AppId, json: Downloaded) -> Result<Stored, RunError> {
+    Plan::from_stored(&json.map_err(|cause| unusable(app, cause))?).map_err(|error| unusable(app, error))
 }
 
 fn unusable(app: &AppId, cause: impl Display) -> RunError {
     RunError::Unusable(format!("the stored plan of {app} cannot be used: {cause}; submit the job again"))
 }
 
-/// The inner error is the master's word that it cannot send the attachment.
-pub(crate) async fn download(
-    cluster: &Cluster,
-    app: &AppId,
-    attachment: Attachment,
-) -> Result<Result<Vec<u8>, String>, RunError> {
-    download_over(&mut dial(cluster).await?, cluster, app, attachment).await
+/// The error is the master's word that it cannot send the attachment.
+type Downloaded = Result<Vec<u8>, String>;
+
+pub(crate) async fn download(cluster: &Cluster, app: &AppId, attachment: Attachment) -> Result<Downloaded, RunError> {
+    let [downloaded] = download_over(&mut dial(cluster).await?, cluster, app, [attachment]).await?;
+    Ok(downloaded)
 }
 
 async fn dial(cluster: &Cluster) -> Result<Connection, RunError> {
     cluster.endpoint.dial_master(&cluster.master).await.map_err(|error| cluster.unreachable(error))
 }
 
-async fn download_over(
-    connection: &mut Connection,
+/// It asks for all at once.
+async fn download_over<const N: usize>(
+    Connection { reader, writer }: &mut Connection,
     cluster: &Cluster,
     app: &AppId,
-    attachment: Attachment,
-) -> Result<Result<Vec<u8>, String>, RunError> {
-    let mut bytes = Vec::new();
+    attachments: [Attachment; N],
+) -> Result<[Downloaded; N], RunError> {
     let downloading = async {
-        connection.writer.send(&MasterHello::Download { app: app.clone(), attachment }).await?;
-        connection.reader.receive_stream(&mut bytes).await
+        for attachment in attachments {
+            writer.queue(&MasterHello::Download { app: app.clone(), attachment })?;
+        }
+        writer.flush().await?;
+        let mut downloads = attachments.map(|_| Err("an earlier download failed".to_owned()));
+        for download in &mut downloads {
+            let mut bytes = Vec::new();
+            match reader.receive_stream(&mut bytes).await {
+                Ok(_) => *download = Ok(bytes),
+                // The master may have hung up with that.
+                Err(TransportError::StreamFailed(cause)) => {
+                    *download = Err(cause);
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(downloads)
     };
-    match downloading.await {
-        Ok(_) => Ok(Ok(bytes)),
-        Err(TransportError::StreamFailed(cause)) => Ok(Err(cause)),
-        Err(error) => Err(cluster.unreachable(error)),
-    }
+    downloading.await.map_err(|error| cluster.unreachable(error))
 }
 
 fn registration(

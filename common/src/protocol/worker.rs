@@ -1,11 +1,11 @@
 //! Between a worker and the master. After a dropped connection the worker registers again with all that it runs,
 //! and the master repeats whatever that shows to be missing.
 
-use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::Timers;
@@ -17,6 +17,7 @@ use crate::model::ids::{AppId, Epoch, ExecutorId};
 use crate::model::resources::Resources;
 use crate::model::warning::{Threat, Warning};
 use crate::transport::Masters;
+use crate::transport::address::Address;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum WorkerToMaster {
@@ -171,12 +172,14 @@ pub struct ExecutorLaunch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DriverAssignment {
     pub master: Masters,
+    /// The driver's own.
+    pub worker: Address,
     pub app: AppId,
     pub epoch: Epoch,
     /// The application's.
     pub keys: Keys,
 }
 
-/// Connects a detached driver to an executor of its job on its own worker, and fails for any other. The stream does not
-/// block, and nor does the call.
-pub type DialLocal = Box<dyn Fn(ExecutorId) -> io::Result<UnixStream>>;
+/// Connects a detached driver to an executor of its job, if the address is that of the driver's own worker. The stream
+/// does not block.
+pub type DialLocal = Box<dyn Fn(&Address, ExecutorId) -> LocalBoxFuture<'static, Option<UnixStream>>>;

@@ -8,7 +8,6 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 use toml::Value;
 
 use super::Settings;
-use super::setting::Rules;
 use crate::home::config::Config;
 use crate::text::closest;
 
@@ -57,15 +56,11 @@ impl<S: Settings> Default for Layer<S> {
 
 impl<S: Settings> Layer<S> {
     pub fn keys() -> impl Iterator<Item = &'static str> {
-        Self::rules().into_iter().map(|(key, _)| key)
+        S::rules().iter().map(|(key, _)| *key)
     }
 
     pub fn is_list(key: &str) -> bool {
-        Self::rules().iter().any(|(known, rules)| *known == key && rules.is_list)
-    }
-
-    fn rules() -> Vec<(&'static str, Rules)> {
-        S::fields(&mut S::Given::default()).iter().map(|field| (field.key(), field.rules())).collect()
+        S::rules().iter().any(|(known, rules)| *known == key && rules.is_list)
     }
 
     /// What lies beneath the flags of `hearth COMMAND`: the config file's `[COMMAND]`, with this process's
@@ -81,7 +76,7 @@ impl<S: Settings> Layer<S> {
         variable: impl Fn(&str) -> Option<OsString>,
     ) -> Result<Self, SourceError> {
         let mut layer = Self::default();
-        for (key, _) in Self::rules().into_iter().filter(|(_, rules)| !rules.is_of_one_job) {
+        for (key, _) in S::rules().iter().filter(|(_, rules)| !rules.is_of_one_job) {
             let name = format!("HEARTH_{command}_{key}").to_uppercase();
             if let Some(value) = variable(&name).filter(|value| !value.is_empty()) {
                 layer.set(command, key, &value, None).map_err(|problem| SourceError { location: name, problem })?;
@@ -100,7 +95,7 @@ impl<S: Settings> Layer<S> {
     }
 
     fn read_config_key(&mut self, command: &str, key: &str, value: &Value) -> Result<(), Problem> {
-        let known = Self::rules().into_iter().find(|(known, _)| *known == key);
+        let known = S::rules().iter().find(|(known, _)| *known == key);
         let (_, rules) = known.ok_or_else(|| Self::unknown(command, key))?;
         if rules.is_of_one_job {
             return Err(Problem::OfOneJob(key.to_owned()));
@@ -135,8 +130,11 @@ impl<S: Settings> Layer<S> {
 
     /// This layer, with `upper` on top of it.
     pub fn under(mut self, upper: &Self) -> Self {
+        if upper.places.is_empty() {
+            return self;
+        }
         let mut set_aside = Vec::new();
-        for (key, rules) in Self::rules() {
+        for (key, rules) in S::rules().iter().copied() {
             let is_given = upper.first_of(&[key]).is_some();
             if is_given {
                 set_aside.extend(rules.rivals);
@@ -176,7 +174,7 @@ impl<S: Settings> Layer<S> {
 
     /// Two settings that rule each other out, and that one source gave together.
     pub fn rivals(&self) -> Option<(&'static str, &'static str)> {
-        Self::rules().iter().find_map(|(key, rules)| self.first_of(&[key]).zip(self.first_of(rules.rivals)))
+        S::rules().iter().find_map(|(key, rules)| self.first_of(&[key]).zip(self.first_of(rules.rivals)))
     }
 
     /// What to [`set`](Self::set), in order, for a layer like this one.

@@ -14,7 +14,7 @@ use std::fmt::Debug;
 
 pub use field::{Field, Label};
 pub use layer::{Layer, Place, Problem, SourceError};
-pub use setting::{Setting, Syntax, bytes, choice, number, optional_switch, parsed, path, switch, text};
+pub use setting::{Rules, Setting, Syntax, bytes, choice, number, optional_switch, parsed, path, switch, text};
 
 /// A struct that [`settings!`](crate::settings!) has declared. Use it through a [`Layer`].
 pub trait Settings {
@@ -23,6 +23,9 @@ pub trait Settings {
 
     /// The fields of `given` and of the structs that it includes, for access by key.
     fn fields(given: &mut Self::Given) -> Vec<Box<dyn Field + '_>>;
+
+    /// Those of the fields, by key. They are worked out once, since making the fields takes long.
+    fn rules() -> &'static [(&'static str, Rules)];
 
     fn merge(lower: &mut Self::Given, upper: &Self::Given);
 
@@ -87,6 +90,13 @@ macro_rules! settings {
                     own.into_iter()
                         $($(.chain(<$part_type as $crate::settings::Settings>::fields(&mut given.$part)))+)?
                         .collect()
+                }
+
+                fn rules() -> &'static [(&'static str, $crate::settings::Rules)] {
+                    static RULES: std::sync::OnceLock<Vec<(&str, $crate::settings::Rules)>> = std::sync::OnceLock::new();
+                    RULES.get_or_init(|| {
+                        Self::fields(&mut Given::default()).iter().map(|field| (field.key(), field.rules())).collect()
+                    })
                 }
 
                 fn merge(lower: &mut Given, upper: &Given) {

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use futures_util::FutureExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -184,21 +184,31 @@ impl FrameWriter {
     }
 
     /// Sends `bytes` as one byte stream, or as the rest of one.
-    pub async fn send_bytes(&mut self, mut bytes: Bytes) -> Result<(), TransportError> {
+    pub async fn send_bytes(&mut self, bytes: Bytes) -> Result<(), TransportError> {
+        self.queue_bytes(bytes).await?;
+        self.flush().await
+    }
+
+    /// The same, but it holds the stream's last piece back, as [`Self::queue`] does.
+    pub async fn queue_bytes(&mut self, mut bytes: Bytes) -> Result<(), TransportError> {
         while bytes.len() > CHUNK_BYTES {
             self.send(&Chunk::Data(bytes.split_to(CHUNK_BYTES))).await?;
         }
         if !bytes.is_empty() {
             self.queue(&Chunk::Data(bytes))?;
         }
-        self.send(&Chunk::End).await
+        self.queue(&Chunk::End)
     }
 
-    /// Writes what is queued, then frames that are already encoded.
+    /// For what is already encoded.
+    pub(super) fn queue_encoded(&mut self, bytes: &[u8]) {
+        self.buffer.extend_from_slice(bytes);
+    }
+
+    /// Writes what is queued, then frames that are already encoded. Each write wakes the peer, so they share one.
     pub(super) async fn write(&mut self, frames: &[u8]) -> Result<(), TransportError> {
-        self.stream.write_all(&self.buffer).await?;
+        self.stream.write_all_buf(&mut Buf::chain(self.buffer.as_slice(), frames)).await?;
         self.buffer.clear();
-        self.stream.write_all(frames).await?;
         Ok(self.stream.flush().await?)
     }
 

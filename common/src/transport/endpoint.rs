@@ -54,11 +54,17 @@ impl Endpoint {
         hear_standing(self.dial(address).await).await
     }
 
+    /// The same, over a stream from [`super::local`].
     pub(super) async fn greet_local_master(
         &self,
-        stream: UnixStream,
+        mut stream: UnixStream,
     ) -> Result<(Connection, Standing), TransportError> {
-        hear_standing(within_handshake_timeout(self.greet_local(stream)).await).await
+        let greeting = async {
+            self.send_greeting(&mut stream).await?;
+            let principal = greeting::receive_local(&mut stream, self.version, &self.cluster).await?;
+            Ok((Connection::over(stream), principal))
+        };
+        hear_standing(within_handshake_timeout(greeting).await).await
     }
 
     pub async fn dial_worker(&self, address: &Address) -> Result<Connection, TransportError> {
@@ -101,11 +107,17 @@ impl Endpoint {
         Ok((Connection::over(stream), principal))
     }
 
-    /// `stream` is from [`super::local`], which has checked the peer's account.
-    pub(super) async fn greet_local(&self, mut stream: UnixStream) -> Greeted {
-        self.send_greeting(&mut stream).await?;
-        let principal = greeting::receive_local(&mut stream, self.version, &self.cluster).await?;
-        Ok((Connection::over(stream), principal))
+    /// `stream` is from [`super::local`], which has checked the peer's account. The answer to its greeting is only queued.
+    pub(super) async fn accept_local(&self, mut stream: UnixStream) -> Greeted {
+        match greeting::receive_local(&mut stream, self.version, &self.cluster).await {
+            Ok(principal) => {
+                let mut connection = Connection::over(stream);
+                connection.writer.queue_encoded(&greeting::encode(self.version, &self.credential)?);
+                Ok((connection, principal))
+            }
+            // From that, the peer finds out the same.
+            Err(error) => self.send_greeting(&mut stream).await.and(Err(error)),
+        }
     }
 
     async fn send_greeting(&self, stream: &mut (impl AsyncWrite + Unpin)) -> Result<(), TransportError> {

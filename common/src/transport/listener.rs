@@ -174,11 +174,11 @@ async fn welcome<H: DeserializeOwned>(
 ) -> Result<(H, Connection, Principal), TransportError> {
     let (mut connection, principal) = match stream {
         Stream::Network(stream) => endpoint.accept(stream).await?,
-        Stream::Local(stream) => endpoint.greet_local(stream).await?,
+        Stream::Local(stream) => endpoint.accept_local(stream).await?,
     };
     if let Some(standing) = standing {
         connection.writer.queue(&*standing.borrow())?;
-        connection.writer.flush().await?;
     }
+    connection.writer.flush().await?;
     Ok((connection.reader.receive().await?, connection, principal))
 }

@@ -143,6 +143,7 @@ fn memory_order(shared: &Shared, launch: &Launch, executor: ExecutorId) -> Optio
 fn driver(shared: &Shared, launch: &Launch) -> Program {
     Program::Driver(Box::new(DriverAssignment {
         master: shared.master.clone(),
+        worker: shared.worker.address.clone(),
         app: launch.id.app.clone(),
         epoch: launch.epoch,
         keys: launch.tenant.login.keys.clone(),

@@ -3,16 +3,21 @@
 
 use std::env;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
+use hearth_common::protocol::{DialLocal, DriverAssignment};
 use hearth_common::transport::TransportError;
 use rustix::fs::Mode;
+use tokio::time::sleep;
 
 use super::protocol::{self, ChildReport, Order, Program};
 use super::{Drive, IDLE_TITLE};
 use crate::decider::ProcessId;
 use crate::executor;
 use crate::executor::assignment::{Assignment, Ending};
+use crate::storage::area::Area;
 use crate::system::memory::Enforcer;
 use crate::system::process::{start, usage};
 use crate::system::socket;
@@ -53,10 +58,29 @@ fn carry_out(order: Order, keeper: &UnixStream, memory: &Enforcer, drive: Drive)
             })
         }
         Program::Driver(assignment) => {
-            let (area, app) = (order.area, assignment.app.clone());
-            let dial_local = move |executor| socket::connect(&area.socket(&ProcessId::executor(app.clone(), executor)));
-            Ok(drive(*assignment, Box::new(dial_local)).into())
+            let dial_local = dial_local(order.area, &assignment);
+            Ok(drive(*assignment, dial_local).into())
         }
         Program::Service(_) => bail!("a service is not built in"),
     }
+}
+
+fn dial_local(area: Area, driver: &DriverAssignment) -> DialLocal {
+    let (own_worker, app) = (driver.worker.clone(), driver.app.clone());
+    Box::new(move |worker, executor| {
+        let path = (*worker == own_worker).then(|| area.socket(&ProcessId::executor(app.clone(), executor)));
+        Box::pin(async { await_socket(&path?).await })
+    })
+}
+
+/// A job's first executor starts together with its driver, and may be a moment behind.
+async fn await_socket(path: &Path) -> Option<UnixStream> {
+    const TRIES: usize = 5;
+    for _ in 0..TRIES {
+        match socket::connect(path) {
+            Ok(stream) => return Some(stream),
+            Err(_) => sleep(Duration::from_millis(1)).await,
+        }
+    }
+    None
 }
