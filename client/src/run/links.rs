@@ -19,7 +19,7 @@ use hearth_common::protocol::{
 };
 use hearth_common::text::OsText;
 use hearth_common::transport::address::Address;
-use hearth_common::transport::{Chunk, Connection, Endpoint, Masters, Outbox, TransportError};
+use hearth_common::transport::{Chunk, Connection, Endpoint, Masters, Outbox, QuietStream, TransportError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -123,7 +123,7 @@ pub(super) async fn executor(
 }
 
 fn greet_locally(stream: UnixStream, hello: &ExecutorHello) -> Result<Connection, TransportError> {
-    let mut connection = Connection::over(tokio::net::UnixStream::from_std(stream)?);
+    let mut connection = Connection::over(QuietStream::new(stream)?);
     connection.writer.queue(hello).map(|()| connection)
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
 use super::tls::{self, Tls};
-use super::{Connection, TransportError, greeting};
+use super::{Connection, QuietStream, TransportError, greeting};
 use crate::access::Principal;
 use crate::access::credential::{Credential, Keys, PublicKey};
 use crate::protocol::{self, Redial, Standing, WorkerRequest};
@@ -57,7 +57,7 @@ impl Endpoint {
     /// The same, over a stream from [`super::local`].
     pub(super) async fn greet_local_master(
         &self,
-        mut stream: UnixStream,
+        mut stream: QuietStream,
     ) -> Result<(Connection, Standing), TransportError> {
         let greeting = async {
             self.send_greeting(&mut stream).await?;
@@ -108,7 +108,7 @@ impl Endpoint {
     }
 
     /// `stream` is from [`super::local`], which has checked the peer's account. The answer to its greeting is only queued.
-    pub(super) async fn accept_local(&self, mut stream: UnixStream) -> Greeted {
+    pub(super) async fn accept_local(&self, mut stream: QuietStream) -> Greeted {
         match greeting::receive_local(&mut stream, self.version, &self.cluster).await {
             Ok(principal) => {
                 let mut connection = Connection::over(stream);

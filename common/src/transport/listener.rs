@@ -9,14 +9,14 @@ use std::{fmt, io};
 
 use futures_util::future::OptionFuture;
 use serde::de::DeserializeOwned;
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::address::Address;
 use super::endpoint::within_handshake_timeout;
 use super::local::LocalListener;
-use super::{Connection, Endpoint, TransportError};
+use super::{Connection, Endpoint, QuietStream, TransportError};
 use crate::access::Principal;
 use crate::protocol::Standing;
 
@@ -49,7 +49,7 @@ enum Origin {
 
 enum Stream {
     Network(TcpStream),
-    Local(UnixStream),
+    Local(QuietStream),
 }
 
 impl Endpoint {

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixListener;
 
+use super::QuietStream;
 use super::address::Address;
 use crate::files::socket;
 use crate::home::create_private_dir;
@@ -19,9 +20,9 @@ pub(super) struct SocketFolder(pub PathBuf);
 
 impl SocketFolder {
     /// `None` unless that master runs from here, under this account.
-    pub(super) fn connect(&self, master: &Address) -> Option<UnixStream> {
+    pub(super) fn connect(&self, master: &Address) -> Option<QuietStream> {
         let stream = socket::connect(&path_in(&self.0, master)).ok().filter(is_own_account)?;
-        UnixStream::from_std(stream).ok()
+        QuietStream::new(stream).ok()
     }
 }
 
@@ -43,11 +44,11 @@ impl LocalListener {
     }
 
     /// Loses nothing if it is cancelled.
-    pub(super) async fn accept(&self) -> io::Result<UnixStream> {
+    pub(super) async fn accept(&self) -> io::Result<QuietStream> {
         loop {
             let (stream, _) = self.socket.accept().await?;
             if is_own_account(&stream) {
-                return Ok(stream);
+                return QuietStream::new(stream.into_std()?);
             }
         }
     }

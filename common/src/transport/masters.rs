@@ -6,8 +6,8 @@ use std::str::FromStr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
-use tokio::net::UnixStream;
 
+use super::QuietStream;
 use super::address::{Address, InvalidAddress, MASTER_PORT, SCHEME};
 use super::local::SocketFolder;
 use crate::home::Home;
@@ -104,7 +104,7 @@ impl Masters {
         self.learnt().leader
     }
 
-    pub(super) fn connect_locally(&self, address: &Address) -> Option<UnixStream> {
+    pub(super) fn connect_locally(&self, address: &Address) -> Option<QuietStream> {
         self.sockets.as_ref()?.connect(address)
     }
 

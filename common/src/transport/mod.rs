@@ -12,6 +12,7 @@ mod listener;
 mod local;
 mod masters;
 mod outbox;
+mod quiet;
 mod resumption;
 
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub use endpoint::Endpoint;
 pub use listener::{Listener, Peer};
 pub use masters::Masters;
 pub use outbox::Outbox;
+pub use quiet::QuietStream;
 pub use resumption::Resumption;
 
 use crate::units::Size;

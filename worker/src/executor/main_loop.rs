@@ -15,7 +15,7 @@ use hearth_common::model::task::{BlockId, StageSpec, TaskFailure};
 use hearth_common::protocol::session::Frame;
 use hearth_common::protocol::{DriverToExecutor, ExecutorHello, ExecutorToDriver};
 use hearth_common::time::Timestamp;
-use hearth_common::transport::{Chunk, Connection, FrameReader, FrameWriter, Outbox, TransportError};
+use hearth_common::transport::{Chunk, Connection, FrameReader, FrameWriter, Outbox, QuietStream, TransportError};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -83,8 +83,8 @@ pub(super) async fn serve(
 
 async fn accept(listener: UnixListener, callers: mpsc::Sender<(ExecutorHello, Connection)>) {
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
+        match listener.accept().await.and_then(|(stream, _)| QuietStream::new(stream.into_std()?)) {
+            Ok(stream) => {
                 let (mut connection, callers) = (Connection::over(stream), callers.clone());
                 spawn_local(async move {
                     if let Ok(hello) = connection.reader.receive().await {

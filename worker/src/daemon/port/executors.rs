@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use hearth_common::model::ids::{AppId, ExecutorId};
 use hearth_common::protocol::ExecutorHello;
-use hearth_common::transport::{Connection, TransportError};
-use tokio::net::UnixStream;
+use hearth_common::transport::{Connection, QuietStream, TransportError};
 
 use super::{Port, within};
 use crate::decider::{Presence, ProcessId};
@@ -70,12 +69,12 @@ impl Port {
 
     /// `None` says that the executor is gone with all its tasks, so the driver may run them elsewhere. Where that is not
     /// certain, the connection is dropped instead.
-    async fn reach(&self, area: &Area, id: &ProcessId) -> Result<Option<UnixStream>, TransportError> {
+    async fn reach(&self, area: &Area, id: &ProcessId) -> Result<Option<QuietStream>, TransportError> {
         if self.await_launch(id).await? != Presence::Running {
             return Ok(None);
         }
         let path = area.socket(id);
-        match within(area, move || socket::connect(&path)).await?.and_then(UnixStream::from_std) {
+        match within(area, move || socket::connect(&path)).await?.and_then(QuietStream::new) {
             Ok(stream) => Ok(Some(stream)),
             Err(error) if matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound) => {
                 let dying = self.locator.wait_until(id, |presence| presence != Presence::Running);
@@ -90,7 +89,7 @@ impl Port {
 /// The worker's own word to a running executor.
 pub(crate) async fn tell_executor(area: Area, id: &ProcessId, hello: &ExecutorHello) -> Result<(), TransportError> {
     let path = area.socket(id);
-    let stream = within(&area, move || socket::connect(&path)).await?.and_then(UnixStream::from_std)?;
+    let stream = within(&area, move || socket::connect(&path)).await?.and_then(QuietStream::new)?;
     Connection::over(stream).writer.send(hello).await
 }
 
