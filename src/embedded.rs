@@ -7,6 +7,7 @@ use std::thread;
 use anyhow::Context;
 use hearth_client::cli::Embedded;
 use hearth_common::home::Home;
+use hearth_common::transport::Masters;
 use hearth_master::RunningMaster;
 use hearth_worker::{RunningWorker, WorkerOptions};
 use tokio::sync::oneshot;
@@ -44,8 +45,10 @@ async fn start_daemons(
     cores: Option<u32>,
 ) -> anyhow::Result<(RunningMaster, RunningWorker)> {
     let options = worker_options(home, folder, cores)?;
-    let (address, starting) = hearth_master::start_embedded(folder.join("state"), &home.provide_secret()?).await?;
-    let worker = hearth_worker::start_embedded(address.into(), options, home).await?;
+    let (secret, folder) = (home.provide_secret()?, Home::at(folder)?);
+    let (address, starting) = hearth_master::start_embedded(&folder, &secret).await?;
+    let masters = Masters::from(address).with_sockets_in(folder.run_dir());
+    let worker = hearth_worker::start_embedded(masters, options, home, &secret).await?;
     let master = match starting.await {
         Ok(master) => master,
         Err(error) => {

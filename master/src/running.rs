@@ -1,6 +1,5 @@
 //! Starting and stopping a master.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -87,25 +86,28 @@ pub async fn start(options: MasterOptions, home: &Home, check_job: JobChecker) -
 }
 
 /// A master for one process's own use: on a free port of the loopback address, with no web page.
-/// Whatever an earlier run in `state_dir` left unfinished fails as `client lost`, and can be resumed.
+/// Whatever an earlier run in `folder` left unfinished fails as `client lost`, and can be resumed.
 ///
 /// It returns as soon as it listens, so that its worker can start while its store opens. The future does the rest.
 pub async fn start_embedded(
-    state_dir: PathBuf,
+    folder: &Home,
     secret: &Secret,
 ) -> anyhow::Result<(Address, impl Future<Output = anyhow::Result<RunningMaster>> + use<>)> {
+    let state_dir = folder.state_dir();
     let opening = spawn_blocking(move || StateFolder::open(&state_dir, Durability::After(EMBEDDED_SYNC_DELAY)));
     let (authority, identity) = (Authority::new(secret), FolderIdentity::draw());
     let endpoint = Endpoint::new(&authority.own_keys(Principal::Master));
     let listener = endpoint.listen("127.0.0.1", 0).await?;
+    let address = Address::from(listener.address());
+    let listener = listener.also_in(&folder.run_dir(), &address);
     let leading = LeadSetup {
         settings: Settings::default(),
         scheduler: SchedulerOptions::default(),
-        identity: Identity { address: listener.address().into(), web: None, salt: 0, authority },
+        identity: Identity { address: address.clone(), web: None, salt: 0, authority },
         own_queues: watch::channel(QueueOffer { from: identity.id, text: None, mistake: None }).1,
         take_stock: MasterDecider::write_off_everything,
     };
-    Ok((listener.address().into(), async move {
+    Ok((address, async move {
         let (folder, stored) = opening.await??;
         let launch = Launch::new(folder, None, Layer::default().resolve(), identity, endpoint, listener)?;
         launch.take_seat(Entry::Alone(stored), leading, None).await

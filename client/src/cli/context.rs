@@ -1,6 +1,5 @@
 //! What every command starts from: the home folder, the config file, and the way to a master.
 
-use std::thread;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -76,8 +75,9 @@ impl Context {
     }
 
     /// An embedded cluster is of this home's own secret, whatever login there is.
-    fn connect_embedded(&self, master: Address) -> anyhow::Result<Link> {
-        Ok(Link::new(cluster_at(master.into(), &self.home.keys_of_secret()?, Duration::ZERO)))
+    fn connect_embedded(&self, folder: &RunFolder, master: Address) -> anyhow::Result<Link> {
+        let master = Masters::from(master).with_sockets_in(folder.as_home()?.run_dir());
+        Ok(Link::new(cluster_at(master, &self.home.keys_of_secret()?, Duration::ZERO)))
     }
 
     /// For a command that makes no sense of an embedded cluster.
@@ -92,18 +92,8 @@ impl Context {
     }
 
     pub(super) fn embed(&self, folder: RunFolder, cores: Option<u32>) -> anyhow::Result<Session> {
-        let home = &self.home;
-        home.provide_secret()?;
-        // The keys take a look-up of the user's name, which need not wait for the cluster.
-        let (run, keys) = thread::scope(|scope| {
-            let keys = scope.spawn(|| home.keys_of_secret());
-            (folder.open(home, self.embed, cores), keys.join().expect("a panic ends the process"))
-        });
-        let run = run?;
-        Ok(Session {
-            link: Link::new(cluster_at(run.master.clone().into(), &keys?, Duration::ZERO)),
-            embedded: Some(run),
-        })
+        let run = folder.clone().open(&self.home, self.embed, cores)?;
+        Ok(Session { link: self.connect_embedded(&folder, run.master.clone())?, embedded: Some(run) })
     }
 
     /// For a command about the whole cluster. With `local`, that is the latest embedded run's.
@@ -147,7 +137,7 @@ impl Context {
 
     fn reopen(&self, (folder, label): (RunFolder, Label), cores: Option<u32>) -> anyhow::Result<Session> {
         match folder.live_master() {
-            Some(master) => Ok(Session { link: self.connect_embedded(master)?, embedded: None }),
+            Some(master) => Ok(Session { link: self.connect_embedded(&folder, master)?, embedded: None }),
             None => self.embed(folder, cores.or(label.cores)),
         }
     }

@@ -80,9 +80,14 @@ impl RunFolder {
         fs::write(self.0.join("label.json"), serde_json::to_vec(&Label { app, name, cores, earlier })?)
     }
 
+    /// Its master keeps its things there as a daemon does in `HEARTH_HOME`.
+    pub(super) fn as_home(&self) -> io::Result<Home> {
+        Home::at(&self.0)
+    }
+
     /// The master of the `submit` or `resume` that is running in it.
     pub(super) fn live_master(&self) -> Option<Address> {
-        Address::parse(&Announcement::current(&Home::at(&self.0).ok()?)?.master, MASTER_PORT).ok()
+        Address::parse(&Announcement::current(&self.as_home().ok()?)?.master, MASTER_PORT).ok()
     }
 
     /// Waits for any other command that has it open.
@@ -134,7 +139,7 @@ impl OpenRun {
     /// returns with the application's id.
     pub(super) fn announce(&mut self, name: String) -> io::Result<impl FnOnce(&AppId) + use<>> {
         let announcement = Announcement { master: self.master.url(), web: None };
-        self.announced = Some(announcement.publish(&Home::at(&self.folder.0)?)?);
+        self.announced = Some(announcement.publish(&self.folder.as_home()?)?);
         let (folder, cores) = (self.folder.clone(), self.cores);
         Ok(move |app: &AppId| {
             if let Err(error) = folder.relabel(app.clone(), name, cores) {

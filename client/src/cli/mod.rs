@@ -36,7 +36,6 @@ use std::sync::Arc;
 pub use embedded::{Embedded, Embedder};
 use hearth_common::protocol::{DialLocal, DriverAssignment};
 pub use queues::QueueReader;
-use tokio::runtime::Runtime;
 
 use self::context::Context;
 use self::exit::Exit;
@@ -145,6 +144,6 @@ fn to_the_end(running: impl Future<Output = anyhow::Result<Exit>>) -> Exit {
     };
     let exit = actix_rt::System::with_tokio_rt(|| runtime.clone()).block_on(running).unwrap_or_else(Exit::report);
     // Dropping it would wait for a write to a reader that has stalled.
-    Arc::into_inner(runtime).into_iter().for_each(Runtime::shutdown_background);
+    Arc::into_inner(runtime).expect("the system is gone").shutdown_background();
     exit
 }

@@ -148,7 +148,7 @@ async fn download_over<const N: usize>(
             let mut bytes = Vec::new();
             match reader.receive_stream(&mut bytes).await {
                 Ok(_) => *download = Ok(bytes),
-                // The master may have hung up with that.
+                // If that was a refusal, the master has hung up.
                 Err(TransportError::StreamFailed(cause)) => {
                     *download = Err(cause);
                     break;

@@ -1,6 +1,6 @@
 //! The way to a master for its own account on its own machine: a Unix socket in its home, with no TLS.
 //!
-//! Such a process can read the secret, so a handshake would prove nothing more, and it is a third of a short command's time.
+//! Such a process can read the secret, so a handshake would prove nothing more.
 
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};

@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use bytes::BytesMut;
 use proptest::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -34,13 +36,24 @@ fn login(cluster: &Authority, name: &str, role: Role) -> Keys {
 async fn echo_server(endpoint: &Endpoint) -> Address {
     let listener = endpoint.listen("127.0.0.1", 0).await.unwrap();
     let address = listener.address().into();
+    serve_echoes(listener);
+    address
+}
+
+fn serve_echoes(listener: Listener) -> tokio::task::JoinHandle<()> {
     let standing =
         Standing { id: 1.into(), cluster: 1.into(), term: None, leader: Some(1.into()), masters: Vec::new() };
     let listener = listener.announcing(watch::channel(standing).1);
     tokio::spawn(listener.serve(|hello: String, connection, peer| {
         Outbox::spawn(connection.writer).send(&format!("{hello}, {}", peer.principal));
-    }));
-    address
+    }))
+}
+
+/// Nothing listens at its address, so only its socket in `folder` leads to it.
+async fn local_echo_server(cluster: &Authority, folder: &Path) -> (Masters, tokio::task::JoinHandle<()>) {
+    let address = Address { host: "127.0.0.1".into(), port: 0 };
+    let listener = master_of(cluster).listen("127.0.0.1", 0).await.unwrap().also_in(folder, &address);
+    (Masters::from(address).with_sockets_in(folder.to_owned()), serve_echoes(listener))
 }
 
 async fn echo(endpoint: &Endpoint, address: &Address) -> Result<String, TransportError> {
@@ -66,6 +79,50 @@ async fn a_peer_is_who_the_cluster_has_signed_its_key_for() {
     for endpoint in [of_another_key, of_another_cluster, unsigned] {
         assert!(matches!(echo(&endpoint, &address).await, Err(TransportError::Closed)));
     }
+}
+
+#[tokio::test]
+async fn a_local_peer_needs_the_same_cluster_version_and_credential() {
+    let (cluster, folder) = (new_cluster(), tempfile::tempdir().unwrap());
+    let (masters, _server) = local_echo_server(&cluster, folder.path()).await;
+    let echo = async |endpoint: Endpoint| endpoint.dial_master(&masters).await?.call::<String>(&"hello").await;
+    let own = login(&cluster, "loader", Role::User);
+    assert_eq!(echo(Endpoint::new(&own)).await.unwrap(), "hello, loader");
+    assert!(matches!(echo(master_of(&new_cluster())).await, Err(TransportError::OtherCluster)));
+    let of_another_cluster = Keys { cluster: own.cluster, ..login(&new_cluster(), "ops", Role::Admin) };
+    assert!(matches!(echo(Endpoint::new(&of_another_cluster)).await, Err(TransportError::Closed)));
+    let mut later = Endpoint::new(&own);
+    later.version = 99;
+    assert!(matches!(echo(later).await, Err(TransportError::Version { ours: 99, theirs: VERSION })));
+}
+
+#[tokio::test]
+async fn a_socket_replaces_a_stale_one_and_goes_with_its_listener() {
+    let (cluster, folder) = (new_cluster(), tempfile::tempdir().unwrap());
+    drop(crate::files::socket::bind(&folder.path().join("127.0.0.1:0.socket")).unwrap());
+    let (masters, server) = local_echo_server(&cluster, folder.path()).await;
+    assert!(master_of(&cluster).dial_master(&masters).await.is_ok());
+    server.abort();
+    assert!(server.await.is_err());
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+
+    let at_its_port = Masters::from(echo_server(&master_of(&cluster)).await).with_sockets_in(folder.path().into());
+    assert!(master_of(&cluster).dial_master(&at_its_port).await.is_ok());
+}
+
+#[tokio::test]
+async fn a_quiet_stream_waits_for_room_and_ends_like_any_other() {
+    let (near, far) = tokio::net::UnixStream::pair().unwrap();
+    let [mut near, mut far] =
+        [near, far].map(|end| Connection::over(QuietStream::new(end.into_std().unwrap()).unwrap()));
+    let (data, mut received) = (Vec::from_iter((0..3_000_000u32).map(|n| (n % 251) as u8)), Vec::new());
+    let (sent, length) =
+        tokio::join!(near.writer.send_bytes(data.clone().into()), far.reader.receive_stream(&mut received));
+    assert!(sent.is_ok() && length.is_ok() && received == data);
+    near.writer.close().await.unwrap();
+    assert!(matches!(far.reader.receive::<u8>().await, Err(TransportError::Closed)));
+    far.writer.send(&7u8).await.unwrap();
+    assert_eq!(near.reader.receive::<u8>().await.unwrap(), 7);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! A keeper serves one job after another, and no job is the worse for it.
+//! A keeper serves one job after another, as its executor or driver may, and no job is the worse for it.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, getpgid};
 use serde_json::Value;
 
 use super::{cluster_with, line_in, start_service};
-use crate::harness::{Cluster, send_signal, wait_for};
+use crate::harness::{Cluster, send_signal, wait_for, wait_until};
 
 /// Prints the pid of the task's keeper, and then what the task sees of its job.
 const REPORT: &str = r#"
@@ -30,7 +30,6 @@ fn a_job_gets_nothing_of_the_one_that_its_keeper_kept_before() {
         cluster.shell("rm -f go heavy light").succeeds();
         detach(&cluster, "heavy", HEAVY);
         let keeper = line_in(&cluster, "heavy").split_inclusive(' ').next().unwrap().to_owned();
-        // Several, since a driver may take that keeper first.
         let apps = Vec::from_iter((0..4).map(|_| detach(&cluster, "light", ". ./report >> light")));
         cluster.write("go", "");
         for app in &apps {
@@ -49,6 +48,88 @@ fn a_job_gets_nothing_of_the_one_that_its_keeper_kept_before() {
     let usage = cluster.wait_for_json(&["usage", "--by", "application"], |rows| cpu(rows, "light") > Some(0.0));
     assert!(cpu(&usage, "light") < Some(0.9) && cpu(&usage, "heavy") > Some(0.9), "{usage}");
     cluster.wait_for_no_process_but(&[cluster.master.pid(), cluster.workers[0].pid()]);
+}
+
+/// Runs `first`, and straight after it `second`, on a worker of one core. Gives each one's executor and output.
+fn in_turn(cluster: &Cluster, first: &str, second: &str) -> [(u64, String); 2] {
+    let holder = detach(cluster, "holder", "sleep 600");
+    cluster.wait_for_executors(&holder, 1);
+    let submitted = cluster.shell(&format!("umask 077; $HEARTH_BIN submit --detach {first}")).succeeds();
+    let apps = [submitted.stdout.trim().to_owned(), detach(cluster, "second", second)];
+    cluster.run(&["kill", &holder]).succeeds();
+    apps.map(|app| {
+        cluster.run(&["wait", &app]).succeeds();
+        let output = cluster.run(&["logs", &app, "--task", "0"]).succeeds().stdout;
+        let (executor, rest) = output.split_once('\n').unwrap();
+        (executor.parse().unwrap(), rest.to_owned())
+    })
+}
+
+/// Prints the executor's pid, and then all that could have come from another job.
+const SURVEY: &str = r#"
+    echo $PPID
+    umask; nice; nproc; ulimit -f; echo ${ONLY_FIRST:-unset}; ls /proc/self/fd
+    find "$TMPDIR/.." -mindepth 1 -printf '%y %m\n'; ls -A "$HEARTH_HOME/.." "$HEARTH_HOME/." | grep -v /
+    [ "$(cut -d . -f 1 "$HEARTH_HOME/token")" = "$HEARTH_APP_ID" ] && wc -l < "$HEARTH_HOME/token"
+    /proc/$PPID/exe whoami > /dev/null
+"#;
+
+#[test]
+fn a_job_gets_nothing_of_the_one_that_its_executor_ran_before() {
+    let cluster = Cluster::start(1, 1);
+    let fresh = cluster.run(&["submit", "--", "sh", "-c", SURVEY]).succeeds().stdout;
+    let fresh = fresh.split_once('\n').unwrap().1;
+    let after = |script: &str| {
+        cluster.write("first", format!("echo $PPID; {script}"));
+        let [(first, _), (second, seen)] = in_turn(&cluster, "--env ONLY_FIRST=1 -- sh first", SURVEY);
+        assert_eq!(seen, fresh, "after {script}");
+        first == second
+    };
+    for script in [
+        "true",
+        r#"echo a much longer token than before | tee -a "$HEARTH_HOME/token" "$HEARTH_HOME/login""#,
+        r#"touch "$TMPDIR/a" "$TMPDIR/../b" "$HEARTH_HOME/c""#,
+        r#"mkdir -p "$TMPDIR/../7/8"; chmod 500 "$HEARTH_HOME""#,
+    ] {
+        // A slow machine can miss the moment for which an executor stays.
+        wait_until("an executor to be used again", || after(script));
+    }
+    for script in
+        ["renice -n 19 -p $PPID", "prlimit --pid $PPID --fsize=100000000", "setsid sleep 600 > /dev/null 2>&1 &"]
+    {
+        assert!(!after(script), "{script}");
+    }
+    cluster.wait_for_no_process_but(&[cluster.master.pid(), cluster.workers[0].pid()]);
+}
+
+#[test]
+fn an_executor_that_has_held_much_data_does_not_stay() {
+    let cluster = Cluster::start(1, 1);
+    let job = "[steps.make]\nrun = 'echo $PPID > made; head -c 6000000 /dev/urandom | base64 -w 1000'\n\
+               [steps.count]\nshuffle = 'make'\npartitions = 1\nrun = 'wc -l'";
+    cluster.write("job.toml", job);
+    cluster.shell("$HEARTH_BIN submit job.toml && $HEARTH_BIN submit -- sh -c 'echo $PPID > next'").succeeds();
+    assert_ne!(cluster.read("made"), cluster.read("next"));
+}
+
+#[test]
+fn short_jobs_leave_no_process_and_no_short_lived_folder() {
+    let mut cluster = Cluster::start(0, 1);
+    let temporary = cluster.write("tmp/.keep", "").with_file_name("");
+    cluster.add_worker(&["--cores", "2", "--tmp-dir", temporary.to_str().unwrap()]);
+    let burst = "$HEARTH_BIN wait $(for _ in $(seq 10); do $HEARTH_BIN submit --detach -- true; done)";
+    let leftovers = format!(
+        "find tmp -mindepth 1 ! -name .keep; find '{}/work/workers' -mindepth 2 ! -name lock",
+        cluster.home().display()
+    );
+    let children = format!("cat /proc/{}/task/*/children", cluster.workers[0].pid());
+    for restarts in [false, true] {
+        cluster.shell(burst).succeeds();
+        if restarts {
+            cluster.run(&["restart-worker", &cluster.workers[0].pid().to_string()]).succeeds();
+        }
+        wait_until("all to be cleared away", || cluster.shell(&format!("{leftovers}; {children}")).stdout.is_empty());
+    }
 }
 
 #[test]

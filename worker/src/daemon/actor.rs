@@ -30,6 +30,7 @@ use crate::daemon::supervisor::{KeeperRecord, Supervisor};
 use crate::daemon::{launcher, shipped_files};
 use crate::decider::{Effect, Launch, ProcessId, WorkerDecider};
 use crate::keeper::protocol::{End, Instruction, Kind, Report};
+use crate::storage::tree::remove_tree;
 use crate::system::process::warning::warn;
 
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -155,7 +156,7 @@ impl Worker {
             Effect::Delete(ownership) => {
                 let area = self.shared.work.area_of(&ownership.owner);
                 if let Ok(Some(discarded)) = area.enter(|| area.discard(&ownership.app)) {
-                    area.remove_later(discarded);
+                    area.in_background(move || remove_tree(&discarded));
                 }
             }
             Effect::InspectBlocks => {

@@ -5,7 +5,6 @@ use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -13,8 +12,10 @@ use std::time::Duration;
 use hearth_common::model::executor::ExitStatus;
 use rustix::io::retry_on_intr;
 use rustix::process::{Signal, WaitOptions, waitpid};
+use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::executor::assignment::Folders;
 use crate::storage::area::Area;
 use crate::system::process::status::{exit_status, is_undisturbed};
 use crate::system::process::table::{Process, to_pid};
@@ -68,7 +69,7 @@ impl Keeper {
     /// For a keeper that has hung up: reaps it, kills what it leaves, and returns its status. The worker is a subreaper
     /// too, so a dead keeper's descendants are its own.
     pub(super) async fn kill_orphans(self) -> Option<ExitStatus> {
-        let status = self.reap().await;
+        let status = reap(self.process.pid).await;
         keepers().remove(&self.process.pid);
         let mut pause = FIRST_SWEEP_PAUSE;
         while orphans::kill_adopted(&self.process, &keepers()) {
@@ -77,20 +78,20 @@ impl Keeper {
         }
         status
     }
+}
 
-    /// By its pid alone, since no handle on a child outlives a restart in place.
-    async fn reap(&self) -> Option<ExitStatus> {
-        let mut deaths = signal(SignalKind::child()).ok()?;
-        loop {
-            if let Some((_, status)) = waitpid(Some(to_pid(self.process.pid)?), WaitOptions::NOHANG).ok()? {
-                return Some(exit_status(status.as_raw()));
-            }
-            deaths.recv().await?;
+/// By its pid alone, since no handle on a child outlives a restart in place.
+async fn reap(child: u32) -> Option<ExitStatus> {
+    let mut deaths = signal(SignalKind::child()).ok()?;
+    loop {
+        if let Some((_, status)) = waitpid(Some(to_pid(child)?), WaitOptions::NOHANG).ok()? {
+            return Some(exit_status(status.as_raw()));
         }
+        deaths.recv().await?;
     }
 }
 
-/// A keeper that has no tree, or a fork server. Dropping it kills and reaps it, which is as quick as starting a process.
+/// A keeper that has no order, or a fork server. Dropping it kills and reaps it, and clears its belongings away.
 pub(super) struct FreeKeeper {
     keeper: Option<Keeper>,
     belongings: Option<Belongings>,
@@ -100,7 +101,8 @@ pub(super) struct FreeKeeper {
 pub(super) struct Belongings {
     pub resident: Option<u32>,
     pub area: Area,
-    pub spare_folder: PathBuf,
+    /// Of its last order.
+    pub folders: Folders,
 }
 
 impl FreeKeeper {
@@ -130,20 +132,38 @@ impl FreeKeeper {
         &self.keeper().socket
     }
 
+    /// Like dropping it, but its folders are gone by the time that this returns.
+    pub(super) fn dismiss(mut self) {
+        if let Some(Belongings { area, folders, .. }) = self.end() {
+            _ = area.enter(|| folders.remove_spares());
+        }
+    }
+
     fn keeper(&self) -> &Keeper {
-        self.keeper.as_ref().expect("only `engage` takes it")
+        self.keeper.as_ref().expect("it is taken only at the end")
+    }
+
+    /// Returns what is left to delete.
+    fn end(&mut self) -> Option<Belongings> {
+        let Keeper { process, socket: _socket } = self.keeper.take()?;
+        process.signal(Signal::KILL);
+        _ = retry_on_intr(|| to_pid(process.pid).map(|pid| waitpid(Some(pid), WaitOptions::empty())).transpose());
+        keepers().remove(&process.pid);
+        let belongings = self.belongings.take()?;
+        if let Some(resident) = belongings.resident
+            && !orphans::kill_resident(resident)
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn(reap(resident));
+        }
+        Some(belongings)
     }
 }
 
 impl Drop for FreeKeeper {
     fn drop(&mut self) {
-        let Some(Keeper { process, .. }) = self.keeper else { return };
-        process.signal(Signal::KILL);
-        _ = retry_on_intr(|| to_pid(process.pid).map(|pid| waitpid(Some(pid), WaitOptions::empty())).transpose());
-        keepers().remove(&process.pid);
-        if let Some(Belongings { resident, area, spare_folder }) = self.belongings.take() {
-            resident.into_iter().for_each(orphans::kill_resident);
-            area.remove_later(spare_folder);
+        if let Some(Belongings { area, folders, .. }) = self.end() {
+            area.in_background(move || folders.remove_spares());
         }
     }
 }

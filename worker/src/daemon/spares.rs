@@ -45,8 +45,9 @@ impl Spares {
         self.0.retain(|spare| spare.since.elapsed() < SPARE_TIME);
     }
 
+    /// Leaves nothing to do in the background, for a program that is about to end.
     pub(super) fn clear(&mut self) {
-        self.0.clear();
+        self.0.drain(..).for_each(|spare| spare.keeper.dismiss());
     }
 }
 

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use hearth_common::access::credential::Keys;
+use hearth_common::access::secret::Secret;
 use hearth_common::files::open_files::given_limit;
 use hearth_common::home::Home;
 use hearth_common::model::executor::WorkerInfo;
@@ -39,8 +40,13 @@ pub async fn start(master: Masters, options: WorkerOptions, home: &Home) -> anyh
 }
 
 /// Like [`start`], for a worker that runs in the submitter's own process.
-pub async fn start_embedded(master: Masters, options: WorkerOptions, home: &Home) -> anyhow::Result<RunningWorker> {
-    let keys = standing::keys_of(&home.provide_secret()?);
+pub async fn start_embedded(
+    master: Masters,
+    options: WorkerOptions,
+    home: &Home,
+    secret: &Secret,
+) -> anyhow::Result<RunningWorker> {
+    let keys = standing::keys_of(secret);
     Setup { is_embedded: true, ..Setup::new(master, options, home, &keys)? }.start().await
 }
 

@@ -19,7 +19,6 @@ use crate::daemon::keeper::{Belongings, FreeKeeper, Keeper};
 use crate::executor::assignment::Folders;
 use crate::keeper::protocol::{End, Instruction, MemoryOrder, Order, Report};
 use crate::storage::area::Area;
-use crate::storage::tree::remove_tree;
 use crate::system::process::table::Process;
 
 /// From the order to kill until the keeper's end. It may have much to delete.
@@ -105,9 +104,8 @@ impl Supervisor {
             let end = match keeper.await {
                 Ok(mut keeper) => match converse(&mut keeper, &idle, instructions, &report).await {
                     Some(end) => {
-                        let (area, spare_folder) = (remains.area.clone(), remains.folders.spare.clone());
-                        let keeper =
-                            FreeKeeper::with(keeper, Belongings { resident: end.resident, area, spare_folder });
+                        let (area, folders) = (remains.area.clone(), remains.folders.clone());
+                        let keeper = FreeKeeper::with(keeper, Belongings { resident: end.resident, area, folders });
                         // A launch that failed halfway may have left a child, which dies with its keeper.
                         if !matches!(end.cause, ExitCause::LaunchFailed(_)) {
                             on_free(keeper);
@@ -198,10 +196,7 @@ async fn clear_up_after(keeper: Keeper, remains: Remains) -> ExitCause {
         if let Some(memory) = &remains.memory {
             memory.enforcer.remove_limits(|name| name == memory.name);
         }
-        _ = remains.area.enter(|| {
-            remains.folders.remove_short_lived();
-            remove_tree(&remains.folders.spare);
-        });
+        _ = remains.area.enter(|| remains.folders.remove_short_lived());
     });
     _ = removing.await;
     ExitCause::Crashed { status, stderr_tail: "its keeper process ended".to_owned() }

@@ -57,8 +57,8 @@ pub(crate) struct Folders {
     pub temporary: PathBuf,
     /// Where a built-in executor listens. It is not within `scratch`, which may pass to another application.
     pub socket: PathBuf,
-    /// Where `scratch` waits for the keeper's next order. The worker deletes it if there is none.
-    pub spare: PathBuf,
+    /// Where `scratch` can wait for the keeper's next order. `temporary` waits where it is.
+    pub spare_scratch: PathBuf,
     /// Shared by the application's executors on this worker, and deleted when the application is over.
     pub blocks: PathBuf,
     /// The shipped files, which are shared and deleted likewise.
@@ -79,9 +79,20 @@ impl Folders {
     /// Deletes those that go with the executor. Blocks the thread.
     pub(crate) fn remove_short_lived(&self) {
         _ = fs::remove_file(&self.socket);
-        remove_tree(&self.temporary);
         remove_tree(&self.scratch);
+        self.remove_spares();
     }
+
+    /// Deletes those that a keeper has kept for a next order. Blocks the thread.
+    pub(crate) fn remove_spares(&self) {
+        remove_tree(&self.temporary);
+        remove_tree(&self.spare_scratch);
+    }
+}
+
+/// What a task's `TMPDIR` is called, within [`Folders::temporary`].
+pub(crate) fn task_number(folder: &Path) -> Option<u32> {
+    folder.file_name()?.to_str()?.parse().ok()
 }
 
 /// Why a built-in executor ended of its own accord.

@@ -1,6 +1,7 @@
 //! The folders that one task has to itself: its `TMPDIR` and, unless it runs in the user's folder, a workspace.
 
 use std::cell::{Cell, RefCell};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -8,9 +9,9 @@ use hearth_common::model::history::LeftFiles;
 use hearth_common::model::ids::AttemptId;
 use tokio::task::spawn_blocking;
 
-use crate::executor::assignment::Folders;
+use crate::executor::assignment::{Folders, task_number};
 use crate::storage::blocks::cannot;
-use crate::storage::tree::remove_tree;
+use crate::storage::tree::{PRIVATE, entries, is_private_folder, remove_tree};
 use crate::storage::workspace::Workspace;
 
 /// Hands out an executor's task folders.
@@ -28,26 +29,23 @@ pub(super) struct TaskFolders {
     workspace: Option<Workspace>,
 }
 
-struct Temporary {
-    path: PathBuf,
-    permissions: fs::Permissions,
-}
+struct Temporary(PathBuf);
 
 impl Temporary {
     fn create(path: PathBuf) -> io::Result<Self> {
-        fs::create_dir(&path).map_err(|error| cannot("create", &path, &error))?;
-        Ok(Self { permissions: path.metadata()?.permissions(), path })
+        fs::DirBuilder::new().mode(PRIVATE).create(&path).map_err(|error| cannot("create", &path, &error))?;
+        Ok(Self(path))
     }
 
     fn is_as_made(&self) -> bool {
-        self.path.symlink_metadata().is_ok_and(|found| found.permissions() == self.permissions)
-            && self.path.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+        self.0.symlink_metadata().is_ok_and(|found| is_private_folder(&found))
+            && self.0.read_dir().is_ok_and(|mut entries| entries.next().is_none())
     }
 }
 
 impl TaskFolders {
     pub(super) fn temporary(&self) -> &Path {
-        &self.temporary.path
+        &self.temporary.0
     }
 
     pub(super) fn workspace(&self) -> Option<&Path> {
@@ -56,8 +54,12 @@ impl TaskFolders {
 }
 
 impl FolderPool {
+    /// It starts with the spare folders of the keeper's last executor.
     pub(super) fn new(folders: Folders) -> Self {
-        Self { folders, next_number: Cell::new(0), idle: RefCell::default(), spare: RefCell::default() }
+        let spare = Vec::from_iter(entries(&folders.temporary).map(|entry| Temporary(entry.path())));
+        let next_number =
+            spare.iter().filter_map(|folder| task_number(&folder.0)).max().map_or(0, |last| u64::from(last) + 1);
+        Self { folders, next_number: next_number.into(), idle: RefCell::default(), spare: spare.into() }
     }
 
     fn fresh_number(&self) -> u64 {
@@ -85,10 +87,10 @@ impl FolderPool {
     pub(super) async fn give_back(&self, task: TaskFolders, attempt: AttemptId) -> io::Result<Option<LeftFiles>> {
         let TaskFolders { temporary, workspace } = task;
         let path = self.fresh_temporary_path();
-        if temporary.is_as_made() && fs::rename(&temporary.path, &path).is_ok() {
-            self.spare.borrow_mut().push(Temporary { path, ..temporary });
+        if temporary.is_as_made() && fs::rename(&temporary.0, &path).is_ok() {
+            self.spare.borrow_mut().push(Temporary(path));
         } else {
-            spawn_blocking(move || remove_tree(&temporary.path)).await?;
+            spawn_blocking(move || remove_tree(&temporary.0)).await?;
         }
         let Some(mut workspace) = workspace else { return Ok(None) };
         let keep = Folders::left_by(&self.folders.logs, Some(attempt));

@@ -10,6 +10,8 @@ use anyhow::{Context, bail};
 use hearth_common::protocol::{DialLocal, DriverAssignment};
 use hearth_common::transport::TransportError;
 use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, Signal, getpriority_process, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
 use tokio::time::sleep;
 
 use super::protocol::{self, ChildReport, Order, Program};
@@ -27,19 +29,40 @@ pub(super) const LEFT_IDLE: i32 = 75;
 
 /// Gives the exit status. `memory` makes limits within the one that this process has entered.
 pub(super) fn serve(keeper: &UnixStream, memory: &Enforcer, drive: Drive) -> anyhow::Result<i32> {
-    let umask = rustix::process::umask(Mode::empty());
+    let (umask, allowances) = (rustix::process::umask(Mode::empty()), Allowances::of_this_process());
     loop {
-        let order = match protocol::receive(keeper) {
+        // TERM ends a process that waits. The last executor's handler would save it up for the next.
+        let order = match start::with_default_action(Signal::TERM, || protocol::receive(keeper)) {
             Err(TransportError::Closed) => return Ok(0),
             order => order?,
         };
         // The last job has set its own.
         rustix::process::umask(umask);
-        match carry_out(order, keeper, memory, drive)? {
-            0 => ChildReport::Finished(usage::of_this_process().cpu + usage::of_reaped_children().cpu).send(keeper),
-            status => return Ok(status),
+        let status = carry_out(order, keeper, memory, drive)?;
+        if status != 0 || Allowances::of_this_process() != allowances {
+            return Ok(status);
         }
+        ChildReport::Finished(usage::of_this_process().cpu + usage::of_reaped_children().cpu).send(keeper);
         start::set_last_argument(IDLE_TITLE);
+    }
+}
+
+/// What tasks get from their executor, and can change in it for good, as by `renice 19 $PPID`.
+#[derive(PartialEq)]
+struct Allowances {
+    niceness: Option<i32>,
+    cores: Option<CpuSet>,
+    limits: [Rlimit; 9],
+}
+
+impl Allowances {
+    fn of_this_process() -> Self {
+        use Resource::{As, Core, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack};
+        Self {
+            niceness: getpriority_process(None).ok(),
+            cores: sched_getaffinity(None).ok(),
+            limits: [As, Core, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack].map(getrlimit),
+        }
     }
 }
 

@@ -74,11 +74,10 @@ impl Start<'_> {
         let connect = || io::Result::Ok((connect_stdout(self.order.program.kind())?, io::pipe()?));
         let (stdout, (from_stderr, stderr)) = act_as(self.rights, connect)??;
         rustix::io::ioctl_fionbio(&from_stderr, true)?;
-        let (child, streams) =
-            (Child { pid: 0, stderr: from_stderr, workspace: None, orders: 0 }, Streams { stdout, stderr });
+        let streams = Streams { stdout, stderr };
         if let Program::Service(service) = &self.order.program {
             let (pid, workspace) = self.spawn_service(service, streams)?;
-            return Ok(Child { pid, workspace, ..child });
+            return Ok(Child { pid, stderr: from_stderr, workspace, orders: 0 });
         }
         // The keeper is the executor's and the driver's program already, and a fork takes a fraction of the time of
         // starting it again.
@@ -86,9 +85,9 @@ impl Start<'_> {
         if let Some(pid) = start::fork().context("cannot start a process")? {
             // Both sides do this, so that it holds whichever runs first.
             _ = rustix::process::setpgid(to_pid(pid), None);
-            return Ok(Child { pid, ..child });
+            return Ok(Child { pid, stderr: from_stderr, workspace: None, orders: 0 });
         }
-        drop((child, self.listener.take()));
+        drop((from_stderr, self.listener.take()));
         // No destructor runs from here on: the limit, the worker's socket and the folders are the keeper's.
         process::exit(self.run_built_in(streams, keeper).unwrap_or_else(|error| {
             eprintln!("{error:#}");

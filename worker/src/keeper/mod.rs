@@ -39,7 +39,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 use self::child::Start;
 use self::cpu::CpuReports;
 use self::folders::Housekeeping;
-use self::monitor::Monitor;
+use self::monitor::{Fate, Monitor};
 use self::protocol::{End, Instruction, Order, Report, receive, send};
 use self::resident::Resident;
 use crate::storage::disk;
@@ -79,9 +79,12 @@ fn serve(drive: Drive) -> Result<Infallible, TransportError> {
     }
     loop {
         start::set_last_argument(&order.title);
-        keeper.keep(&order)?;
-        start::set_last_argument(IDLE_TITLE);
-        order = keeper.receive_order()?;
+        let next = keeper.keep(&order).and_then(|()| {
+            start::set_last_argument(IDLE_TITLE);
+            keeper.receive_order()
+        });
+        // Without a worker, nobody else would.
+        order = next.inspect_err(|_| _ = order.area.enter(|| order.folders.remove_spares()))?;
     }
 }
 
@@ -110,7 +113,7 @@ impl Keeper {
             let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
             let times = Timestamps { last_access: now, last_modification: now };
             _ = utimensat(CWD, &order.folders.logs, &times, AtFlags::SYMLINK_NOFOLLOW);
-            self.housekeeping.clear_up(&order.folders);
+            self.housekeeping.clear_up(order);
         });
         // Before the end, so that the master does not put a replacement on the same full disk.
         let problem = match cause {
@@ -143,14 +146,16 @@ impl Keeper {
             Start { order, rights, limit: &mut limit, listener, drive: self.drive }.child(self.resident.take())?;
         // If the worker is gone by now, the monitor finds that out and kills the tree.
         _ = send(&self.worker, &Report::Started { pid: child.pid });
-        let (cause, stays) = act_as(rights, || {
+        let (cause, fate) = act_as(rights, || {
             let ended = Monitor::new(order, &child, limit.as_ref(), &self.worker, kills, cpu).hold();
             if let Some(Err(error)) = child.workspace.as_mut().map(|workspace| workspace.sweep(&order.folders.work)) {
                 log::warn!("cannot keep the files that a service left: {error}");
             }
             ended
         })?;
-        self.resident = stays.map(|cpu| Resident::new(child, order.program.kind(), rights.cloned(), cpu));
+        if let Fate::Stays { cpu } = fate {
+            self.resident = Some(Resident::new(child, order.program.kind(), rights.cloned(), cpu));
+        }
         Ok(cause)
     }
 

@@ -46,6 +46,15 @@ pub(super) struct Monitor<'a> {
     cpu: CpuReports,
 }
 
+/// What has become of the child.
+pub(super) enum Fate {
+    Reaped,
+    /// As a resident, with the CPU time of its life.
+    Stays {
+        cpu: Duration,
+    },
+}
+
 /// What the child's standard output carries.
 enum Stdout {
     Log(Output<'static>),
@@ -89,14 +98,13 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    /// With the child's CPU time, if it stays as a resident.
-    pub(super) fn hold(mut self) -> (ExitCause, Option<Duration>) {
+    pub(super) fn hold(mut self) -> (ExitCause, Fate) {
         let waiter = Waiter::new();
         let mut status = self.tree.reap();
         let mut recount_at = Instant::now() + RECOUNT_INTERVAL;
         loop {
             if let Some(status) = status {
-                return (self.cause(status), None);
+                return (self.cause(status), Fate::Reaped);
             }
             if self.tree.stage() == Stage::Killing && self.kill_pause == FIRST_KILL_PAUSE {
                 self.schedule_kill();
@@ -117,7 +125,7 @@ impl<'a> Monitor<'a> {
                 self.read_instructions();
             }
             if has_stdout && let Some(cpu) = self.read_stdout() {
-                return (self.cause(ExitStatus::Code(0)), Some(cpu));
+                return (self.cause(ExitStatus::Code(0)), Fate::Stays { cpu });
             }
             if has_stderr {
                 self.stderr.pump();
@@ -178,7 +186,7 @@ impl<'a> Monitor<'a> {
         None
     }
 
-    /// No signal may be on its way that would end the next order. An executor finishes on TERM, and a driver by itself.
+    /// An executor finishes on this keeper's TERM, and a driver by itself. Otherwise a signal may be on its way.
     fn may_stay(&self) -> bool {
         let expected = if self.is_built_in { Stage::Terminating } else { Stage::Running };
         self.tree.stage() == expected && Resident::admits(self.child, self.order, self.started)

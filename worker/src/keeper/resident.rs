@@ -10,11 +10,14 @@ use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 use super::child::Child;
 use super::protocol::{Kind, Order};
 use crate::system::account::Rights;
-use crate::system::process::table::{Process, to_pid};
+use crate::system::process::table::to_pid;
+use crate::system::process::usage::Footprint;
 use crate::system::process::{status, usage};
 
-/// Longer work loses next to nothing by a new process, and may have left this one large.
+/// Longer work loses next to nothing by a new process.
 const LONGEST_ORDER: Duration = Duration::from_secs(1);
+/// A task's peak memory starts at its executor's, so an earlier job's data would show in it.
+const MAX_PEAK_DATA_BYTES: u64 = 2 << 20;
 /// Bounds whatever builds up in a process from one order to the next.
 const MAX_ORDERS: u32 = 256;
 
@@ -29,7 +32,12 @@ pub(super) struct Resident {
 impl Resident {
     /// Whether a child that has finished `order`, which it was given at `since`, may stay.
     pub(super) fn admits(child: &Child, order: &Order, since: Instant) -> bool {
-        order.memory.is_none() && child.orders < MAX_ORDERS && since.elapsed() < LONGEST_ORDER && is_alone(child.pid)
+        let is_light = |footprint: Footprint| footprint.threads == 1 && footprint.peak_data <= MAX_PEAK_DATA_BYTES;
+        order.memory.is_none()
+            && child.orders < MAX_ORDERS
+            && since.elapsed() < LONGEST_ORDER
+            && Footprint::read(child.pid).is_some_and(is_light)
+            && is_alone(child.pid)
     }
 
     pub(super) fn new(child: Child, kind: Kind, rights: Option<Rights>, cpu: Duration) -> Self {
@@ -57,10 +65,9 @@ impl Resident {
     }
 }
 
-/// Whether that one thread is all that is left of the keeper's tree. The child comes first: a process that it loses
+/// Whether a child of one thread is all that is left of the keeper's tree. The child comes first: a process that it loses
 /// meanwhile falls to the keeper.
 fn is_alone(child: u32) -> bool {
-    Process::read(child).is_some_and(|process| process.threads == 1)
-        && usage::children_of_thread(child, child).is_empty()
-        && usage::children_of_thread(std::process::id(), std::process::id()) == [child]
+    let keeper = std::process::id();
+    usage::children_of_thread(child, child).is_empty() && usage::children_of_thread(keeper, keeper) == [child]
 }

@@ -22,7 +22,7 @@ use hearth_common::model::ids::{AppId, WorkerId, random_hex};
 use hearth_common::model::user::{FIRST_USER_UID, Name};
 use serde::{Deserialize, Serialize};
 
-use super::tree::{create_passage, entries, entries_starting_with, remove_tree, walk};
+use super::tree::{create_passage, entries, entries_starting_with, walk};
 use crate::decider::{ProcessId, Role};
 use crate::executor::assignment::Folders;
 use crate::system::account::{Account, Rights};
@@ -121,8 +121,9 @@ impl Area {
     pub(super) fn folders(&self, id: &ProcessId, ships_files: bool, temporary: PathBuf) -> Folders {
         let (logs, files) = (self.logs(id), ships_files.then(|| self.files(&id.app)));
         let (work, scratch, blocks) = (Folders::left_by(&logs, None), self.scratch(id), self.blocks(&id.app));
-        let spare = self.folder_of(&self.worker).join(format!("{DISCARDED_PREFIX}{}-{}", id.app, folder_name(id.role)));
-        Folders { logs, work, scratch, temporary, socket: self.socket(id), spare, blocks, files }
+        let spare_scratch =
+            self.folder_of(&self.worker).join(format!("{DISCARDED_PREFIX}{}-{}", id.app, folder_name(id.role)));
+        Folders { logs, work, scratch, temporary, socket: self.socket(id), spare_scratch, blocks, files }
     }
 
     /// The folders that `logs` names, of all workers.
@@ -145,11 +146,12 @@ impl Area {
         entries_starting_with(&self.folder_of(&self.worker), DISCARDED_PREFIX).map(|entry| entry.path()).collect()
     }
 
-    /// Deletes a folder of this area, on another thread.
-    pub(crate) fn remove_later(self, folder: PathBuf) {
-        // Without a runtime the worker is at its end, where all its folders go.
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn_blocking(move || self.enter(|| remove_tree(&folder)));
+    /// Does `work` with the rights of the area's account, on another thread.
+    pub(crate) fn in_background(self, work: impl FnOnce() + Send + 'static) {
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) => _ = runtime.spawn_blocking(move || self.enter(work)),
+            // The worker is at its end.
+            Err(_) => _ = self.enter(work),
         }
     }
 

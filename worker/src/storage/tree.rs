@@ -7,6 +7,13 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
+/// The mode of a folder for its owner alone.
+pub(crate) const PRIVATE: u32 = 0o700;
+
+pub(crate) fn is_private_folder(found: &Metadata) -> bool {
+    found.is_dir() && found.permissions().mode() & 0o777 == PRIVATE
+}
+
 /// Creates a folder, and any missing parents, that every account can pass through and none but its owner can list.
 pub(super) fn create_passage(folder: &Path) -> io::Result<()> {
     let missing = Vec::from_iter(folder.ancestors().take_while(|folder| !folder.exists()));
@@ -49,7 +56,7 @@ pub(crate) fn remove_tree(root: &Path) {
         // A folder must be opened up before it can be listed, which is too late for a walker.
         let mut closed = Vec::from_iter(root.symlink_metadata().is_ok_and(|it| it.is_dir()).then(|| root.to_owned()));
         while let Some(folder) = closed.pop() {
-            _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+            _ = fs::set_permissions(&folder, Permissions::from_mode(PRIVATE));
             let subfolders = entries(&folder).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
             closed.extend(subfolders.map(|entry| entry.path()));
         }

@@ -127,7 +127,7 @@ impl WorkFolder {
     pub(crate) fn remove_discarded(&self) {
         for area in self.areas() {
             for folder in area.enter(|| area.discarded()).unwrap_or_default() {
-                area.clone().remove_later(folder);
+                area.clone().in_background(move || remove_tree(&folder));
             }
         }
     }

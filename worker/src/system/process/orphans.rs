@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hearth_common::model::ids::WorkerId;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{PidfdFlags, Signal, WaitOptions, pidfd_open, pidfd_send_signal};
+use rustix::process::{PidfdFlags, Signal, WaitOptions, pidfd_open};
 
 use super::table::{self, Process, to_pid};
 
@@ -34,16 +34,17 @@ pub(crate) fn kill_adopted(keeper: &Process, other_keepers: &BTreeSet<u32>) -> b
     !orphans.is_empty()
 }
 
-/// Kills and reaps the child of a spare keeper that has been reaped. It is a user's process, which that user can keep from
-/// ending, so this waits only for a moment.
-pub(crate) fn kill_resident(pid: u32) {
-    const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-    let is_adopted = |_: &_| Process::read(pid).is_some_and(|process| process.parent == std::process::id());
-    let Some(pid) = to_pid(pid) else { return };
-    let Some(handle) = pidfd_open(pid, PidfdFlags::empty()).ok().filter(is_adopted) else { return };
-    _ = pidfd_send_signal(&handle, Signal::KILL);
-    _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&handle, PollFlags::IN)], Some(&PATIENCE)));
-    _ = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG);
+/// Kills the child of a spare keeper that has been reaped. False if that is yet to be reaped itself: it is a user's process,
+/// which that user can keep from ending, so this waits only for a moment.
+pub(crate) fn kill_resident(pid: u32) -> bool {
+    const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+    let adopted = Process::read(pid).filter(|process| process.parent == std::process::id());
+    let Some((resident, pid)) = adopted.zip(to_pid(pid)) else { return true };
+    resident.signal(Signal::KILL);
+    if let Ok(handle) = pidfd_open(pid, PidfdFlags::empty()) {
+        _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&handle, PollFlags::IN)], Some(&PATIENCE)));
+    }
+    !matches!(rustix::process::waitpid(Some(pid), WaitOptions::NOHANG), Ok(None))
 }
 
 /// Kills the trees that carry the mark of a worker that has died. Blocks the thread, for a second at most.

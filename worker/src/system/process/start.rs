@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs, io, iter, ptr, slice};
+use std::{env, fs, io, iter, mem, ptr, slice};
 
 use hearth_common::model::environment::Inheritance;
 use rustix::fs::Mode;
@@ -61,6 +61,21 @@ pub(crate) fn restore_default_signals() {
         libc::sigemptyset(none.as_mut_ptr());
         libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
     }
+}
+
+/// Does `work` without the process's handler for that signal.
+pub(crate) fn with_default_action<T>(signal: Signal, work: impl FnOnce() -> T) -> T {
+    // SAFETY: an action of all zeros is the default one, and both pointers are to values that outlive the call.
+    let swap = |action: libc::sigaction| unsafe {
+        let mut earlier = mem::zeroed();
+        libc::sigaction(signal.as_raw(), &raw const action, &raw mut earlier);
+        earlier
+    };
+    // SAFETY: as above.
+    let handler = swap(unsafe { mem::zeroed() });
+    let outcome = work();
+    swap(handler);
+    outcome
 }
 
 /// The limit of open files, with `soft` in place of the one that Hearth has raised for itself.

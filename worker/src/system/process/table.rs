@@ -19,7 +19,6 @@ pub(crate) struct Process {
     /// In clock ticks since boot. With the pid, it tells a process from a later one of the same number.
     pub started: u64,
     pub resident_pages: u64,
-    pub threads: u32,
     /// The kernel's letter, such as `R` for one that can run.
     pub state: u8,
     /// With that of the children that it has reaped.
@@ -47,7 +46,6 @@ impl Process {
             session: field(6)?.parse().ok()?,
             started: field(22)?.parse().ok()?,
             resident_pages: field(24)?.parse().ok()?,
-            threads: field(20)?.parse().ok()?,
             state: *field(3)?.as_bytes().first()?,
             cpu_ticks: (14..=17).map(|number| field(number)?.parse::<u64>().ok()).sum::<Option<u64>>()?,
             has_run_a_program: field(9)?.parse::<u32>().ok()? & FORKED_WITHOUT_EXEC == 0,
@@ -121,7 +119,6 @@ mod tests {
             session: 4,
             started: 99,
             resident_pages: 5,
-            threads: 1,
             state: b'R',
             cpu_ticks: 0,
             has_run_a_program: true,

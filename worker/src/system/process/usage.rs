@@ -27,6 +27,24 @@ impl From<libc::rusage> for ProcessUsage {
     }
 }
 
+/// Of a process that runs.
+pub(crate) struct Footprint {
+    pub threads: u64,
+    /// Its peak resident memory, less the code and other files that it has mapped.
+    pub peak_data: u64,
+}
+
+impl Footprint {
+    pub(crate) fn read(pid: u32) -> Option<Self> {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let number = |key: &str| -> Option<u64> {
+            status.lines().find_map(|line| line.strip_prefix(key))?.split_ascii_whitespace().next()?.parse().ok()
+        };
+        let peak_data = number("VmHWM:")?.saturating_sub(number("RssFile:")?) << 10;
+        Some(Self { threads: number("Threads:")?, peak_data })
+    }
+}
+
 /// Waits for a child to end.
 pub(crate) fn reap(child: Pid) -> io::Result<(ExitStatus, ProcessUsage)> {
     let mut status = 0;
