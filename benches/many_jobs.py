@@ -74,7 +74,12 @@ def executor_cost(binary: Path, executors: int = 64) -> tuple[float, float]:
             return any(app["name"] == name and app["tasks"]["running"] == executors for app in status["applications"])
 
         wait_until(hearth, all_run, "status")
-        return Usage.of(hearth_processes([hearth.daemons[1].pid]))
+        # A task counts as running while its executor still starts it, and the fork server stays for a moment.
+        earlier = None
+        while (latest := Usage.of(hearth_processes([hearth.daemons[1].pid]))).descriptors != earlier:
+            earlier = latest.descriptors
+            time.sleep(0.5)
+        return latest
 
     with fresh_hearth(binary) as hearth:
         hearth.start(workers=1, cores=2 * executors)

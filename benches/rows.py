@@ -287,11 +287,11 @@ def bursty(bench: Bench) -> Iterator[Row]:
 def detached_jobs(bench: Bench) -> Iterator[Row]:
     work, target = "500 detached jobs from a shell loop", "0.4 x release 0.1.0"
     if not (baseline := bench.baseline):
-        [ours] = medians(3, lambda: many_jobs.pass_through(bench.binary, 500))
+        [ours] = medians(7, lambda: many_jobs.pass_through(bench.binary, 500))
         yield Row(work, f"{ours:.1f} s", "", target, None)
         return
     ours, old = medians(
-        3, lambda: many_jobs.pass_through(bench.binary, 500), lambda: many_jobs.pass_through(baseline, 500)
+        7, lambda: many_jobs.pass_through(bench.binary, 500), lambda: many_jobs.pass_through(baseline, 500)
     )
     yield Row(work, f"{ours:.1f} s: {ours / old:.2f} x release 0.1.0", f"0.1.0 {old:.1f} s", target, ours <= 0.4 * old)
 

@@ -1,5 +1,6 @@
 //! Work under real Unix accounts, on workers that are root. The accounts are made on first use, and stay.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 use std::sync::Once;
@@ -117,6 +118,28 @@ fn a_task_reads_nothing_of_the_clusters_or_of_another_users() {
         }
     }
     second.run(&["logs", &app]).exits(3, &format!("its owner {FIRST}"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_executor_stays_for_its_own_user_alone() {
+    let cluster = cluster(1, &[]);
+    let members = [FIRST, SECOND].map(|name| (name, Member::add(&cluster, name, &[])));
+    let mut users_of_executors = BTreeMap::new();
+    // A slow machine can miss the moment for which an executor stays.
+    wait_until("an executor to be used again", || {
+        let mut is_used_again = false;
+        for (name, member) in [0, 0, 1, 1].map(|position| &members[position]) {
+            let report = output_of(member, &[], r#"echo $PPID $(id -un) $(stat -c %U "$TMPDIR" "$HEARTH_HOME/login")"#);
+            let (executor, owners) = report.trim().split_once(' ').unwrap();
+            assert_eq!(owners, [*name; 3].join(" "));
+            let earlier = users_of_executors.insert(executor.to_owned(), name);
+            assert!(earlier.is_none_or(|earlier| earlier == name));
+            is_used_again |= earlier.is_some();
+        }
+        is_used_again
+    });
+    cluster.wait_for_no_process_but(&[cluster.master.pid(), cluster.workers[0].pid()]);
 }
 
 fn memory_of(pid: u64) -> Vec<u8> {

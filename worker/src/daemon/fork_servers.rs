@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::pin::pin;
 use std::process::Command;
 use std::rc::Rc;
@@ -13,7 +12,7 @@ use hearth_common::model::user::Name;
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::time::timeout;
 
-use super::keeper::{FreeKeeper, Keeper};
+use super::keeper::{FreeKeeper, Keeper, socket_pair};
 use super::spares::SPARE_TIME;
 use crate::system::socket::send_descriptor;
 
@@ -72,9 +71,7 @@ async fn ask(server: Rc<FreeKeeper>) -> io::Result<Keeper> {
 }
 
 async fn request(server: &FreeKeeper) -> io::Result<Keeper> {
-    let (ours, theirs) = UnixStream::pair()?;
-    ours.set_nonblocking(true)?;
-    let mut socket = tokio::net::UnixStream::from_std(ours)?;
+    let (mut socket, theirs) = socket_pair()?;
     server.socket().async_io(Interest::WRITABLE, || send_descriptor(server.socket(), theirs.as_fd())).await?;
     drop(theirs);
     let pid = socket.read_u32().await.map_err(|_| no_keeper())?;

@@ -39,10 +39,8 @@ pub(crate) struct Keeper {
 impl Keeper {
     /// In a process group of its own, which the terminal's Ctrl-C does not reach.
     pub(super) fn spawn(mut command: Command) -> io::Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        let socket = tokio::net::UnixStream::from_std(ours)?;
-        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0).spawn()?;
+        let (socket, theirs) = socket_pair()?;
+        let child = command.stdin(theirs).stdout(Stdio::null()).process_group(0).spawn()?;
         Self::new(child.id(), socket)
     }
 
@@ -78,6 +76,13 @@ impl Keeper {
         }
         status
     }
+}
+
+/// The worker's end of a keeper's socket, and the keeper's, which blocks.
+pub(super) fn socket_pair() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((tokio::net::UnixStream::from_std(ours)?, theirs.into()))
 }
 
 /// By its pid alone, since no handle on a child outlives a restart in place.

@@ -83,7 +83,7 @@ fn serve(drive: Drive) -> Result<Infallible, TransportError> {
             start::set_last_argument(IDLE_TITLE);
             keeper.receive_order()
         });
-        // Without a worker, nobody else would.
+        // The worker is gone, and cannot clear them away.
         order = next.inspect_err(|_| _ = order.area.enter(|| order.folders.remove_spares()))?;
     }
 }

@@ -7,7 +7,7 @@
 //! workers/ID.hearth/APP/files/
 //! workers/ID.hearth/APP/executor-N/  scratch. Made before the logs and deleted at the end, so it marks them as live
 //! workers/ID.hearth/APP/executor-N.socket
-//! workers/ID.hearth/.discarded-*/    soon to be deleted, unless it is a keeper's spare scratch folder and gets used
+//! workers/ID.hearth/.discarded-*/    soon to be deleted, unless it is a scratch folder that its keeper gets to use again
 //! ```
 //!
 //! Another account's area is that account's to change, so root touches nothing in it but through [`Area::enter`].
