@@ -34,6 +34,21 @@ fn keepers() -> MutexGuard<'static, BTreeSet<u32>> {
 pub(crate) struct Keeper {
     process: Process,
     socket: tokio::net::UnixStream,
+    belongings: Option<Belongings>,
+}
+
+/// What a keeper has kept for its next order, and its worker clears away if there is none.
+pub(super) struct Belongings {
+    pub resident: Option<u32>,
+    pub area: Area,
+    /// Of its last order.
+    pub folders: Folders,
+}
+
+impl Belongings {
+    fn remove_folders_later(self) {
+        self.area.in_background(move || self.folders.remove_spares());
+    }
 }
 
 impl Keeper {
@@ -53,7 +68,7 @@ impl Keeper {
     pub(super) fn new(pid: u32, socket: tokio::net::UnixStream) -> io::Result<Self> {
         let process = Process::read(pid).ok_or_else(|| io::Error::other("/proc cannot be read"))?;
         keepers().insert(pid);
-        Ok(Self { process, socket })
+        Ok(Self { process, socket, belongings: None })
     }
 
     pub(super) fn process(&self) -> Process {
@@ -73,6 +88,10 @@ impl Keeper {
         while orphans::kill_adopted(&self.process, &keepers()) {
             tokio::time::sleep(pause).await;
             pause = LONGEST_SWEEP_PAUSE.min(2 * pause);
+        }
+        // It may have died before it took them into use.
+        if let Some(belongings) = self.belongings {
+            belongings.remove_folders_later();
         }
         status
     }
@@ -97,26 +116,15 @@ async fn reap(child: u32) -> Option<ExitStatus> {
 }
 
 /// A keeper that has no order, or a fork server. Dropping it kills and reaps it, and clears its belongings away.
-pub(super) struct FreeKeeper {
-    keeper: Option<Keeper>,
-    belongings: Option<Belongings>,
-}
-
-/// What a keeper has kept for its next order, and its worker clears away if there is none.
-pub(super) struct Belongings {
-    pub resident: Option<u32>,
-    pub area: Area,
-    /// Of its last order.
-    pub folders: Folders,
-}
+pub(super) struct FreeKeeper(Option<Keeper>);
 
 impl FreeKeeper {
     pub(super) fn new(keeper: Keeper) -> Self {
-        Self { keeper: Some(keeper), belongings: None }
+        Self(Some(keeper))
     }
 
     pub(super) fn with(keeper: Keeper, belongings: Belongings) -> Self {
-        Self { keeper: Some(keeper), belongings: Some(belongings) }
+        Self::new(Keeper { belongings: Some(belongings), ..keeper })
     }
 
     /// False if somebody has killed or stopped it meanwhile.
@@ -126,7 +134,7 @@ impl FreeKeeper {
 
     /// `None` unless it [is ready](Self::is_ready).
     pub(super) fn engage(mut self) -> Option<Keeper> {
-        if self.is_ready() { self.keeper.take() } else { None }
+        if self.is_ready() { self.0.take() } else { None }
     }
 
     pub(super) fn kill(&self) {
@@ -145,16 +153,16 @@ impl FreeKeeper {
     }
 
     fn keeper(&self) -> &Keeper {
-        self.keeper.as_ref().expect("it is taken only at the end")
+        self.0.as_ref().expect("it is taken only at the end")
     }
 
     /// Returns what is left to delete.
     fn end(&mut self) -> Option<Belongings> {
-        let Keeper { process, socket: _socket } = self.keeper.take()?;
+        let Keeper { process, socket: _socket, belongings } = self.0.take()?;
         process.signal(Signal::KILL);
         _ = retry_on_intr(|| to_pid(process.pid).map(|pid| waitpid(Some(pid), WaitOptions::empty())).transpose());
         keepers().remove(&process.pid);
-        let belongings = self.belongings.take()?;
+        let belongings = belongings?;
         if let Some(resident) = belongings.resident
             && !orphans::kill_resident(resident)
             && let Ok(runtime) = Handle::try_current()
@@ -167,8 +175,8 @@ impl FreeKeeper {
 
 impl Drop for FreeKeeper {
     fn drop(&mut self) {
-        if let Some(Belongings { area, folders, .. }) = self.end() {
-            area.in_background(move || folders.remove_spares());
+        if let Some(belongings) = self.end() {
+            belongings.remove_folders_later();
         }
     }
 }

@@ -77,9 +77,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_spare_serves_its_own_user_alone() {
+    async fn a_spare_serves_its_own_user_and_kind_of_work_alone() {
         let mut spares = Spares::default();
         let [older, newer, _] = ["a", "a", "b"].map(|owner| add(&mut spares, owner).pid);
+        assert!(spares.take(&user("a"), Kind::Driver).is_none());
         assert_eq!(["c", "a", "a", "a"].map(|owner| take(&mut spares, owner)), [None, Some(newer), Some(older), None]);
     }
 
