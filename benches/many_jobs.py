@@ -1,7 +1,9 @@
 """Many separate detached jobs, as a workflow engine submits them, and what each executor costs."""
 
+import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +30,13 @@ def usage(hearth: Hearth) -> Usage:
     return Usage.of(hearth_processes([daemon.pid for daemon in hearth.daemons]))
 
 
-def pass_through(binary: Path, jobs: int) -> float:
-    """The seconds from the first submission until every job has ended. Each must have run."""
-    with fresh_hearth(binary) as hearth:
+def pass_through(binary: Path, jobs: int, homes: Path) -> float:
+    """The seconds from the first submission until every job has ended. Each must have run.
+
+    Its home stays in `homes`. For minutes after files were deleted, ext4 without a journal is slow to make new ones.
+    """
+    with ExitStack() as stack:
+        hearth = Hearth(binary, Path(tempfile.mkdtemp(dir=homes)), stack)
         hearth.start(workers=2)
         ran = hearth.home / "ran"
         start = time.perf_counter()
@@ -75,10 +81,10 @@ def executor_cost(binary: Path, executors: int = 64) -> tuple[float, float]:
 
         wait_until(hearth, all_run, "status")
         # A task counts as running while its executor still starts it, and the fork server stays for a moment.
-        earlier = None
-        while (latest := Usage.of(hearth_processes([hearth.daemons[1].pid]))).descriptors != earlier:
-            earlier = latest.descriptors
-            time.sleep(0.5)
+        earlier, latest = None, None
+        while not (earlier and latest and earlier.descriptors == latest.descriptors):
+            time.sleep(1)
+            earlier, latest = latest, Usage.of(hearth_processes([hearth.daemons[1].pid]))
         return latest
 
     with fresh_hearth(binary) as hearth:

@@ -286,13 +286,13 @@ def bursty(bench: Bench) -> Iterator[Row]:
 
 def detached_jobs(bench: Bench) -> Iterator[Row]:
     work, target = "500 detached jobs from a shell loop", "0.4 x release 0.1.0"
-    if not (baseline := bench.baseline):
-        [ours] = medians(7, lambda: many_jobs.pass_through(bench.binary, 500))
+    binaries = [bench.binary, bench.baseline] if bench.baseline else [bench.binary]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as homes:
+        ours, *others = medians(7, *(partial(many_jobs.pass_through, binary, 500, Path(homes)) for binary in binaries))
+    if not others:
         yield Row(work, f"{ours:.1f} s", "", target, None)
         return
-    ours, old = medians(
-        7, lambda: many_jobs.pass_through(bench.binary, 500), lambda: many_jobs.pass_through(baseline, 500)
-    )
+    [old] = others
     yield Row(work, f"{ours:.1f} s: {ours / old:.2f} x release 0.1.0", f"0.1.0 {old:.1f} s", target, ours <= 0.4 * old)
 
 
