@@ -41,8 +41,10 @@ git init --quiet --initial-branch main source
 git -C "$repository" archive HEAD | tar -x -C source
 git -C source add --all --force
 git -C source -c user.name=test -c user.email=test@localhost commit --quiet --message "A copy of HEAD"
-cargo install --locked --git "file://$outside/source" \
-    --root "$outside/cargo" --target-dir "${CARGO_TARGET_DIR:-$repository/target}" hearth
+target=${CARGO_TARGET_DIR:-$repository/target}
+# Cargo takes a crate from git for unchanging, and would use an earlier release build of Hearth's own.
+cargo clean --quiet --release --workspace --manifest-path "$repository/Cargo.toml" --target-dir "$target"
+cargo install --locked --git "file://$outside/source" --root "$outside/cargo" --target-dir "$target" hearth
 export PATH=$outside/cargo/bin:$PATH
 word_count hearth
 on_daemons hearth
