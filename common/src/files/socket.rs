@@ -1,17 +1,28 @@
 //! Unix sockets at paths of any length. An address holds only 107 bytes, so the folder is named by a descriptor.
 
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::Uid;
 
+use crate::home::create_private_dir;
+
 pub fn bind(path: &Path) -> io::Result<UnixListener> {
     let (_folder, short) = shorten(path)?;
     UnixListener::bind(short)
+}
+
+/// For the runtime. It makes the folder, and replaces the socket of a process that was killed.
+pub fn listen(path: &Path) -> io::Result<tokio::net::UnixListener> {
+    path.parent().map(create_private_dir).transpose()?;
+    _ = fs::remove_file(path);
+    let listener = bind(path)?;
+    listener.set_nonblocking(true)?;
+    tokio::net::UnixListener::from_std(listener)
 }
 
 /// The stream does not block, and nor does connecting.

@@ -12,7 +12,6 @@ use tokio::net::UnixListener;
 use super::QuietStream;
 use super::address::Address;
 use crate::files::socket;
-use crate::home::create_private_dir;
 
 /// A folder in which each master has a socket, named after the address that it advertises.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,13 +33,8 @@ pub(super) struct LocalListener {
 
 impl LocalListener {
     pub(super) fn bind(folder: &Path, master: &Address) -> io::Result<Self> {
-        create_private_dir(folder)?;
         let path = path_in(folder, master);
-        // That of a master which was killed.
-        _ = fs::remove_file(&path);
-        let socket = socket::bind(&path)?;
-        socket.set_nonblocking(true)?;
-        Ok(Self { socket: UnixListener::from_std(socket)?, path })
+        Ok(Self { socket: socket::listen(&path)?, path })
     }
 
     /// Loses nothing if it is cancelled.

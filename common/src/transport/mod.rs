@@ -1,4 +1,5 @@
-//! Connections between Hearth's processes: mutual TLS 1.3 or a `local` socket, versions and credentials, then length-prefixed frames.
+//! Connections between Hearth's processes: mutual TLS 1.3 or a `local` socket, versions and credentials, then
+//! length-prefixed frames.
 
 mod abandon;
 pub mod address;

@@ -35,7 +35,7 @@ impl Ports {
 pub(super) async fn locate(remote: &Remote, peers: &Peers, task: &TaskSpec) -> Result<Address, TaskFailure> {
     let (Remote { shared, control, .. }, (holder, executor)) = (remote, &peers.first);
     let ask = async || {
-        let worker = shared.routes.dial(shared.endpoint(), &shared.assignment.master, holder).await?;
+        let worker = shared.routes.dial(&shared.endpoint, &shared.assignment.master, holder).await?;
         let hello = ExecutorHello::Rendezvous(task.id.stage, task.provenance.launched);
         let reached = reach_executor(worker, shared.assignment.app.clone(), *executor, &hello).await?;
         let port: Result<u16, String> = reached.map_err(TransportError::StreamFailed)?.reader.receive().await?;

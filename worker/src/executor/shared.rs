@@ -1,7 +1,5 @@
 //! What all of an executor's tasks share, on any thread.
 
-use std::sync::OnceLock;
-
 use hearth_common::model::ids::AttemptId;
 use hearth_common::model::task::{BlockId, BlockKind, StageSpec};
 use hearth_common::transport::Endpoint;
@@ -23,8 +21,7 @@ pub(super) struct Shared {
     pub blocks: BlockFolder,
     pub cache: Cache,
     pub routes: Routes,
-    /// Most executors never dial, and deriving the keys would delay their first task.
-    endpoint: OnceLock<Endpoint>,
+    pub endpoint: Endpoint,
 }
 
 impl Shared {
@@ -34,13 +31,9 @@ impl Shared {
             blocks: BlockFolder::new(assignment.folders.blocks.clone()),
             cache: Cache::new(if memory == 0 { DEFAULT_CACHE_BYTES } else { memory / MEMORY_SHARE }),
             routes: Routes::default(),
-            endpoint: OnceLock::new(),
+            endpoint: Endpoint::new(&assignment.keys),
             assignment,
         }
-    }
-
-    pub(super) fn endpoint(&self) -> &Endpoint {
-        self.endpoint.get_or_init(|| Endpoint::new(&self.assignment.keys))
     }
 
     pub(super) fn block(&self, attempt: AttemptId, kind: BlockKind) -> BlockId {

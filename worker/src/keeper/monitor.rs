@@ -36,7 +36,6 @@ pub(super) struct Monitor<'a> {
     tree: Tree,
     stdout: Stdout,
     stderr: Output<'a>,
-    is_built_in: bool,
     limit: Option<&'a MemoryLimit>,
     exceeded: Option<Exceeded>,
     /// When to look at the tree again: at its memory while it runs, and for survivors once it is being killed.
@@ -88,7 +87,6 @@ impl<'a> Monitor<'a> {
                 Kind::Service => Stdout::Log(Output::new(stdout, log(OutputStream::Stdout))),
             },
             stderr: Output::new(child.stderr.as_fd(), log(OutputStream::Stderr)),
-            is_built_in: kind == Kind::BuiltIn,
             look_at: limit.map(|limit| Instant::now() + limit.next_check()),
             limit,
             exceeded: None,
@@ -147,6 +145,10 @@ impl<'a> Monitor<'a> {
         }
     }
 
+    fn is_built_in(&self) -> bool {
+        self.order.program.kind() == Kind::BuiltIn
+    }
+
     fn read_instructions(&mut self) {
         let mut bytes = [0; 64];
         let Some(Ok(length @ 1..)) = self.worker.map(|mut worker| worker.read(&mut bytes)) else {
@@ -188,7 +190,7 @@ impl<'a> Monitor<'a> {
 
     /// An executor finishes on this keeper's TERM, and a driver by itself. Otherwise a signal may be on its way.
     fn may_stay(&self) -> bool {
-        let expected = if self.is_built_in { Stage::Terminating } else { Stage::Running };
+        let expected = if self.is_built_in() { Stage::Terminating } else { Stage::Running };
         self.tree.stage() == expected && Resident::admits(self.child, self.order, self.started)
     }
 
@@ -198,7 +200,7 @@ impl<'a> Monitor<'a> {
             self.schedule_kill();
         } else if let Some(limit) = &self.limit {
             let keeper = [std::process::id()];
-            self.exceeded = if self.is_built_in { limit.check_patiently(&keeper) } else { limit.check(&keeper) };
+            self.exceeded = if self.is_built_in() { limit.check_patiently(&keeper) } else { limit.check(&keeper) };
             self.look_at = Some(Instant::now() + limit.next_check());
             if self.exceeded.is_some() {
                 self.tree.kill();
@@ -217,14 +219,17 @@ impl<'a> Monitor<'a> {
         let stderr = self.stderr.finish();
         let stderr_tail = exception.unwrap_or_else(|| stderr.last_words());
         // A built-in executor outlives the tasks that the kernel kills, so only its own death counts.
-        let may_lack_memory =
-            if self.is_built_in { status == ExitStatus::Signal(libc::SIGKILL) } else { status != ExitStatus::Code(0) };
+        let may_lack_memory = if self.is_built_in() {
+            status == ExitStatus::Signal(libc::SIGKILL)
+        } else {
+            status != ExitStatus::Code(0)
+        };
         let exceeded = self.exceeded.or_else(|| self.limit.filter(|_| may_lack_memory)?.check(&[]));
         match (exceeded, status) {
             (Some(Exceeded { peak, limit }), _) => ExitCause::OutOfMemory { peak, limit },
-            (_, ExitStatus::Code(LEFT_IDLE)) if self.is_built_in => ExitCause::Killed(KillReason::Released),
+            (_, ExitStatus::Code(LEFT_IDLE)) if self.is_built_in() => ExitCause::Killed(KillReason::Released),
             // It stops only on TERM. If that came from the worker, the worker knows a better reason.
-            (_, ExitStatus::Code(0)) if self.is_built_in => ExitCause::Killed(KillReason::ByUser),
+            (_, ExitStatus::Code(0)) if self.is_built_in() => ExitCause::Killed(KillReason::ByUser),
             (_, ExitStatus::Code(0)) => ExitCause::Done,
             _ if status.code() == ExitStatus::Signal(libc::SIGKILL).code() && self.kills.any() => {
                 ExitCause::Crashed { status, stderr_tail: format!("{stderr_tail}(the machine ran out of memory)") }

@@ -1,11 +1,12 @@
 //! `hearth restart-worker`: sends the signal, and hears how it went at a socket that it opens for that.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use hearth_common::home::{Home, create_private_dir};
+use hearth_common::files;
+use hearth_common::home::Home;
 use hearth_common::transport::Connection;
 use hearth_common::transport::address::host_name;
 use hearth_common::units::Span;
@@ -47,20 +48,12 @@ pub(crate) async fn request(pid: u32) -> anyhow::Result<String> {
         socket::connect(&path).and_then(tokio::net::UnixStream::from_std).is_err(),
         "another command is restarting process {pid}: wait for it"
     );
-    let listener = listen(&home, &path).with_context(|| format!("cannot create {}", path.display()))?;
+    let listener = files::socket::listen(&path).with_context(|| format!("cannot create {}", path.display()))?;
     let outcome = timeout(PATIENCE, signal_and_hear(&worker, listener)).await;
     _ = fs::remove_file(&path);
     let silence =
         || format!("no answer in {}: see the worker's log, and check that it has this HEARTH_HOME", Span(PATIENCE));
     outcome.ok().with_context(silence)?
-}
-
-fn listen(home: &Home, path: &Path) -> std::io::Result<UnixListener> {
-    create_private_dir(&home.run_dir())?;
-    _ = fs::remove_file(path);
-    let listener = hearth_common::files::socket::bind(path)?;
-    listener.set_nonblocking(true)?;
-    UnixListener::from_std(listener)
 }
 
 async fn signal_and_hear(worker: &Process, listener: UnixListener) -> anyhow::Result<String> {

@@ -127,7 +127,7 @@ impl Download {
 
     async fn dial(&self, holder: &Holder) -> Result<Connection, TransportError> {
         let shared = &self.remote.shared;
-        shared.routes.dial(shared.endpoint(), &shared.assignment.master, holder).await
+        shared.routes.dial(&shared.endpoint, &shared.assignment.master, holder).await
     }
 
     async fn within_lease<T>(
