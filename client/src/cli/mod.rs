@@ -128,7 +128,8 @@ pub fn run(command: Command, embed: Embedder, read_queues: QueueReader) -> ExitC
             Command::Whoami(whoami) => whoami.run(&context()?).await,
         }
     };
-    to_the_end(running).into()
+    // Boxed, since it is large, and each copy on the way to the runtime would touch new pages of the stack.
+    to_the_end(Box::pin(running)).into()
 }
 
 /// Is the driver of a detached application, in a process that a worker has started for it. Gives the exit status. The

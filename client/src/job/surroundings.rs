@@ -92,10 +92,11 @@ fn is_credential(name: &str, value: &OsText) -> bool {
 
 /// As in `postgres://user:password@host/db`.
 fn has_password(value: &OsText) -> bool {
-    value.to_string().split("://").skip(1).any(|rest| {
+    let names_one = |rest: &str| {
         let authority = rest.split(['/', ' ', '?']).next().unwrap_or_default();
         authority.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'))
-    })
+    };
+    value.as_bytes().contains(&b'@') && value.to_string().split("://").skip(1).any(names_one)
 }
 
 /// The system call that reads it also sets it, which other threads of a program would feel.

@@ -33,13 +33,13 @@ pub trait Field {
 
 struct Typed<'a, V> {
     label: Label,
-    setting: Setting<V>,
+    setting: &'a Setting<V>,
     given: &'a mut Option<V>,
 }
 
 impl<V: Clone + Send + Sync + 'static> Setting<V> {
     #[doc(hidden)]
-    pub fn field(self, label: Label, given: &mut Option<V>) -> Box<dyn Field + '_> {
+    pub fn field<'a>(&'a self, label: Label, given: &'a mut Option<V>) -> Box<dyn Field + 'a> {
         Box::new(Typed { label, setting: self, given })
     }
 }

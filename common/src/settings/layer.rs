@@ -8,6 +8,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 use toml::Value;
 
 use super::Settings;
+use super::setting::Rules;
 use crate::home::config::Config;
 use crate::text::closest;
 
@@ -56,11 +57,15 @@ impl<S: Settings> Default for Layer<S> {
 
 impl<S: Settings> Layer<S> {
     pub fn keys() -> impl Iterator<Item = &'static str> {
-        S::rules().iter().map(|(key, _)| *key)
+        Self::rules().into_iter().map(|(key, _)| key)
     }
 
     pub fn is_list(key: &str) -> bool {
-        S::rules().iter().any(|(known, rules)| *known == key && rules.is_list)
+        Self::rules().iter().any(|(known, rules)| *known == key && rules.is_list)
+    }
+
+    fn rules() -> Vec<(&'static str, Rules)> {
+        S::fields(&mut S::Given::default()).iter().map(|field| (field.key(), field.rules())).collect()
     }
 
     /// What lies beneath the flags of `hearth COMMAND`: the config file's `[COMMAND]`, with this process's
@@ -76,7 +81,7 @@ impl<S: Settings> Layer<S> {
         variable: impl Fn(&str) -> Option<OsString>,
     ) -> Result<Self, SourceError> {
         let mut layer = Self::default();
-        for (key, _) in S::rules().iter().filter(|(_, rules)| !rules.is_of_one_job) {
+        for (key, _) in Self::rules().into_iter().filter(|(_, rules)| !rules.is_of_one_job) {
             let name = format!("HEARTH_{command}_{key}").to_uppercase();
             if let Some(value) = variable(&name).filter(|value| !value.is_empty()) {
                 layer.set(command, key, &value, None).map_err(|problem| SourceError { location: name, problem })?;
@@ -95,7 +100,7 @@ impl<S: Settings> Layer<S> {
     }
 
     fn read_config_key(&mut self, command: &str, key: &str, value: &Value) -> Result<(), Problem> {
-        let known = S::rules().iter().find(|(known, _)| *known == key);
+        let known = Self::rules().into_iter().find(|(known, _)| *known == key);
         let (_, rules) = known.ok_or_else(|| Self::unknown(command, key))?;
         if rules.is_of_one_job {
             return Err(Problem::OfOneJob(key.to_owned()));
@@ -134,7 +139,7 @@ impl<S: Settings> Layer<S> {
             return self;
         }
         let mut set_aside = Vec::new();
-        for (key, rules) in S::rules().iter().copied() {
+        for (key, rules) in Self::rules() {
             let is_given = upper.first_of(&[key]).is_some();
             if is_given {
                 set_aside.extend(rules.rivals);
@@ -174,7 +179,7 @@ impl<S: Settings> Layer<S> {
 
     /// Two settings that rule each other out, and that one source gave together.
     pub fn rivals(&self) -> Option<(&'static str, &'static str)> {
-        S::rules().iter().find_map(|(key, rules)| self.first_of(&[key]).zip(self.first_of(rules.rivals)))
+        Self::rules().iter().find_map(|(key, rules)| self.first_of(&[key]).zip(self.first_of(rules.rivals)))
     }
 
     /// What to [`set`](Self::set), in order, for a layer like this one.

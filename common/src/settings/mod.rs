@@ -14,7 +14,7 @@ use std::fmt::Debug;
 
 pub use field::{Field, Label};
 pub use layer::{Layer, Place, Problem, SourceError};
-pub use setting::{Rules, Setting, Syntax, bytes, choice, number, optional_switch, parsed, path, switch, text};
+pub use setting::{Setting, Syntax, bytes, choice, number, optional_switch, parsed, path, switch, text};
 
 /// A struct that [`settings!`](crate::settings!) has declared. Use it through a [`Layer`].
 pub trait Settings {
@@ -23,9 +23,6 @@ pub trait Settings {
 
     /// The fields of `given` and of the structs that it includes, for access by key.
     fn fields(given: &mut Self::Given) -> Vec<Box<dyn Field + '_>>;
-
-    /// Those of the fields, by key. They are worked out once, since making the fields takes long.
-    fn rules() -> &'static [(&'static str, Rules)];
 
     fn merge(lower: &mut Self::Given, upper: &Self::Given);
 
@@ -69,13 +66,20 @@ macro_rules! settings {
             $($($part_visibility $part: $part_type,)+)?
         }
 
-        // The block keeps the name `Given` out of the caller's module.
+        // The block keeps these names out of the caller's module.
         const _: () = {
             #[derive(Clone, Debug, Default)]
             $visibility struct Given {
                 $($field_visibility $field: Option<$type>,)*
                 $($($part_visibility $part: <$part_type as $crate::settings::Settings>::Given,)+)?
             }
+
+            struct Declarations {
+                $($field: $crate::settings::Setting<$type>,)*
+            }
+
+            static DECLARED: std::sync::LazyLock<Declarations> =
+                std::sync::LazyLock::new(|| Declarations { $($field: $setting,)* });
 
             impl $crate::settings::Settings for $name {
                 type Given = Given;
@@ -85,28 +89,21 @@ macro_rules! settings {
                     let own: Vec<Box<dyn $crate::settings::Field + '_>> = vec![$({
                         let (key, help) = (stringify!($field), concat!($($help),+));
                         let label = $crate::settings::Label { key, help, heading: HEADING };
-                        $crate::settings::Setting::<$type>::field($setting, label, &mut given.$field)
+                        DECLARED.$field.field(label, &mut given.$field)
                     }),*];
                     own.into_iter()
                         $($(.chain(<$part_type as $crate::settings::Settings>::fields(&mut given.$part)))+)?
                         .collect()
                 }
 
-                fn rules() -> &'static [(&'static str, $crate::settings::Rules)] {
-                    static RULES: std::sync::OnceLock<Vec<(&str, $crate::settings::Rules)>> = std::sync::OnceLock::new();
-                    RULES.get_or_init(|| {
-                        Self::fields(&mut Given::default()).iter().map(|field| (field.key(), field.rules())).collect()
-                    })
-                }
-
                 fn merge(lower: &mut Given, upper: &Given) {
-                    $($crate::settings::Setting::<$type>::merge($setting, &mut lower.$field, &upper.$field);)*
+                    $(DECLARED.$field.merge(&mut lower.$field, &upper.$field);)*
                     $($(<$part_type as $crate::settings::Settings>::merge(&mut lower.$part, &upper.$part);)+)?
                 }
 
                 fn with_defaults(given: &Given) -> Self {
                     Self {
-                        $($field: $crate::settings::Setting::<$type>::resolve($setting, &given.$field),)*
+                        $($field: DECLARED.$field.resolve(&given.$field),)*
                         $($($part: <$part_type as $crate::settings::Settings>::with_defaults(&given.$part),)+)?
                     }
                 }

@@ -197,7 +197,7 @@ impl<V> Setting<V> {
 
 impl<V: Clone + Send + Sync + 'static> Setting<V> {
     #[doc(hidden)]
-    pub fn merge(self, lower: &mut Option<V>, upper: &Option<V>) {
+    pub fn merge(&self, lower: &mut Option<V>, upper: &Option<V>) {
         match upper.clone() {
             Some(upper) if self.rules.adds_up => self.add(lower, upper),
             Some(upper) => *lower = Some(upper),
@@ -206,8 +206,8 @@ impl<V: Clone + Send + Sync + 'static> Setting<V> {
     }
 
     #[doc(hidden)]
-    pub fn resolve(self, given: &Option<V>) -> V {
-        given.clone().unwrap_or(self.default)
+    pub fn resolve(&self, given: &Option<V>) -> V {
+        given.as_ref().unwrap_or(&self.default).clone()
     }
 
     /// The flag for `key`. clap gives its values as `V`s.
