@@ -69,6 +69,7 @@ fn in_turn(cluster: &Cluster, first: &str, second: &str) -> [(u64, String); 2] {
 const SURVEY: &str = r#"
     echo $PPID
     umask; nice; nproc; ulimit -f; echo ${ONLY_FIRST:-unset}; ls /proc/self/fd
+    ionice; chrt -p $$ | cut -d : -f 2; cat /proc/self/oom_score_adj
     find "$TMPDIR/.." -mindepth 1 -printf '%y %m\n'; ls -A "$HEARTH_HOME/.." "$HEARTH_HOME/." | grep -v /
     [ "$(cut -d . -f 1 "$HEARTH_HOME/token")" = "$HEARTH_APP_ID" ] && wc -l < "$HEARTH_HOME/token"
     /proc/$PPID/exe whoami > /dev/null
@@ -94,9 +95,14 @@ fn a_job_gets_nothing_of_the_one_that_its_executor_ran_before() {
         // A slow machine can miss the moment for which an executor stays.
         wait_until("an executor to be used again", || after(script));
     }
-    for script in
-        ["renice -n 19 -p $PPID", "prlimit --pid $PPID --fsize=100000000", "setsid sleep 600 > /dev/null 2>&1 &"]
-    {
+    for script in [
+        "renice -n 19 -p $PPID",
+        "ionice -c idle -p $PPID",
+        "chrt --idle -p 0 $PPID",
+        "echo 999 > /proc/$PPID/oom_score_adj",
+        "prlimit --pid $PPID --fsize=100000000",
+        "setsid sleep 600 > /dev/null 2>&1 &",
+    ] {
         assert!(!after(script), "{script}");
     }
     cluster.wait_for_no_process_but(&[cluster.master.pid(), cluster.workers[0].pid()]);

@@ -10,8 +10,7 @@ use anyhow::{Context, bail};
 use hearth_common::protocol::{DialLocal, DriverAssignment};
 use hearth_common::transport::TransportError;
 use rustix::fs::Mode;
-use rustix::process::{Resource, Rlimit, Signal, getpriority_process, getrlimit};
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::process::Signal;
 use tokio::time::sleep;
 
 use super::protocol::{self, ChildReport, Order, Program};
@@ -21,6 +20,7 @@ use crate::executor;
 use crate::executor::assignment::{Assignment, Ending};
 use crate::storage::area::Area;
 use crate::system::memory::Enforcer;
+use crate::system::process::allowances::Allowances;
 use crate::system::process::{start, usage};
 use crate::system::socket;
 
@@ -44,25 +44,6 @@ pub(super) fn serve(keeper: &UnixStream, memory: &Enforcer, drive: Drive) -> any
         }
         ChildReport::Finished(usage::of_this_process().cpu + usage::of_reaped_children().cpu).send(keeper);
         start::set_last_argument(IDLE_TITLE);
-    }
-}
-
-/// What tasks get from their executor, and can change in it for good, as by `renice 19 $PPID`.
-#[derive(PartialEq)]
-struct Allowances {
-    niceness: Option<i32>,
-    cores: Option<CpuSet>,
-    limits: [Rlimit; 9],
-}
-
-impl Allowances {
-    fn of_this_process() -> Self {
-        use Resource::{As, Core, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack};
-        Self {
-            niceness: getpriority_process(None).ok(),
-            cores: sched_getaffinity(None).ok(),
-            limits: [As, Core, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Stack].map(getrlimit),
-        }
     }
 }
 

@@ -10,10 +10,14 @@ const SCORE_RAISE: i32 = 500;
 const MAX_SCORE: i32 = 1000;
 pub(crate) const RECOUNT_INTERVAL: Duration = Duration::from_secs(2);
 
+/// What is added to this process's score.
+pub(crate) fn oom_score() -> i32 {
+    fs::read_to_string(SCORE_FILE).ok().and_then(|score| score.trim().parse().ok()).unwrap_or(0)
+}
+
 /// Has the kernel kill this process and those that it starts before the worker. Needs no privilege.
 pub(crate) fn raise_oom_score() {
-    let score = fs::read_to_string(SCORE_FILE).ok().and_then(|score| score.trim().parse().ok()).unwrap_or(0);
-    _ = fs::write(SCORE_FILE, MAX_SCORE.min(score + SCORE_RAISE).to_string());
+    _ = fs::write(SCORE_FILE, MAX_SCORE.min(oom_score() + SCORE_RAISE).to_string());
 }
 
 /// Tells whether the kernel has lately killed some process for want of memory. It does not say which.

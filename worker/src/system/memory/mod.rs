@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use self::group::MemoryGroup;
 pub(crate) use self::group::{Delegation, DelegationRecord};
-pub(crate) use self::machine::{RECOUNT_INTERVAL, RecentKills, raise_oom_score};
+pub(crate) use self::machine::{RECOUNT_INTERVAL, RecentKills, oom_score, raise_oom_score};
 use self::watch::Watcher;
 pub(crate) use self::watch::owned_by_all;
 use crate::system::account::Rights;

@@ -1,5 +1,6 @@
 //! Process control: finding the members of a process tree, signalling them, and the calls that need `unsafe`.
 
+pub(crate) mod allowances;
 pub(crate) mod events;
 pub(crate) mod orphans;
 pub(crate) mod program;
